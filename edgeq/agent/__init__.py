@@ -1,0 +1,1 @@
+"""The daemon: its loop, job queue and control socket."""

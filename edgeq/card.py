@@ -1,0 +1,40 @@
+"""What was measured for one variant on this device."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+FLOAT = "float"  # the rung that is the source itself
+PRECISIONS = ("fp16", "dynamic", "int8", "int16", "int4", "mixed4_8", "mixed8_16")
+NEEDS_SAMPLES = ("int8", "int16", "mixed4_8", "mixed8_16")
+
+
+@dataclass(frozen=True)
+class Card:
+    """A figure that was not measured is None, never 0."""
+
+    name: str
+    precision: str
+    bytes: int
+    quality: float
+    quality_low: float  # the 95% interval
+    quality_high: float
+    quality_basis: str  # "labels", "agreement" or "made-up inputs"
+    samples: int
+    divergence: float  # from the source's outputs; ranks rungs whose intervals overlap
+    latency_ms: float | None = None  # the median
+    latency_p95_ms: float | None = None
+    cpu_ms: float | None = None
+    peak_memory_bytes: int | None = None
+    energy_mj: float | None = None
+    backend: str = "xnnpack"
+    threads: int = 1
+    delegated_share: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Card:
+        return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})

@@ -1,0 +1,80 @@
+"""Find the command, run it, and turn errors into exit codes."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+from edgeq import __version__
+from edgeq.cli.options import Parser
+from edgeq.cli.output import warn
+from edgeq.errors import EdgeqError, InputError, suggest
+
+# Only the chosen command's module is imported. Each has EXAMPLE, configure(parser) and run(arguments).
+COMMANDS = {
+    "demo": "the whole job on the built-in model, no broker needed",
+    "probe": "read CPU, GPU, NPU, memory, battery and heat",
+    "inspect": "show a model's format, operators, tensors and sizes",
+    "quantize": "write a smaller model, verified against its source",
+    "dequantize": "turn packed weights back into float safetensors",
+    "compare": "measure models side by side",
+    "add": "store a model and build its ladder",
+    "status": "show each model's ladder and the rung in use",
+    "pin": "hold a model on one variant",
+    "unpin": "let the strategy choose again",
+    "remove": "delete a model from the store",
+    "run": "the daemon",
+    "simulate": "play a profile's decisions over a simulated day",
+    "doctor": "say what works here, what does not, and the fix",
+    "fleet": "watch and steer devices over MQTT",
+}
+
+
+def _overview() -> str:
+    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: edgeq COMMAND [options]\n\n"
+        "Quantize models on the device, and keep the application on the best one for the moment.\n\n"
+        f"commands:\n{rows}\n\n"
+        "example:\n  edgeq demo\n\n'edgeq COMMAND --help' gives a command's options and an example."
+    )
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return 0 if words else 2
+    name, *rest = words
+    if name == "--version":
+        print(f"edgeq {__version__}")
+        return 0
+    if name.startswith("-"):
+        raise InputError(f"Options follow the command. Write 'edgeq COMMAND {name}'.")
+    if name not in COMMANDS:
+        raise InputError(f"'{name}' is not a command. {suggest(name, list(COMMANDS))}")
+    command = importlib.import_module(f"edgeq.cli.{name}")
+    parser = Parser(prog=f"edgeq {name}", description=COMMANDS[name], epilog=f"example:\n  {command.EXAMPLE}")
+    command.configure(parser)
+    return int(command.run(parser.parse_args(rest)) or 0)
+
+
+def main(words: list[str] | None = None) -> int:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # a terminal in the C locale has no × or °
+    try:
+        code = _dispatch(sys.argv[1:] if words is None else words)
+        sys.stdout.flush()
+        return code
+    except EdgeqError as error:
+        warn(f"edgeq: {error}")
+        return error.exit_code
+    except KeyboardInterrupt:
+        warn("edgeq: interrupted.")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        warn(f"edgeq: {error}. Check the path, its permissions and the free space.")
+        return 1

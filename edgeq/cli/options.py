@@ -1,0 +1,47 @@
+"""The argument parser, and options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from edgeq.errors import InputError
+
+Value = TypeVar("Value")
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "json": {"action": "store_true", "help": "print one JSON document on stdout"},
+    "config": {"metavar": "FILE", "type": Path, "help": "the device's configuration"},
+    "profile": {"metavar": "NAME|FILE", "help": "thresholds and strategy"},
+    "state-dir": {"metavar": "DIR", "type": Path, "help": "where models and state are kept"},
+    "broker": {"metavar": "URL", "help": "mqtt://HOST:PORT or mqtts://HOST:PORT"},
+    "sysroot": {"metavar": "DIR", "type": Path, "help": "read sys/, proc/ and dev/ under DIR"},
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
+
+
+def add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", **_SHARED[name])
+
+
+def argument(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Adapt a parser of ours so that argparse shows its message."""
+
+    def adapted(text: str) -> Value:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return adapted

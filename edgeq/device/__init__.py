@@ -1,0 +1,1 @@
+"""Sensors, read into a snapshot."""

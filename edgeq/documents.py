@@ -1,0 +1,165 @@
+"""YAML and JSON files that people edit. Every complaint names the file, the line and the fix."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+
+from edgeq.errors import InputError, suggest
+from edgeq.files import require_file
+
+MAX_DOCUMENT_BYTES = 2_000_000
+MAX_NESTING = 32
+
+Value = TypeVar("Value")
+Default = TypeVar("Default")
+
+
+def read_document(path: Path) -> Section:
+    require_file(path, MAX_DOCUMENT_BYTES)
+    return parse_document(path.read_bytes(), str(path))
+
+
+def parse_document(content: bytes, origin: str) -> Section:
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise InputError(f"{origin}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    with suppress(ValueError, RecursionError):
+        json.loads(text)
+        text = text.replace("\t", " ")  # JSON allows tabs between values and YAML does not
+    try:
+        _refuse_deep_nesting(text, origin)
+        root = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(
+            f"{origin}, line {line}: {error.problem}. Write 'key: value' lines, indented with spaces."
+        ) from None
+    except (yaml.YAMLError, ValueError, OverflowError):
+        raise InputError(f"{origin}: holds characters that YAML forbids. Save it as plain text.") from None
+    return Section(root, origin)
+
+
+def _refuse_deep_nesting(text: str, origin: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_NESTING:
+            raise InputError(f"{origin}: is nested deeper than the limit of {MAX_NESTING}. Flatten it.")
+
+
+def _is_null(node: yaml.Node | None) -> bool:
+    return node is None or node.tag == "tag:yaml.org,2002:null"
+
+
+def _spelling(key: str) -> str:
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    """A parser for a word from a fixed list, in any letter case."""
+    by_spelling = {_spelling(choice): choice for choice in choices}
+
+    def parse(text: str) -> str:
+        if _spelling(text) not in by_spelling:
+            raise InputError(f"'{text[:40]}' is not known. {suggest(text[:40], choices)}")
+        return by_spelling[_spelling(text)]
+
+    return parse
+
+
+class Section:
+    """One mapping. Keys match in any letter case, with '-' or '_'; values stay text until parsed."""
+
+    def __init__(self, node: yaml.Node | None, origin: str) -> None:
+        self.origin = origin
+        self._line = node.start_mark.line + 1 if node else 1
+        self._entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        if node is None or _is_null(node):
+            return
+        if not isinstance(node, yaml.MappingNode):
+            raise self._error_at(node, "expected 'key: value' lines here. Check the colons and indentation.")
+        for key, value in node.value:
+            name = _spelling(self._text(key, "a key"))
+            if name in self._entries:
+                raise self._error_at(key, f"'{key.value}' is given twice. Keep one.")
+            self._entries[name] = (key, value)
+
+    def __contains__(self, key: str) -> bool:
+        return self._node(key) is not None
+
+    def names(self) -> list[str]:
+        """The keys as written, for mappings whose keys are the user's own."""
+        return [key.value for key, _ in self._entries.values()]
+
+    def allow(self, *keys: str) -> Section:
+        for name, (key, _) in self._entries.items():
+            if name not in keys:
+                raise self._error_at(key, f"unknown key '{key.value[:40]}'. {suggest(name[:40], keys)}")
+        return self
+
+    def require_version(self, newest: int) -> int:
+        """The file's format version; a file with none is version 1."""
+        text = self.get("version", str, "1")
+        if text not in map(str, range(1, newest + 1)):
+            raise self.error(
+                "version", f"format version {text[:20]} is not known here (newest: {newest}). Upgrade edgeq."
+            )
+        return int(text)
+
+    def get(self, key: str, parse: Callable[[str], Value], default: Default) -> Value | Default:
+        node = self._node(key)
+        return default if node is None else self._parse(node, key, parse)
+
+    def require(self, key: str, parse: Callable[[str], Value]) -> Value:
+        node = self._node(key)
+        if node is None:
+            raise self.error(key, f"'{key}' is missing. Add it.")
+        return self._parse(node, key, parse)
+
+    def each(self, key: str, parse: Callable[[str], Value]) -> list[Value]:
+        """A list's values. A single value counts as a list of one."""
+        return [self._parse(node, key, parse) for node in self._items(key)]
+
+    def section(self, key: str) -> Section:
+        return Section(self._node(key), self.origin)
+
+    def sections(self, key: str) -> list[Section]:
+        return [Section(node, self.origin) for node in self._items(key)]
+
+    def error(self, key: str, message: str) -> InputError:
+        entry = self._entries.get(_spelling(key))
+        line = entry[0].start_mark.line + 1 if entry else self._line
+        return InputError(f"{self.origin}, line {line}: {message}")
+
+    def _node(self, key: str) -> yaml.Node | None:
+        entry = self._entries.get(_spelling(key))
+        return None if entry is None or _is_null(entry[1]) else entry[1]
+
+    def _items(self, key: str) -> list[yaml.Node]:
+        node = self._node(key)
+        if node is None:
+            return []
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        return [item for item in items if not _is_null(item)]
+
+    def _text(self, node: yaml.Node, what: str) -> str:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self._error_at(node, f"{what} takes a single value. Remove the list or nested keys.")
+        return str(node.value)
+
+    def _parse(self, node: yaml.Node, key: str, parse: Callable[[str], Value]) -> Value:
+        text = self._text(node, f"'{key}'")
+        try:
+            return parse(text)
+        except InputError as error:
+            raise self._error_at(node, f"{key}: {error}") from None
+
+    def _error_at(self, node: yaml.Node, message: str) -> InputError:
+        return InputError(f"{self.origin}, line {node.start_mark.line + 1}: {message}")

@@ -1,0 +1,1 @@
+"""Model and sample files, in and out."""

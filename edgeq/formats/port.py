@@ -1,0 +1,31 @@
+"""A model's input or output."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    scale: float = 0.0  # 0 when the port is not quantized
+    zero_point: int = 0
+
+    def encode(self, real: NDArray[Any]) -> NDArray[Any]:
+        """Real values as the port takes them."""
+        if self.scale and self.dtype.kind in "iu":
+            limits = np.iinfo(self.dtype)
+            real = np.clip(np.rint(real / self.scale) + self.zero_point, limits.min, limits.max)
+        return np.asarray(real, self.dtype).reshape(self.shape)
+
+    def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """The real values that the port's own stand for."""
+        if self.scale and self.dtype.kind in "iu":
+            return (stored.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
+        return stored

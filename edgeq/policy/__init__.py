@@ -1,0 +1,1 @@
+"""Profiles, and pure functions from snapshots and a ladder to a decision."""

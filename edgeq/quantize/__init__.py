@@ -1,0 +1,1 @@
+"""Passes over the graph, the recipe and the mixed-precision search."""

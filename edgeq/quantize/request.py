@@ -1,0 +1,45 @@
+"""What to quantize and how. Free of NumPy, so that the daemon and the CLI can make one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+EFFORTS = ("fast", "normal", "best")
+PORT_TYPES = ("float32", "int8", "uint8")
+
+BUILD_JOB = "edgeq.quantize.jobs:build"
+"""Takes `request` (a Request as a dict) and `outputs` ({precision: path}, built in that order from
+one calibration; the precision "float" has the path None and gives the source's card).
+
+Emits {"built": precision, "card": ..., "recipe": YAML text, "notes": [...]} once each file is whole
+and verified, or {"refused": precision, "reason": ..., "exit_code": ...}. Returns {"outcomes": those
+events, "notes": what was assumed about the samples}. A bad model or bad samples raise InputError
+before anything is written.
+"""
+
+CHECK_JOB = "edgeq.quantize.jobs:check"
+"""Takes `request`, and reads the model and every sample without building. Returns {"samples": the
+count, "notes": [...]} or raises InputError."""
+
+COMPARE_JOB = "edgeq.quantize.jobs:compare"
+"""Takes `request` (its model is the reference, and all of its data is used) and `others` (paths).
+Returns {"cards": the reference's first, "notes": [...]}."""
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    data: str | None = None
+    eval: str | None = None
+    effort: str = "normal"
+    min_quality: float = 0.9
+    target_quality: float = 0.99
+    max_bytes: int | None = None
+    io: str | None = None
+    strict: bool = False
+    recipe: str | None = None
+    image_mean: list[float] | None = None  # on the 0..255 scale; one value, or one per channel
+    image_std: list[float] | None = None
+    memory_bytes: int | None = None  # the job works in smaller pieces to stay under this
+    threads: int = 1
+    cache_dir: str | None = None  # where the runtime's self-test is remembered

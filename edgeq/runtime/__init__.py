@@ -1,0 +1,1 @@
+"""Interpreters, back ends, child processes, timing and quality."""

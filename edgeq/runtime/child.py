@@ -1,0 +1,157 @@
+"""Run a job in a child process, under a time limit and a memory limit.
+
+Runtimes abort on bad input; here that ends one job. This side imports neither NumPy nor a runtime.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeq.errors import EdgeqError, error_for
+from edgeq.units import format_bytes
+
+Event = dict[str, Any]
+POLL_S = 0.1
+KEPT_LOG_BYTES = 4000
+
+
+class JobDied(EdgeqError):
+    """The child crashed, was cancelled or passed a limit, so it gave no answer."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float | None = 6 * 3600  # time spent paused does not count
+    memory_bytes: int | None = None
+    low_priority: bool = True
+    threads: int = 1
+
+
+def run_job(
+    target: str,
+    arguments: dict[str, Any],
+    limits: Limits | None = None,
+    on_event: Callable[[Event], None] = lambda event: None,
+    should_pause: Callable[[], bool] = lambda: False,
+    should_cancel: Callable[[], bool] = lambda: False,
+) -> Any:
+    """Call `module:function` as function(emit, **arguments) and return its JSON result.
+
+    Whatever the job emits reaches `on_event`; progress is {"stage": text, "done": n, "total": n}.
+    """
+    limits = limits or Limits()
+    child = _start(target, arguments, limits)
+    assert child.stdout and child.stderr
+    events, log = child.stdout.fileno(), child.stderr.fileno()
+    unread = {events: b"", log: b""}
+    watch = _Watch(child.pid, limits)
+    try:
+        while True:
+            for descriptor in select.select([events, log], [], [], POLL_S)[0]:
+                chunk = os.read(descriptor, 1 << 16)
+                if not chunk and descriptor == events:
+                    raise _death(child, unread[log])
+                unread[descriptor] += chunk
+            unread[log] = unread[log][-KEPT_LOG_BYTES:]
+            *lines, unread[events] = unread[events].split(b"\n")
+            for message in map(json.loads, lines):
+                if "result" in message:
+                    return message["result"]
+                if "error" in message:
+                    raise error_for(message["exit_code"], message["error"])
+                on_event(message["event"])
+            if should_cancel():
+                raise JobDied("The job was cancelled.")
+            watch.enforce(should_pause())
+    finally:
+        _signal_group(child.pid, signal.SIGKILL)
+        child.stdout.close()
+        child.stderr.close()
+        child.wait()
+
+
+def _start(target: str, arguments: dict[str, Any], limits: Limits) -> subprocess.Popen[bytes]:
+    # -c with an explicit path, as -m would let a file in the working folder shadow a module.
+    boot = "import sys; sys.path[:] = sys.argv[1:]; from edgeq.runtime.worker import serve; serve()"
+    path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+    threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(limits.threads))
+    child = subprocess.Popen(
+        [sys.executable, "-c", boot, *path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | threads,
+        start_new_session=True,
+    )
+    assert child.stdin
+    order = {"target": target, "arguments": arguments, "low_priority": limits.low_priority}
+    with suppress(BrokenPipeError), child.stdin:
+        child.stdin.write(json.dumps(order | {"parent": os.getpid()}).encode())
+    return child
+
+
+def _signal_group(pid: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)
+
+
+def _death(child: subprocess.Popen[bytes], log: bytes) -> JobDied:
+    assert child.stderr
+    _signal_group(child.pid, signal.SIGKILL)
+    code = child.wait()
+    last_words = (log + child.stderr.read()).decode(errors="replace").strip().splitlines()[-1:]
+    if code == -signal.SIGKILL:
+        return JobDied("The job was killed, most likely for lack of memory. Free some, or use less effort.")
+    cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+    return JobDied(f"The runtime crashed ({': '.join([str(cause), *last_words])[:300]}). Check the model.")
+
+
+class _Watch:
+    def __init__(self, pid: int, limits: Limits) -> None:
+        self._pid, self._limits = pid, limits
+        self._paused = False
+        self._running_s = 0.0
+        self._checked_at = time.monotonic()
+
+    def enforce(self, pause: bool) -> None:
+        now = time.monotonic()
+        self._running_s += 0 if self._paused else now - self._checked_at
+        self._checked_at = now
+        if pause != self._paused:
+            _signal_group(self._pid, signal.SIGSTOP if pause else signal.SIGCONT)
+            self._paused = pause
+        seconds, memory_bytes = self._limits.seconds, self._limits.memory_bytes
+        if seconds is not None and self._running_s > seconds:
+            raise JobDied(f"The job passed its time limit of {seconds:g} s. Raise it, or use less effort.")
+        if memory_bytes is not None and _tree_memory_bytes(self._pid) > memory_bytes:
+            raise JobDied(
+                f"The job passed its memory limit of {format_bytes(memory_bytes)}. "
+                "Raise it, or use a smaller model."
+            )
+
+
+def _tree_memory_bytes(pid: int) -> int:
+    """Proportional set size of a process and its children; 0 where /proc is closed."""
+    try:
+        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        own = int(rollup.partition("\nPss:")[2].split()[0]) * 1024
+    except (OSError, IndexError):
+        try:
+            own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        except (OSError, IndexError):
+            return 0
+    with suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return own + sum(_tree_memory_bytes(int(child)) for child in children)
+    return own

@@ -1,0 +1,96 @@
+"""The one seam over ai-edge-litert and tflite-runtime."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.errors import EdgeqError
+from edgeq.formats.port import Port
+
+RUNTIME_PACKAGES = ("ai_edge_litert", "tflite_runtime")
+
+
+class ModelRefused(EdgeqError):
+    """The runtime cannot load or run this model."""
+
+
+@cache
+def runtime_module() -> ModuleType:
+    for package in RUNTIME_PACKAGES:
+        try:
+            return importlib.import_module(f"{package}.interpreter")
+        except ImportError:
+            continue
+    raise EdgeqError(
+        "No TFLite runtime is installed. Run 'pip install ai-edge-litert', "
+        "or 'pkg install python-tflite-runtime' in Termux."
+    )
+
+
+def runtime_version() -> str:
+    package = runtime_module().__name__.partition(".")[0]
+    return f"{package} {getattr(importlib.import_module(package), '__version__', 'unknown')}"
+
+
+def _port(details: dict[str, Any]) -> Port:
+    scale, zero_point = details["quantization"]
+    shape = tuple(int(size) for size in details["shape"])
+    return Port(details["name"], shape, np.dtype(details["dtype"]), float(scale), int(zero_point))
+
+
+def _refusal(error: Exception) -> ModelRefused:
+    return ModelRefused(" ".join(str(error).split())[:300])
+
+
+class Session:
+    """One loaded model. Not safe across threads."""
+
+    def __init__(
+        self, model: bytes | Path, threads: int = 1, xnnpack: bool = True, delegates: Sequence[Any] = ()
+    ) -> None:
+        runtime = runtime_module()
+        resolvers = runtime.OpResolverType
+        source = {"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}
+        try:
+            self.interpreter = runtime.Interpreter(
+                **source,
+                num_threads=threads,
+                experimental_delegates=list(delegates) or None,
+                experimental_op_resolver_type=(
+                    resolvers.AUTO if xnnpack else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+                ),
+            )
+            self.interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise _refusal(error) from None
+        inputs, outputs = self.interpreter.get_input_details(), self.interpreter.get_output_details()
+        self.inputs = tuple(map(_port, inputs))
+        self.outputs = tuple(map(_port, outputs))
+        self._input_indices = [port["index"] for port in inputs]
+        self._output_indices = [port["index"] for port in outputs]
+
+    def invoke(self, inputs: Sequence[NDArray[Any]]) -> None:
+        """Run on arrays that already have the ports' shapes and types."""
+        try:
+            for index, values in zip(self._input_indices, inputs, strict=True):
+                self.interpreter.set_tensor(index, values)
+            self.interpreter.invoke()
+        except (RuntimeError, ValueError) as error:
+            raise _refusal(error) from None
+
+    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        self.invoke(inputs)
+        return [self.interpreter.get_tensor(index) for index in self._output_indices]
+
+    def peek(self, position: int) -> NDArray[Any]:
+        """An output with no copy. Drop it before the next call."""
+        view: NDArray[Any] = self.interpreter.tensor(self._output_indices[position])()
+        return view

@@ -1,0 +1,48 @@
+"""Latency, with the contenders taking turns so that the machine's noise falls on all alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+TURN_S = 0.005
+
+
+@dataclass(frozen=True)
+class Timing:
+    latency_ms: float
+    latency_p95_ms: float
+    cpu_ms: float
+
+
+def time_calls(
+    calls: Sequence[Callable[[], object]], seconds_each: float, min_turns: int = 3
+) -> list[Timing]:
+    latencies: list[list[float]] = [[] for _ in calls]
+    cpu_s = [0.0] * len(calls)
+    for call in calls:
+        call()  # the first call packs weights and faults pages in
+    deadline = time.perf_counter() + seconds_each * len(calls)
+    turns = 0
+    while turns < min_turns or time.perf_counter() < deadline:
+        turns += 1
+        for position, call in enumerate(calls):
+            cpu_start = time.process_time()
+            now = turn_start = time.perf_counter()
+            while now - turn_start < TURN_S:
+                start = time.perf_counter()
+                call()
+                now = time.perf_counter()
+                latencies[position].append(now - start)
+            cpu_s[position] += time.process_time() - cpu_start
+    return [_summary(taken, cpu) for taken, cpu in zip(latencies, cpu_s, strict=True)]
+
+
+def _summary(latencies_s: list[float], cpu_s: float) -> Timing:
+    ordered_ms = np.sort(latencies_s) * 1000
+    count = len(ordered_ms)
+    median, p95 = ordered_ms[count // 2], ordered_ms[int(count * 0.95)]
+    return Timing(round(float(median), 4), round(float(p95), 4), round(cpu_s * 1000 / count, 4))

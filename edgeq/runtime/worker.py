@@ -1,0 +1,60 @@
+"""The child's side of a job: an order on stdin, JSON lines on stdout."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from edgeq.errors import EdgeqError
+
+PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent(parent: int) -> None:
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _yield_to_the_application() -> None:
+    os.nice(19)
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    # A new session has its own scheduling group, whose share ignores the process's niceness.
+    for path, value in (("autogroup", "19"), ("oom_score_adj", "1000")):
+        with suppress(OSError), open(f"/proc/self/{path}", "w") as file:
+            file.write(value)
+
+
+def serve() -> None:
+    order = json.load(sys.stdin)
+    die_with_parent(order["parent"])
+    if order["low_priority"]:
+        _yield_to_the_application()
+    # Native libraries print to stdout, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def send(**message: Any) -> None:
+        print(json.dumps(message), file=answers, flush=True)
+
+    try:
+        module, function = order["target"].split(":")
+        job = getattr(importlib.import_module(module), function)
+        send(result=job(lambda event: send(event=event), **order["arguments"]))
+    except EdgeqError as error:
+        send(error=str(error), exit_code=error.exit_code)
+    except MemoryError:
+        send(error="The job ran out of memory. Free some, or use less effort.", exit_code=1)
+    except Exception as error:
+        detail = traceback.format_exc() if os.environ.get("EDGEQ_DEBUG") else repr(error)[:300]
+        send(error=f"Unexpected failure: {detail}. Please report it, run with EDGEQ_DEBUG=1.", exit_code=1)
+    os._exit(0)

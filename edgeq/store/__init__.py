@@ -1,0 +1,1 @@
+"""Models, variants, cards and the active link on disk."""

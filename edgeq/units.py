@@ -1,0 +1,85 @@
+"""Numbers as people type them, and as they like to read them."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from edgeq.errors import InputError
+
+_QUANTITY = re.compile(r"([+-]?[\d.,_]+(?:e[+-]?\d+)?)\s*(\D*)", re.ASCII)
+_BYTES = {"": 1.0, "b": 1.0, "bytes": 1.0} | {
+    prefix + suffix: float(base**power)
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def parse_quantity(text: str, units: dict[str, float], example: str) -> float:
+    """A number with a decimal point or comma, times the factor of its (lower-case) unit."""
+    match = _QUANTITY.fullmatch(" ".join(text.lower().split()))
+    if match and match[2] in units:
+        digits = match[1]
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", digits):
+            raise InputError(
+                f"'{text}' is ambiguous. Write {digits.replace(',', '')} or {digits.replace(',', '.')}."
+            )
+        try:
+            value = float(digits.replace(",", ".")) * units[match[2]]
+        except ValueError:
+            value = math.nan
+        if math.isfinite(value):
+            return value
+    raise InputError(f"'{text[:40]}' is not understood. Write it like {example}.")
+
+
+def parse_number(text: str) -> float:
+    return parse_quantity(text, {"": 1.0}, "12 or 0.5")
+
+
+def parse_integer(text: str) -> int:
+    value = parse_quantity(text, {"": 1.0}, "12")
+    if not value.is_integer():
+        raise InputError(f"'{text}' is not a whole number. Write it like 12.")
+    return int(value)
+
+
+def parse_fraction(text: str) -> float:
+    value = parse_quantity(text, {"": 1.0, "%": 0.01}, "0.9 or 90%")
+    if not 0 <= value <= 1:
+        raise InputError(f"'{text}' is not between 0 and 1. Write it like 0.9 or 90%.")
+    return round(value, 12)
+
+
+def parse_bytes(text: str) -> int:
+    value = round(parse_quantity(text, _BYTES, "2MB, 512 MiB or 40000"))
+    if value <= 0:
+        raise InputError(f"'{text}' is not a size above zero. Write it like 2MB.")
+    return value
+
+
+def parse_seconds(text: str) -> float:
+    value = parse_quantity(text, _SECONDS, "30s, 5 min or 2h")
+    if value < 0:
+        raise InputError(f"'{text}' is negative. Write it like 30s.")
+    return value
+
+
+def parse_flag(text: str) -> bool:
+    try:
+        return _FLAGS[text.strip().lower()]
+    except KeyError:
+        raise InputError(f"'{text[:40]}' is neither on nor off. Write true or false.") from None
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= size * 0.9995:
+            return f"{count / size:.3g} {unit}"
+    return f"{count:.0f} B"
+
+
+def format_shape(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape)) or "a scalar"
