@@ -1,0 +1,71 @@
+"""Passwords, certificates and other files that must stay closed to other users."""
+
+from __future__ import annotations
+
+import json
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edgeq.errors import InputError
+from edgeq.files import require_file
+from edgeq.fleet.settings import PASSWORD_VARIABLE, FleetSettings
+
+MAX_SECRET_BYTES = 16_000
+
+
+@dataclass(frozen=True)
+class Credentials:
+    password: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+
+
+def _require_closed(path: Path) -> None:
+    require_file(path, MAX_SECRET_BYTES)
+    if path.stat().st_mode & 0o006:
+        raise InputError(f"{path}: is open to other users. Run 'chmod o-rw' on it.")
+
+
+def read_secret(path: Path) -> str:
+    """The one line that a password or key file holds."""
+    _require_closed(path)
+    content = path.read_bytes()
+    try:
+        lines = [line.strip() for line in content.decode(json.detect_encoding(content)).splitlines()]
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    lines = [line for line in lines if line]
+    if len(lines) != 1:
+        raise InputError(
+            f"{path}: has {len(lines)} lines of text. It must hold the secret alone, on one line."
+        )
+    return lines[0]
+
+
+def _tls_context(settings: FleetSettings) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # checks the chain and the host's name
+    try:
+        if settings.ca_file:
+            context.load_verify_locations(settings.ca_file)
+        else:
+            context.load_default_certs()
+    except OSError:
+        raise InputError(f"{settings.ca_file}: holds no certificate. Use the authority's PEM file.") from None
+    if settings.cert_file:
+        _require_closed(settings.key_file or settings.cert_file)
+        try:
+            context.load_cert_chain(settings.cert_file, settings.key_file, password="")  # never prompt
+        except OSError:
+            raise InputError(
+                f"{settings.cert_file}: is no certificate, or 'key_file' is not its key. "
+                "Use a matching PEM pair with no passphrase."
+            ) from None
+    return context
+
+
+def load_credentials(settings: FleetSettings) -> Credentials:
+    password = read_secret(settings.password_file) if settings.password_file else os.getenv(PASSWORD_VARIABLE)
+    return Credentials(
+        password, _tls_context(settings) if any(each.tls for each in settings.brokers) else None
+    )

@@ -1,0 +1,98 @@
+"""A device on the wire: its presence, and the way from each topic to its handler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from edgeq.fleet.actions import Actions, Document
+from edgeq.fleet.credentials import Credentials
+from edgeq.fleet.device.reporter import Reporter, new_instance, status_payload
+from edgeq.fleet.link import Link
+from edgeq.fleet.loop import Loop, Task
+from edgeq.fleet.settings import FleetSettings
+from edgeq.fleet.wire import Rejected, decode, is_name, need, split_topic, topic
+
+MAX_TWINS = 8
+
+
+class Endpoint:
+    """`spawn` runs blocking work off the loop's thread."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        settings: FleetSettings,
+        credentials: Credentials,
+        folder: Path,
+        actions: Actions | None,
+        spawn: Callable[[Task], object],
+    ) -> None:
+        self._loop, self._settings = loop, settings
+        self._listens = actions is not None
+        self._instance = new_instance()
+        self._twins: set[str] = set()
+        self._leaving = False
+        # The client id is unique, so two devices with one id do not evict each other for ever.
+        client_id = f"edgeq-{settings.device}-{self._instance}"
+        will = (self._topic("status"), self._status(online=False))
+        self.link = Link(loop, settings, credentials, client_id, self, will)
+        self.reporter = Reporter(loop, self.link, settings, folder, self._instance, self._fleet_state)
+
+    def on_connect(self) -> None:
+        if self._listens:
+            self.link.subscribe([self._topic("status")], self._settings.subscribe_qos)
+        self._announce()
+        self.reporter.on_connect()
+
+    def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        if split_topic(topic)[1] == "status" and not retained:
+            with suppress(Rejected):
+                self._on_status(decode(payload))
+
+    def close(self, flush_s: float) -> None:
+        link = self.link
+
+        def is_over() -> bool:
+            if not link.connected:
+                return link.failures >= len(self._settings.brokers) and link.problem is not None
+            if not self.reporter.has_backlog and not self._leaving:
+                self._leaving = True
+                self._announce()  # a clean disconnect sends no will
+            return not self.reporter.has_backlog
+
+        self._loop.run_until(is_over, flush_s)
+        link.close()
+
+    def _topic(self, kind: str) -> str:
+        return topic(self._settings.name, self._settings.device, kind)
+
+    def _status(self, online: bool) -> bytes:
+        return status_payload(self._settings.device, self._instance, online, once=not self._listens)
+
+    def _announce(self) -> None:
+        self.link.publish(self._topic("status"), self._status(online=not self._leaving), retain=True)
+
+    def _fleet_state(self) -> Document:
+        return {"tags": list(self._settings.tags), "duplicate_id": bool(self._twins)}
+
+    def _on_status(self, status: Document) -> None:
+        """The device reads its own status topic, where a stale will or a twin shows."""
+        other = need(status, str, "instance")
+        if self._leaving or not is_name(other):
+            return
+        if not need(status, bool, "online"):
+            if other in self._twins:
+                self._twins.remove(other)
+                self.reporter.state_changed()
+            self._announce()
+        elif other not in (self._instance, *self._twins) and not status.get("once"):
+            if len(self._twins) < MAX_TWINS:
+                self._twins.add(other)
+                message = (
+                    f"Another device calls itself '{self._settings.device}'. Give each its own 'device'."
+                )
+                self.reporter.event({"kind": "duplicate_id", "message": message})
+                self.reporter.state_changed()
+                self._announce()  # so that the twin knows too

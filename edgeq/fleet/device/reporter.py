@@ -1,0 +1,159 @@
+"""Everything that a device says: status, state, metrics, events and results."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from edgeq.fleet.actions import Document
+from edgeq.fleet.device.home_assistant import discovery
+from edgeq.fleet.device.outbox import Outbox
+from edgeq.fleet.device.pacing import MetricsPacer, gist, thin
+from edgeq.fleet.link import Link
+from edgeq.fleet.loop import Loop
+from edgeq.fleet.settings import FleetSettings
+from edgeq.fleet.wire import MAX_MESSAGE_BYTES, MAX_TEXT, encode, topic
+
+WINDOW = 8  # messages in flight, so that a backlog does not bury a slow link
+MAX_WAITING_METRICS = 64
+STATE_DELAY_S = 0.05  # changes that come together go out as one message
+
+
+def new_instance() -> str:
+    """Tells this process from another that claims the same device id."""
+    return os.urandom(6).hex()
+
+
+def status_payload(device: str, instance: str, online: bool, **more: object) -> bytes:
+    return encode({"device": device, "instance": instance, "online": online, **more})
+
+
+class Reporter:
+    """`event`, `result` and `state_changed` are safe on any thread; the rest belongs to the loop's."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        link: Link,
+        settings: FleetSettings,
+        folder: Path,
+        instance: str,
+        fleet_state: Callable[[], Document],
+    ) -> None:
+        self._loop, self._link, self._settings = loop, link, settings
+        self._instance, self._fleet_state = instance, fleet_state
+        self.latest_state: Document = {}
+        self._state_is_due = False
+        self._announced: dict[str, bytes] = {}
+        self._pacer = MetricsPacer(settings.metrics_interval_s, settings.metrics_bytes_per_day)
+        self._latest_metrics: bytes | None = None
+        self._waiting_metrics: list[bytes] = []  # in memory: an idle device writes nothing
+        self._outbox = Outbox(folder / "outbox")
+        self._sending: set[object] = set()
+        self._sequences = {"metrics": itertools.count(1), "event": itertools.count(1)}
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._state_is_due or self._waiting_metrics or self._outbox or self._link.in_flight)
+
+    def on_connect(self) -> None:
+        """The broker may have lost all that it retained."""
+        self._sending.clear()
+        self._announced.clear()
+        self._send_state()
+        if self._latest_metrics and not self._waiting_metrics:
+            self._waiting_metrics.append(self._latest_metrics)
+        self._send_backlog()
+
+    def state(self, document: Document) -> None:
+        changed = not self.latest_state or gist(document) != gist(self.latest_state)
+        self.latest_state = document
+        if changed:
+            self._schedule_state()
+
+    def state_changed(self) -> None:
+        self._loop.call(self._schedule_state)
+
+    def metrics(self, document: Document) -> None:
+        if self._pacer.passes(document, time.monotonic()):
+            self._latest_metrics = self._numbered("metrics", document)
+            self._waiting_metrics.append(self._latest_metrics)
+            if len(self._waiting_metrics) > MAX_WAITING_METRICS:
+                self._waiting_metrics = thin(self._waiting_metrics)
+            self._send_backlog()
+
+    def event(self, document: Document) -> None:
+        payload = self._numbered("event", document)
+        if len(payload) > MAX_MESSAGE_BYTES:
+            brief = {key: str(document.get(key))[:MAX_TEXT] for key in ("kind", "message")}
+            payload = self._numbered("event", brief)
+        self._keep("event", payload)
+
+    def result(self, document: Document, durable: bool = False) -> None:
+        payload = encode({**document, "device": self._settings.device})
+        if durable:
+            self._keep("result", payload)
+        else:
+            self._loop.call(lambda: self._link.publish(self._topic("result"), payload))
+
+    def _topic(self, kind: str) -> str:
+        return topic(self._settings.name, self._settings.device, kind)
+
+    def _stamped(self, document: Document) -> Document:
+        stamp = {"device": self._settings.device, "instance": self._instance, "time": round(time.time())}
+        return document | stamp
+
+    def _numbered(self, kind: str, document: Document) -> bytes:
+        return encode(self._stamped(document) | {"seq": next(self._sequences[kind])})
+
+    def _keep(self, kind: str, payload: bytes) -> None:
+        self._outbox.add(kind, payload)
+        self._loop.call(self._send_backlog)
+
+    def _schedule_state(self) -> None:
+        if not self._state_is_due:
+            self._state_is_due = True
+            self._loop.later(STATE_DELAY_S, self._send_state)
+
+    def _send_state(self) -> None:
+        self._state_is_due = False
+        if not self.latest_state or not self._link.connected:
+            return
+        state = self._stamped(self.latest_state | self._fleet_state() | {"dropped": self._outbox.dropped})
+        payload = encode(state)
+        if len(payload) > MAX_MESSAGE_BYTES:  # dozens of models: the cards give way
+            payload = encode(
+                state | {"models": {n: m | {"variants": []} for n, m in state["models"].items()}}
+            )
+        self._link.publish(self._topic("state"), payload, retain=True)
+        if self._settings.home_assistant:
+            wanted = discovery(self._settings, state)
+            for name in wanted.keys() | self._announced.keys():
+                if wanted.get(name) != self._announced.get(name):
+                    self._link.publish(name, wanted.get(name, b""), retain=True)
+            self._announced = wanted
+
+    def _send_backlog(self) -> None:
+        if not self._link.connected:
+            return
+        for handle, kind, payload in self._outbox.oldest(WINDOW):
+            if handle not in self._sending:
+                self._sending.add(handle)
+                self._link.publish(self._topic(kind), payload, then=partial(self._confirm, handle))
+        for payload in self._waiting_metrics[:WINDOW]:
+            if payload not in self._sending:
+                self._sending.add(payload)
+                # Retained, so that a viewer need not wait minutes for a quiet device's next reading.
+                self._link.publish(self._topic("metrics"), payload, True, partial(self._confirm, payload))
+
+    def _confirm(self, sent: str | bytes) -> None:
+        self._sending.discard(sent)
+        if isinstance(sent, str):
+            self._outbox.confirm(sent)
+        elif sent in self._waiting_metrics:
+            self._waiting_metrics.remove(sent)
+        self._send_backlog()
