@@ -16,6 +16,7 @@ class Port:
     dtype: np.dtype[Any]
     scale: float = 0.0  # 0 when the port is not quantized
     zero_point: int = 0
+    aliases: tuple[str, ...] = ()  # its names in the model's signatures
 
     def encode(self, real: NDArray[Any]) -> NDArray[Any]:
         """Real values as the port takes them."""

@@ -1,0 +1,1 @@
+"""TFLite files, to and from a small typed graph."""

@@ -1,0 +1,13 @@
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real models, labelled data, boards and failing cases beside the checkout."""
+    if not (SHARED / "zoo").is_dir():
+        pytest.skip("needs the real models and boards in ../shared")
+    return SHARED

@@ -1,0 +1,64 @@
+"""Small models and samples that tests build for themselves."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edgeq.formats.tflite.builder import GraphBuilder
+from edgeq.formats.tflite.writer import serialise
+
+SHAPE = (1, 12, 12, 3)
+CLASSES = 4
+
+
+def weights(rng, *shape, gain=1.0):
+    fan_in = np.prod(shape[1:]) if shape[0] > 1 else np.prod(shape[1:-1])
+    return (rng.standard_normal(shape) * gain * np.sqrt(2 / fan_in)).astype(np.float32)
+
+
+def bias(rng, size):
+    return (rng.standard_normal(size) * 0.05).astype(np.float32)
+
+
+def save(model, path):
+    Path(path).write_bytes(serialise(model, keep_names=True))
+    return Path(path)
+
+
+def classifier(seed=0):
+    rng, net = np.random.default_rng(seed), GraphBuilder()
+    x = net.conv(net.input("image", SHAPE), weights(rng, 16, 3, 3, 3), bias(rng, 16), activation="relu")
+    x = net.conv(x, weights(rng, 1, 3, 3, 16), bias(rng, 16), stride=2, activation="relu6", depthwise=True)
+    x = net.conv(x, weights(rng, 32, 1, 1, 16), bias(rng, 32), activation="relu")
+    x = net.conv(x, weights(rng, 64, 3, 3, 32), bias(rng, 64), activation="relu")
+    x = net.dense(net.global_mean(x), weights(rng, CLASSES, 64, gain=2), bias(rng, CLASSES))
+    return net.model(scores=net.softmax(x))
+
+
+def fragile_classifier(seed=0):
+    """The answer is the small difference of two huge sums, which any rounding of weights swamps."""
+    rng, net = np.random.default_rng(seed), GraphBuilder()
+    size = int(np.prod(SHAPE))
+    x = net.input("image", SHAPE)
+    huge, signal = weights(rng, CLASSES, size, gain=30_000), weights(rng, CLASSES, size, gain=10)
+    sums = [net.dense(x, matrix, bias(rng, CLASSES)) for matrix in (huge + signal, huge)]
+    return net.model(scores=net.softmax(net.add("SUB", sums, (1, CLASSES), "SubOptions")))
+
+
+def write_classifier(path, seed=0):
+    return save(classifier(seed), path)
+
+
+def write_fragile_classifier(path, seed=0):
+    return save(fragile_classifier(seed), path)
+
+
+def images(count=64, seed=0):
+    rng = np.random.default_rng(seed)
+    colours = rng.uniform(-0.7, 0.7, (count, 1, 1, SHAPE[3]))
+    return (colours + rng.uniform(-0.3, 0.3, (count, *SHAPE[1:]))).astype(np.float32)
+
+
+def write_samples(path, count=64, seed=0):
+    np.savez(path, x=images(count, seed))
+    return Path(path)
