@@ -17,6 +17,7 @@ class Port:
     scale: float = 0.0  # 0 when the port is not quantized
     zero_point: int = 0
     aliases: tuple[str, ...] = ()  # its names in the model's signatures
+    free_axes: tuple[int, ...] = ()  # where the caller chooses the size
 
     def encode(self, real: NDArray[Any]) -> NDArray[Any]:
         """Real values as the port takes them."""

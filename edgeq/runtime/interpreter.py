@@ -75,11 +75,17 @@ class Session:
         self.inputs = tuple(map(_port, inputs))
         self.outputs = tuple(map(_port, outputs))
         self._input_indices = [port["index"] for port in inputs]
+        self._shapes = [port.shape for port in self.inputs]
         self._output_indices = [port["index"] for port in outputs]
 
     def invoke(self, inputs: Sequence[NDArray[Any]]) -> None:
-        """Run on arrays that already have the ports' shapes and types."""
+        """Run on arrays that already have the ports' types. A new shape resizes the model."""
         try:
+            if (shapes := [values.shape for values in inputs]) != self._shapes:
+                for index, shape in zip(self._input_indices, shapes, strict=True):
+                    self.interpreter.resize_tensor_input(index, shape)
+                self.interpreter.allocate_tensors()
+                self._shapes = shapes
             for index, values in zip(self._input_indices, inputs, strict=True):
                 self.interpreter.set_tensor(index, values)
             self.interpreter.invoke()

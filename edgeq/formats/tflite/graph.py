@@ -16,10 +16,7 @@ from numpy.typing import NDArray
 from edgeq.formats.port import Port
 
 # int4 is held unpacked. A type that is not here, such as a string, is carried as its raw bytes.
-_NUMPY_TYPES = (
-    "float16 float32 float64 complex64 complex128 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"
-)
-DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in _NUMPY_TYPES.split()}
+DTYPES: dict[str, np.dtype[Any]] = {np.dtype(code).name: np.dtype(code) for code in "efdFD?bhiqBHIQ"}
 DTYPES["int4"] = np.dtype(np.int8)
 
 
@@ -62,15 +59,22 @@ class Tensor:
         return (self.size + 1) // 2 if self.type == "int4" else self.data.nbytes
 
     @property
+    def free_axes(self) -> tuple[int, ...]:
+        """The axes, other than the batch, whose size is set at run time."""
+        signature = (self.shape_signature or ())[: len(self.shape)]
+        return tuple(axis for axis, size in enumerate(signature) if size < 0 and axis)
+
+    @property
     def is_float_activation(self) -> bool:
         return self.type == "float32" and self.data is None and not self.is_variable
 
     def port(self) -> Port:
         dtype = DTYPES.get(self.type, np.dtype(object))
+        port = Port(self.name, self.shape, dtype, free_axes=self.free_axes)
         if self.quantization is None or dtype.kind not in "iu":
-            return Port(self.name, self.shape, dtype)
-        scale, zero_point = self.quantization.scale[0], self.quantization.zero_point[0]
-        return Port(self.name, self.shape, dtype, float(scale), int(zero_point))
+            return port
+        scale, zero_point = self.quantization.scale.flat[0], self.quantization.zero_point[0]
+        return replace(port, scale=float(scale), zero_point=int(zero_point))
 
 
 def constant(values: NDArray[Any]) -> Tensor:

@@ -1,0 +1,91 @@
+"""Fit an array as a person saved it to a model's input."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.errors import InputError
+from edgeq.formats.port import Port
+from edgeq.units import format_shape
+
+COLOUR_CHANNELS = (1, 3, 4)
+FREE_AXIS_SIZE = 96  # where the model leaves a size open and no sample sets it
+
+
+def channel_axis(port: Port) -> int | None:
+    """Where a picture's colours lie, or None if the input is no picture."""
+    if len(port.shape) in (3, 4) and math.prod(port.shape[:-3]) == 1:
+        sized = with_sizes(port).shape
+        for axis, sides in ((-1, sized[-3:-1]), (-3, sized[-2:])):
+            if sized[axis] in COLOUR_CHANNELS and min(sides) > 1:
+                return axis
+    return None
+
+
+def with_sizes(port: Port) -> Port:
+    shape = [
+        FREE_AXIS_SIZE if n in port.free_axes and size == 1 else size for n, size in enumerate(port.shape)
+    ]
+    return replace(port, shape=tuple(shape))
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def arranged(values: NDArray[Any], port: Port) -> NDArray[Any] | None:
+    """The values in the port's layout, allowing for spare axes of size 1 and the other channel order."""
+    if _squeezed(values.shape) == _squeezed(port.shape):
+        return values.reshape(port.shape)
+    if port.free_axes and values.size and values.ndim <= len(port.shape):
+        shape = (1,) * (len(port.shape) - values.ndim) + values.shape
+        if all(n in port.free_axes or size == port.shape[n] for n, size in enumerate(shape)):
+            return values.reshape(shape)
+    axis = channel_axis(port)
+    if axis is not None and len(_squeezed(values.shape)) == 3:
+        moved = np.moveaxis(values.squeeze(), 0 if axis == -1 else -1, axis)
+        if moved.shape == port.shape[-3:]:
+            return moved.reshape(port.shape)
+    return None
+
+
+def shape_error(origin: str, shape: tuple[int, ...], port: Port) -> InputError:
+    wanted = port.shape[1:] if len(port.shape) > 1 and port.shape[0] == 1 else port.shape
+    fix = "Resize them, or pass a folder of images" if channel_axis(port) else "Save one such sample per row"
+    return InputError(
+        f"{origin}: each sample is {format_shape(shape)} but input '{port.name}' takes "
+        f"{format_shape(wanted)}. {fix}."
+    )
+
+
+def _are_codes(values: NDArray[Any], port: Port) -> bool:
+    """Whole numbers within the port's type are its own codes; anything else is a real value."""
+    limits = np.iinfo(port.dtype) if port.dtype.kind in "iu" else None
+    low, high = (limits.min, limits.max) if limits else (0, 1)
+    whole = values.dtype.kind != "f" or bool((values == np.rint(values)).all())
+    return whole and low <= values.min() and values.max() <= high
+
+
+def fitted(values: NDArray[Any], port: Port, origin: str) -> NDArray[Any]:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{origin}: holds {values.dtype.name} values. Save real numbers.")
+    shaped = arranged(values, port)
+    if shaped is None:
+        raise shape_error(origin, values.shape, port)
+    if port.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            shaped = shaped.astype(port.dtype, copy=False)
+    if not np.isfinite(shaped).all():
+        raise InputError(f"{origin}: holds NaN or infinity. Remove or repair that sample.")
+    if port.dtype.kind == "f" or _are_codes(shaped, port):
+        return np.asarray(shaped, port.dtype, order="C")
+    if not port.scale:
+        raise InputError(
+            f"{origin}: input '{port.name}' takes {port.dtype.name}. Save whole numbers that fit."
+        )
+    return np.asarray(replace(port, shape=shaped.shape).encode(shaped), order="C")

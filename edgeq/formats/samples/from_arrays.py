@@ -1,0 +1,122 @@
+"""Samples from one .npz or .npy file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.errors import InputError
+from edgeq.formats.arrays import StoredArray, open_arrays
+from edgeq.formats.port import Port
+from edgeq.formats.samples.fitting import arranged, fitted, shape_error
+from edgeq.formats.samples.stream import MAX_SAMPLES, Inputs, Samples
+
+MAX_SAMPLE_VALUES = 200_000_000
+
+
+def find_key(path: Path, arrays: dict[str, StoredArray], *names: str) -> str | None:
+    """The first name that the file has, exactly or else in another letter case."""
+    for name in names:
+        if name in arrays:
+            return name
+    for name in names:
+        alike = [key for key in arrays if key.strip().lower() == name.lower()]
+        if len(alike) > 1:
+            raise InputError(f"{path}: has both '{alike[0]}' and '{alike[1]}'. Keep one.")
+        if alike:
+            return alike[0]
+    return None
+
+
+def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]) -> list[str]:
+    keys = []
+    for port in ports:
+        plain_name = port.name.removeprefix("serving_default_").removesuffix(":0")
+        lone = ("x", *(arrays if len(arrays) == 1 else ())) if len(ports) == 1 else ()
+        key = find_key(path, arrays, *port.aliases, port.name, plain_name, *lone)
+        if key is None or key in keys:
+            wanted = "x" if len(ports) == 1 else ", ".join((*p.aliases, p.name)[0] for p in ports)
+            held = ", ".join(list(arrays)[:8]) or "nothing"
+            raise InputError(
+                f"{path}: has no array for input '{port.name}' (it holds {held}). Name them {wanted}."
+            )
+        keys.append(key)
+    return keys
+
+
+def _as_rows(path: Path, array: StoredArray, port: Port) -> StoredArray:
+    if 0 in array.shape:
+        raise InputError(f"{path}: holds no samples. Save at least a few dozen real inputs.")
+    one_batch = (array.shape[1:],) if array.shape[:1] == (1,) else ()
+    for shape in (array.shape, *one_batch, (1, *array.shape)):
+        size = math.prod(shape[1:])
+        if shape and size <= MAX_SAMPLE_VALUES and arranged(np.broadcast_to(0, shape[1:]), port) is not None:
+            if shape[0] > MAX_SAMPLES:
+                raise InputError(f"{path}: is over the limit of {MAX_SAMPLES:,} samples. Save fewer.")
+            return array.with_shape(shape)
+    raise shape_error(str(path), array.shape[1:], port)
+
+
+def _require_rows(path: Path, key: str, array: StoredArray, count: int) -> StoredArray:
+    if array.shape[:2] == (1, count):
+        array = array.with_shape(array.shape[1:])
+    if array.shape[:1] != (count,):
+        rows = array.shape[0] if array.shape else 1
+        raise InputError(f"{path}: '{key}' has {rows} rows for {count} samples. Save one row for each.")
+    return array
+
+
+def _labels(array: StoredArray) -> NDArray[np.int64] | None:
+    """Class numbers, from numbers or one-hot rows; None for any other kind of target."""
+    width = math.prod(array.shape[1:])
+    if array.dtype.kind not in "biuf" or not 0 < width <= MAX_SAMPLES:
+        return None
+    if width == 1:
+        values = array.whole().reshape(-1).astype(np.float64)
+        whole = (values >= 0) & (values < 2**31) & (values == np.rint(values))
+        return values.astype(np.int64) if whole.all() else None
+    labels = []
+    for row in map(array.row, range(array.shape[0])):
+        if not (row.min() >= 0 and abs(row.sum() - 1.0) < 0.01):
+            return None
+        labels.append(row.argmax())
+    return np.array(labels, np.int64)
+
+
+def _weights(path: Path, array: StoredArray) -> NDArray[np.float64]:
+    if array.dtype.kind in "biuf" and math.prod(array.shape[1:]) == 1:
+        weights = array.whole().reshape(-1).astype(np.float64)
+        if np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0:
+            return np.asarray(weights / weights.max())
+    raise InputError(
+        f"{path}: 'weights' must be one finite number a sample, zero or more, not all zero. Fix it."
+    )
+
+
+def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
+    arrays = open_arrays(path)
+    keys = input_keys(path, arrays, ports)
+    inputs = [_as_rows(path, arrays.pop(key), port) for key, port in zip(keys, ports, strict=True)]
+    count = inputs[0].shape[0]
+    for key, array in zip(keys[1:], inputs[1:], strict=True):
+        _require_rows(path, key, array, count)
+    labels, weights, notes = None, None, []
+    if found := find_key(path, arrays, "y"):
+        labels = _labels(_require_rows(path, found, arrays.pop(found), count))
+        if labels is None:
+            notes.append(f"'{found}' in {path.name} holds no class numbers, so quality is agreement.")
+    if found := find_key(path, arrays, "weights"):
+        weights = _weights(path, _require_rows(path, found, arrays.pop(found), count))
+    if arrays:
+        notes.append(f"Not used from {path.name}: {', '.join(list(arrays)[:8])}. Labels go in 'y'.")
+
+    def load(index: int) -> Inputs:
+        origin = f"{path}, sample {index}"
+        return [fitted(array.row(index), port, origin) for array, port in zip(inputs, ports, strict=True)]
+
+    indices = np.arange(count) if weights is None else np.flatnonzero(weights > 1e-12)
+    return Samples(load, indices, labels, weights, notes=tuple(notes))

@@ -1,0 +1,68 @@
+"""A set of samples, and what the model says about its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_SAMPLES = 1_000_000
+
+Inputs = list[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Hints:
+    normalisation: tuple[list[float], list[float]] | None = None  # mean and deviation, on the 0..255 scale
+    normalised_by: str = "the model's metadata"
+    class_names: tuple[str, ...] = ()
+    classes: int = 0  # the width of the model's scores
+    index_limits: Mapping[int, int] = field(default_factory=dict)  # by input position: the table it indexes
+
+    def pixel_range(self) -> tuple[float, float]:
+        mean, deviation = self.normalisation or ([127.5], [127.5])
+        ends = (np.array([[0.0], [255.0]]) - np.mean(mean)) / np.mean(deviation)
+        return float(ends.min()), float(ends.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    load: Callable[[int], Inputs]  # arrays in the ports' own shapes and types
+    indices: NDArray[np.intp]
+    all_labels: NDArray[np.int64] | None = None
+    all_weights: NDArray[np.float64] | None = None
+    made_up: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Inputs]:
+        return (self.load(int(index)) for index in self.indices)
+
+    def inputs(self, position: int) -> Inputs:
+        return self.load(int(self.indices[position]))
+
+    @property
+    def labels(self) -> NDArray[np.int64] | None:
+        return None if self.all_labels is None else self.all_labels[self.indices]
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """Importance, with a mean of 1."""
+        weights = np.ones(len(self)) if self.all_weights is None else self.all_weights[self.indices]
+        return weights / weights.mean() if len(self) else weights
+
+    def first(self, count: int) -> Samples:
+        return replace(self, indices=self.indices[:count])
+
+    def after(self, count: int) -> Samples:
+        return replace(self, indices=self.indices[count:])
+
+    def shuffled(self) -> Samples:
+        """The same order every time. Files are often sorted by class."""
+        # RandomState's stream is frozen, so a recipe replays across NumPy versions.
+        return replace(self, indices=np.random.RandomState(0).permutation(self.indices))

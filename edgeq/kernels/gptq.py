@@ -1,0 +1,76 @@
+"""Error-compensating rounding: GPTQ (Frantar et al. 2022), in the LDL form of Chee et al. 2023.
+
+It minimises ‖Lᵀ(W − Q)‖² for H = L Lᵀ. Here W is groups × inputs × outputs, so a step is one row.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.kernels.cholesky import factor_in_place, solve, transposed
+from edgeq.kernels.linear import Floats
+from edgeq.kernels.moments import Moments
+
+BLOCK = 64
+DAMPING = 0.01  # of the mean diagonal
+# With few rows for its size, H's correlations are partly noise, so it leans towards its diagonal.
+SHRINKAGE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    target: Floats  # the weights that best undo the earlier layers' error, inputs in `order`
+    lower: Floats
+    diagonal: Floats  # of H, as groups × inputs × 1
+    order: NDArray[np.intp]
+
+    def loss(self, rounded: Floats) -> Floats:
+        """For each output, as groups × 1 × outputs."""
+        error = transposed(self.lower) @ (self.target - rounded)
+        return np.asarray(np.square(error, out=error).sum(1, keepdims=True))
+
+    def restored(self, values: Floats) -> Floats:
+        """Back to groups × outputs × inputs, in the layer's own order."""
+        return transposed(values[:, np.argsort(self.order)])
+
+
+def pose(weights: Floats, moments: Moments, damping: float = DAMPING) -> Problem:
+    """Set the problem up. The moments' Hessian is used up, to save its memory."""
+    hessian = moments.hessian
+    inputs = hessian.shape[-1]
+    diagonal = np.einsum("gii->gi", hessian).clip(0)
+    order = np.argsort(diagonal.mean(0), kind="stable")  # the last, most important input rounds first
+    for row in range(0, inputs, BLOCK):
+        hessian[:, row : row + BLOCK] = hessian[:, row : row + BLOCK, order]
+    for column in range(0, inputs, BLOCK):
+        hessian[:, :, column : column + BLOCK] = hessian[:, order, column : column + BLOCK]
+    diagonal = diagonal[:, order]
+    # A silent group has nothing to learn from, and falls back to plain rounding.
+    level = diagonal.mean(1, keepdims=True) + 1e-3 * diagonal.mean() + 1e-30
+    diagonal = (diagonal * (1 + SHRINKAGE * inputs / moments.rows) + damping * level) / level
+    hessian /= level[..., None]
+    np.einsum("gii->gi", hessian)[:] = diagonal
+    lower = factor_in_place(hessian)
+    target = transposed(weights)[:, order] + solve(lower, moments.drift[:, order] / level[..., None])
+    return Problem(np.ascontiguousarray(target), lower, diagonal[..., None], order)
+
+
+def round_with_feedback(problem: Problem, scale: Floats, low: int, high: int) -> Floats:
+    """Codes, as floats. Each input's rounding error is pushed on to the inputs still to come."""
+    target, lower = problem.target, problem.lower
+    scale = np.broadcast_to(scale, target.shape)
+    codes, error = np.empty_like(target), np.empty_like(target)
+    for end in range(target.shape[1], 0, -BLOCK):
+        start = max(end - BLOCK, 0)
+        pushed = transposed(lower[:, end:, start:end]) @ error[:, end:]
+        corner = transposed(lower[:, start:end, start:end]).copy()
+        for k in range(end - 1, start - 1, -1):
+            n = k - start
+            pull = pushed[:, n] + (corner[:, n : n + 1, n + 1 :] @ error[:, k + 1 : end])[:, 0]
+            wanted = target[:, k] + pull / corner[:, n, n, None]
+            codes[:, k] = np.rint(wanted / scale[:, k]).clip(low, high)
+            error[:, k] = target[:, k] - codes[:, k] * scale[:, k]
+    return codes

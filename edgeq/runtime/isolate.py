@@ -1,0 +1,49 @@
+"""Try something in a fork of this job. A runtime that aborts on one candidate then costs only it."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import warnings
+from collections.abc import Callable
+from typing import TypeVar
+
+from edgeq.runtime.interpreter import ModelRefused
+from edgeq.runtime.worker import die_with_parent
+
+Result = TypeVar("Result")
+
+
+def isolated(work: Callable[[], Result]) -> Result:
+    reading, writing = os.pipe()
+    parent = os.getpid()
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore", DeprecationWarning
+        )  # the only other threads are BLAS's, which allow it
+        child = os.fork()
+    if child == 0:
+        try:
+            die_with_parent(parent)
+            os.close(reading)
+            with os.fdopen(writing, "wb") as pipe:
+                try:
+                    pickle.dump((work(), None), pipe)
+                except Exception as error:
+                    pickle.dump((None, error), pipe)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        answer = pipe.read()
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if code == -signal.SIGKILL:
+        raise MemoryError
+    if code or not answer:
+        raise ModelRefused(f"the runtime crashed ({signal.strsignal(-code) if code < 0 else code})")
+    result: Result
+    result, failure = pickle.loads(answer)
+    if failure is not None:
+        raise failure
+    return result
