@@ -31,6 +31,12 @@ class Card:
     backend: str = "xnnpack"
     threads: int = 1
     delegated_share: float | None = None
+    doubt: str | None = None  # why the timings are to be taken again: "busy" or "throttled"
+
+    @property
+    def variant(self) -> str:
+        """The file that this rung runs. 'int8' and 'int8@gpu' are two rungs of one variant."""
+        return self.name.partition("@")[0]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,0 +1,115 @@
+"""The parts of the agent, wired together. The daemon keeps one alive; a command uses one briefly."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+
+from edgeq import __version__
+from edgeq.agent.after_switch import AfterSwitch
+from edgeq.agent.builder import Builder
+from edgeq.agent.config import Config
+from edgeq.agent.events import Event, Report, event
+from edgeq.agent.status import Document, describe, describe_model
+from edgeq.agent.steering import Steering
+from edgeq.agent.watch import Watch
+from edgeq.errors import EdgeqError
+from edgeq.policy.building import tier
+from edgeq.store.control import ask_daemon
+from edgeq.store.integrity import sweep
+from edgeq.store.store import CURRENT, Store
+
+
+class Agent:
+    def __init__(self, config: Config, report: Report) -> None:
+        self.listeners = [report]
+        self.lock = threading.RLock()  # around the watch's readings and the steering
+        self.store = Store(config.state_dir)
+        self.watch = Watch(config)
+        self.steering = Steering(self.store, self.watch, self.report)
+        self.builder = Builder(self.store, self.watch, self.report)
+        self.after_switch = AfterSwitch(self.report)
+
+    def report(self, happened: Event) -> None:
+        if happened["kind"] == "switch" and (command := self.watch.config.after_switch):
+            self.after_switch.start(command, happened, self.store.folder(happened["model"]) / CURRENT)
+        for listener in self.listeners:
+            listener(happened)
+
+    def recover(self) -> None:
+        """Clear up after a power cut, and check every file's hash."""
+        self.store.create()
+        for name in self.store.names():
+            with suppress(EdgeqError, OSError):  # steering reports what stays broken
+                for finding in self.steering.integrity.repair(name):
+                    self.report(event("damage", name, finding))
+        with suppress(EdgeqError, OSError):
+            sweep(self.store)
+
+    def go_live(self, name: str, release_id: str) -> None:
+        with self.lock:
+            self.steering.go_live(name, release_id)
+
+    def settle(self) -> Document:
+        """After a command changed the store: have the daemon act on it or, with none running, act here."""
+        live = ask_daemon(self.store.root, "refresh", timeout_s=30)
+        if live is None:
+            self.steering.steer()
+            self.after_switch.finish()
+        return describe(self.store, live or self.live())
+
+    def live(self) -> Document:
+        """What `status` cannot read from the store."""
+        steering, profile = self.steering, self.watch.profile
+        return {
+            "profile": profile.name,
+            "strategy": profile.strategy,
+            "building_deferred": self.watch.obstacle(),
+            "problems": steering.troubles,
+            "models": {
+                name: {
+                    "active": decision.card.name,
+                    "reason": decision.reason,
+                    "rate_scale": decision.rate_scale,
+                }
+                | steering.usage.figures(name)
+                for name, decision in steering.decisions.items()
+            },
+        }
+
+    def state(self) -> Document:
+        snapshot, profile, steering = self.watch.snapshot, self.watch.profile, self.steering
+        models = {name: describe_model(each.entry, each.release) for name, each in steering.standings.items()}
+        for name, decision in steering.decisions.items():
+            models[name]["reason"] = decision.reason
+        hardware = {
+            "board": snapshot.board,
+            "platform": snapshot.platform,
+            "tier": tier(snapshot),
+            "cpu": snapshot.cpu.model,
+            "cores": snapshot.cpu.cores,
+            "memory_bytes": snapshot.memory.total_bytes,
+            "gpu": snapshot.gpu and snapshot.gpu.name,
+            "npus": [{"name": npu.name, "usable": npu.usable} for npu in snapshot.npus],
+        }
+        return {
+            "version": __version__,
+            "hardware": hardware,
+            "profile": profile.name,
+            "strategy": profile.strategy,
+            "models": models,
+        }
+
+    def metrics(self) -> Document:
+        snapshot = self.watch.snapshot.to_json()
+        # These never change, and would be most of the message.
+        snapshot["cpu"] = {
+            key: value for key, value in snapshot["cpu"].items() if key not in ("features", "model")
+        }
+        snapshot["npus"] = [{"name": npu["name"], "load": npu["load"]} for npu in snapshot["npus"]]
+        models = self.live()["models"]
+        for name, model in models.items():
+            card = self.steering.decisions[name].card
+            del model["reason"]
+            model |= {"quality": card.quality, "card_latency_ms": card.latency_ms}
+        return {"snapshot": snapshot, "models": models}

@@ -1,0 +1,235 @@
+"""Bring a model into the store and build its ladder. The CLI and the daemon both work through this."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from edgeq.agent.events import Event, Report, event
+from edgeq.agent.jobs import Cancelled, Job
+from edgeq.agent.measuring import STRICT_INT8, Measurer
+from edgeq.agent.watch import Watch
+from edgeq.card import FLOAT, Card
+from edgeq.errors import EdgeqError, InputError
+from edgeq.files import sha256_of, sync_directory, write_atomically
+from edgeq.policy.building import wanted_precisions
+from edgeq.quantize.request import BUILD_JOB, CHECK_JOB, Request
+from edgeq.runtime.backends import runtime_stamp
+from edgeq.store import intake
+from edgeq.store.integrity import Integrity, sweep
+from edgeq.store.locks import Busy, holding
+from edgeq.store.quota import EVICTED, OverQuota, make_room
+from edgeq.store.records import Release, Variant
+from edgeq.store.store import SOURCE, Store
+
+
+class Builder:
+    def __init__(self, store: Store, watch: Watch, report: Report) -> None:
+        self.measurer = Measurer(store, watch, report)
+        self._store, self._watch, self._report = store, watch, report
+        self._integrity = Integrity(store)
+
+    def stage(
+        self, name: str, model: Path, samples: Path | None, options: dict[str, Any], job: Job, promote: bool
+    ) -> tuple[str, list[str]]:
+        """The release's id, and what was assumed about the samples. Bad input leaves the store as it was."""
+        store, profile, notes = self._store, self._watch.profile, []
+        store.folder(name)  # refuses a bad name
+        defaults = {key: getattr(profile, key) for key in ("min_quality", "target_quality")}
+        options = defaults | {"effort": profile.build_effort} | options
+        arrival = intake.identify(model, samples, options)
+        holder = intake.holder_of(store, arrival.release.id, name)
+        if holder is None:
+            request = Request(str(model), str(samples) if samples else None, **options)
+            notes = _unpausing(job).run(CHECK_JOB, {"request": asdict(request)})["notes"]
+        store.create()
+        sweep(store)
+        if name in store.names():
+            for finding in self._integrity.repair(name):
+                self._report(event("damage", name, finding))
+        if holder != name:  # the float rung is a second copy of the model
+            make_room(store, arrival.bytes + model.stat().st_size, self._watch.config.store_quota_bytes)
+        intake.stage(store, name, arrival, promote)
+        with store.locked():
+            release = store.release(name, arrival.release.id)
+            if EVICTED in release.refused.values():
+                refused = {key: why for key, why in release.refused.items() if why != EVICTED}
+                store.save_release(name, replace(release, refused=refused))
+        return release.id, notes
+
+    def missing(self, release: Release, asked: Sequence[str] = ()) -> list[str]:
+        """What is wanted and is neither built on the present samples nor refused, in the order to build."""
+        watch = self._watch
+        wanted = list(asked) or wanted_precisions(
+            watch.snapshot, watch.conditions, watch.profile, bool(release.samples)
+        )
+        if release.samples and any(backend.int8_only for backend in self.measurer.accelerators()):
+            wanted.append(STRICT_INT8)
+        done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
+        done.update(release.refused if release.refused and release.refused_by == runtime_stamp() else ())
+        return [each for each in dict.fromkeys((FLOAT, *wanted, *release.variants)) if each not in done]
+
+    def complete(self, name: str, release_id: str, job: Job, asked: Sequence[str] = ()) -> dict[str, str]:
+        """Build what is missing and measure it. Returns what failed, with why; a refusal is no failure."""
+        with self.working_on(name, release_id, job):
+            failures = self.build(
+                name, release_id, self.missing(self._store.release(name, release_id), asked), job
+            )
+            try:
+                self.measurer.measure(name, release_id, job)
+            except Cancelled:
+                raise
+            except EdgeqError as error:
+                failures["measuring"] = str(error)
+        return failures
+
+    def verify_source(self, name: str, release_id: str, job: Job) -> None:
+        """Only the float rung, which is all that a hot or empty device can afford."""
+        if FLOAT not in self._store.release(name, release_id).variants:
+            with self.working_on(name, release_id, job):
+                self.build(name, release_id, [FLOAT], _unpausing(job))
+
+    @contextmanager
+    def working_on(self, name: str, release_id: str, job: Job) -> Iterator[None]:
+        """Keeps the CLI and the daemon from building the same thing at once."""
+        with ExitStack() as stack:
+
+            def taken() -> str | None:
+                try:
+                    stack.enter_context(holding(self._store.release_folder(name, release_id)))
+                except Busy:
+                    return "another edgeq is building this model"
+                return None
+
+            try:
+                job.wait_while(taken)
+                yield
+            except (EdgeqError, OSError) as error:
+                if (
+                    not isinstance(error, InputError)
+                    and not self._store.release_folder(name, release_id).exists()
+                ):
+                    raise EdgeqError(f"'{name}' was removed or replaced while it was being built.") from None
+                raise
+
+    def build(self, name: str, release_id: str, precisions: Sequence[str], job: Job) -> dict[str, str]:
+        """Call it while `working_on` the release."""
+        failures, remaining = {}, list(precisions)
+        release = self._store.release(name, release_id)
+        if remaining:
+            self._require_whole_inputs(name, release)
+        while remaining:
+            batch = [each for each in remaining if each != STRICT_INT8] or [STRICT_INT8]
+            try:
+                self._run(name, release, batch, remaining, job)
+            except Cancelled:
+                raise
+            except EdgeqError as error:
+                if FLOAT in remaining and isinstance(error, InputError):
+                    self._discard(name, release_id)
+                if FLOAT in remaining or not self._store.release_folder(name, release_id).exists():
+                    raise
+                # One precision that kills the job must not keep the later ones from being built.
+                batch = [each for each in batch if each in remaining][:1]
+                failures |= dict.fromkeys(batch, str(error))
+            remaining = [each for each in remaining if each not in batch]
+        if precisions:
+            sweep(self._store)
+        return failures
+
+    def request(self, name: str, release: Release, job: Job, strict: bool = False) -> dict[str, Any]:
+        folder = self._store.release_folder(name, release.id)
+        self._store.cache.mkdir(exist_ok=True)
+        request = Request(
+            str(folder / SOURCE),
+            str(folder / release.samples) if release.samples else None,
+            strict=strict,
+            memory_bytes=job.limits.memory_bytes,
+            cache_dir=str(self._store.cache),
+            **release.options,
+        )
+        return asdict(request)
+
+    def _require_whole_inputs(self, name: str, release: Release) -> None:
+        folder = self._store.release_folder(name, release.id)
+        if not self._integrity.is_whole(folder / SOURCE, release.sha256):
+            self._integrity.repair(name)
+        samples = folder / release.samples if release.samples else None
+        if not self._integrity.is_whole(folder / SOURCE, release.sha256) or (
+            samples and not (samples.exists() and intake.samples_sha256(samples) == release.samples_sha256)
+        ):
+            raise EdgeqError(
+                f"The stored source or samples of '{name}' are damaged. Remove it and add it again."
+            )
+
+    def _run(self, name: str, release: Release, batch: list[str], remaining: list[str], job: Job) -> None:
+        with self._store.scratch() as scratch:
+
+            def on_event(update: Event) -> None:
+                job.on_event(update)
+                if precision := update.get("built") or update.get("refused"):
+                    key = STRICT_INT8 if batch == [STRICT_INT8] else precision
+                    if "built" in update:
+                        self._keep(name, release, key, scratch / f"{precision}.tflite", update)
+                    elif key == FLOAT:
+                        raise InputError(update["reason"])
+                    else:
+                        self._refuse(name, release.id, key, update["reason"])
+                    remaining.remove(key)
+
+            precisions = ["int8"] if batch == [STRICT_INT8] else batch
+            outputs = {
+                each: None if each == FLOAT else str(scratch / f"{each}.tflite") for each in precisions
+            }
+            request = self.request(name, release, job, strict=batch == [STRICT_INT8])
+            job.run(BUILD_JOB, {"request": request, "outputs": outputs}, on_event)
+
+    def _keep(self, name: str, built_from: Release, key: str, file: Path, outcome: Event) -> None:
+        store, folder = self._store, self._store.release_folder(name, built_from.id)
+        if key == FLOAT:
+            intake.copy_durably(folder / SOURCE, file)
+        else:
+            try:
+                make_room(store, file.stat().st_size, self._watch.config.store_quota_bytes)
+            except OverQuota:
+                self._refuse(name, built_from.id, key, EVICTED)
+                return
+        sha256, card = sha256_of(file), replace(Card.from_json(outcome["card"]), name=key)
+        # The hash in the name keeps a rebuild from overwriting the file that an application has open.
+        variant = Variant(f"{key}-{sha256[:8]}.tflite", sha256, (card,), built_from.samples)
+        with store.locked():
+            release = store.release(name, built_from.id)
+            os.replace(file, folder / variant.file)
+            sync_directory(folder)
+            if recipe := outcome.get("recipe"):
+                write_atomically((folder / variant.file).with_suffix(".yaml"), recipe.encode())
+            refused = {each: why for each, why in release.refused.items() if each != key}
+            store.save_release(
+                name, replace(release, variants=release.variants | {key: variant}, refused=refused)
+            )
+        self._report(event("build", name, f"Built {key}, at quality {card.quality:.3f}.", variant=key))
+
+    def _refuse(self, name: str, release_id: str, key: str, reason: str) -> None:
+        with self._store.locked():
+            release, runtime = self._store.release(name, release_id), runtime_stamp()
+            refused = (release.refused if release.refused_by == runtime else {}) | {key: reason}
+            self._store.save_release(name, replace(release, refused=refused, refused_by=runtime))
+        self._report(event("refusal", name, f"No {key} variant: {reason}", variant=key))
+
+    def _discard(self, name: str, release_id: str) -> None:
+        """A staged model that the runtime cannot run leaves no trace."""
+        with self._store.locked():
+            entry = self._store.entry(name)
+            if entry.releases == [release_id] and not entry.live:
+                self._store.remove(name)
+            elif entry.staged == release_id:
+                self._store.save_entry(name, replace(entry, staged=None, promote=False))
+                sweep(self._store)
+
+
+def _unpausing(job: Job) -> Job:
+    return replace(job, should_pause=lambda: False)

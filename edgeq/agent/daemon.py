@@ -1,0 +1,179 @@
+"""The loop: read, decide, switch, report, and start whatever work is due."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+
+from edgeq.agent.agent import Agent
+from edgeq.agent.config import Config
+from edgeq.agent.control import ControlServer
+from edgeq.agent.events import event
+from edgeq.agent.jobs import JobQueue
+from edgeq.agent.notify import Notifier
+from edgeq.agent.remote import RemoteActions
+from edgeq.agent.status import Document, describe
+from edgeq.agent.upkeep import Upkeep
+from edgeq.errors import EdgeqError
+from edgeq.store.locks import Busy, holding
+
+TYPE_CHECKING = False  # paho and ssl are loaded only where there is a broker
+if TYPE_CHECKING:
+    from edgeq.fleet.actions import Actions
+    from edgeq.fleet.node import Node
+
+FLUSH_S = 3.0
+
+
+def _connect(agent: Agent, actions: Actions | None) -> Node | None:
+    if (settings := agent.watch.config.fleet) is None:
+        return None
+    from edgeq.fleet.node import connect
+
+    node = connect(settings, agent.store.root, actions)
+    agent.listeners.append(node.event)
+    return node
+
+
+def run_once(agent: Agent) -> Document:
+    """Probe, decide, report. Where a daemon owns the store, it is asked to do so."""
+    agent.store.create()
+    try:
+        with holding(agent.store.models):
+            node = _connect(agent, None)
+            agent.recover()
+            agent.steering.steer()
+            if node:
+                node.state(agent.state())
+                node.metrics(agent.metrics())
+                node.close(FLUSH_S)
+            agent.after_switch.finish()
+    except Busy:
+        return agent.settle()
+    return describe(agent.store, agent.live() | {"broker_problem": node.problem if node else None})
+
+
+class Daemon:
+    def __init__(self, agent: Agent, reload_config: Callable[[], Config]) -> None:
+        self._agent, self._reload_config = agent, reload_config
+        self._wakes: SimpleQueue[int] = SimpleQueue()  # the one queue that a signal handler may use
+        self._notifier = Notifier()
+        self._jobs = JobQueue(agent.watch, agent.report, on_done=lambda: self._wakes.put(0))
+        self._upkeep = Upkeep(
+            agent.store, agent.watch, agent.builder, agent.steering.integrity, agent.go_live, agent.report
+        )
+        self._node: Node | None = None
+        self._published: object = None
+        self._metrics_at = 0.0
+        self._fault = ""
+
+    def run(self) -> None:
+        agent = self._agent
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda number, _: self._wakes.put(number))
+        agent.store.create()
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(holding(agent.store.models, wait_s=1))
+            except Busy:
+                raise EdgeqError(
+                    f"A daemon already runs on {agent.store.root}. Stop it, or use another --state-dir."
+                ) from None
+            with agent.lock:  # no order from the fleet is obeyed before the store is checked
+                self._node = _connect(agent, RemoteActions(agent, self._jobs, self.poll))
+                if self._node:
+                    stack.callback(self._node.close, FLUSH_S)
+                stack.callback(self._jobs.close)
+                agent.recover()
+                self.poll()
+            try:
+                shared = agent.watch.config.share_with_group
+                stack.callback(ControlServer(agent.store.root, shared, self._answer).close)
+            except OSError as error:
+                agent.report(event("failure", None, f"Running with no control socket: {error}."))
+            self._notifier.send("READY=1")
+            self._loop()
+            self._notifier.send("STOPPING=1")
+
+    def _loop(self) -> None:
+        polled_at = time.monotonic()
+        while True:
+            self._notifier.send("WATCHDOG=1")
+            due_at = polled_at + self._agent.watch.profile.poll_s
+            wait_s = min(due_at - time.monotonic(), self._notifier.watchdog_every_s or math.inf)
+            wake = None
+            with suppress(Empty):
+                wake = self._wakes.get(timeout=max(0, wait_s))
+            if wake in (signal.SIGTERM, signal.SIGINT):
+                return
+            if wake == signal.SIGHUP:
+                self._reload()
+            if wake is not None or time.monotonic() >= due_at:
+                polled_at = time.monotonic()
+                self.poll()
+
+    def poll(self) -> None:
+        agent = self._agent
+        with agent.lock:
+            try:
+                agent.watch.read()
+                agent.steering.steer()
+                for name in agent.steering.standings:
+                    self._upkeep.apply_consent(name)
+                self._publish()
+                if self._jobs.idle:
+                    any(map(self._jobs.offer, self._upkeep.due(agent.steering.standings)))
+                self._fault = ""
+            except (EdgeqError, OSError) as error:  # a failing disk; the application keeps its model
+                if str(error) != self._fault:
+                    agent.report(event("failure", None, error))
+                self._fault = str(error)
+
+    def _publish(self) -> None:
+        agent, settings = self._agent, self._agent.watch.config.fleet
+        if not self._node or not settings:
+            return
+        # A reason quotes readings, so a new one alone is no change of state.
+        levels = {kind: pressure.level for kind, pressure in agent.watch.conditions.pressures.items()}
+        news = (dict(agent.steering.standings), agent.watch.profile, levels, len(agent.watch.snapshot.npus))
+        changed = news != self._published
+        if changed:
+            self._node.state(agent.state())
+            self._published = news
+        if changed or time.monotonic() >= self._metrics_at:
+            self._node.metrics(agent.metrics())
+            self._metrics_at = time.monotonic() + settings.metrics_interval_s
+
+    def _reload(self) -> None:
+        watch = self._agent.watch
+        try:
+            config, old = self._reload_config(), watch.config
+            # These are wired in at the start.
+            kept = replace(config, state_dir=old.state_dir, sysroot=old.sysroot, fleet=old.fleet)
+            with self._agent.lock:
+                watch.configure(kept)
+        except (EdgeqError, OSError) as error:
+            self._agent.report(event("failure", None, f"Keeping the old settings. {error}"))
+            return
+        note = "" if kept == config else " A new state_dir, sysroot or fleet needs a restart."
+        self._agent.report(event("reload", None, f"Reloaded, with the profile '{watch.profile.name}'.{note}"))
+
+    def _answer(self, request: Document) -> Document:
+        agent, kind = self._agent, request["request"]
+        if kind == "refresh":
+            self.poll()
+        with agent.lock:
+            if kind in ("status", "refresh"):
+                problem = self._node.problem if self._node else None
+                return agent.live() | {"daemon": True, "job": self._jobs.running, "broker_problem": problem}
+            if kind == "report":
+                name = request["model"]
+                if card := agent.steering.standings[name].release.card(request["rung"]):
+                    agent.steering.usage.record(name, card, request)
+                return {"rate_scale": agent.steering.decisions[name].rate_scale}
+        raise LookupError(kind)

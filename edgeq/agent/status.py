@@ -1,0 +1,60 @@
+"""The store as the JSON of `edgeq status`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from edgeq import __version__
+from edgeq.errors import EdgeqError
+from edgeq.policy.ladder import ladder_of
+from edgeq.store.control import ask_daemon
+from edgeq.store.records import Entry, Release
+from edgeq.store.sealed import NewerStore
+from edgeq.store.set_aside import read_set_aside
+from edgeq.store.store import CURRENT, Store
+
+Document = dict[str, Any]
+
+
+def describe_model(entry: Entry, release: Release) -> Document:
+    active = entry.active
+    return {
+        "active": active and active.rung,
+        "reason": active and active.reason,
+        "backend": active and active.backend["name"],
+        "threads": active and active.threads,
+        "pinned": entry.pinned,
+        "sha256": release.sha256,
+        "variants": [card.to_json() for card in release.cards],
+        "ladder": [card.name for card in ladder_of(release.cards)],
+        "refused": release.refused,
+    }
+
+
+def describe(store: Store, live: Document | None = None) -> Document:
+    """`live` is what only the process that decides knows; without it, a running daemon is asked."""
+    live = live or ask_daemon(store.root, "status", timeout_s=2) or {}
+    models, unfinished, problems = {}, [], dict(live.get("problems", {}))
+    for name in store.names():
+        try:
+            entry = store.entry(name)
+            unfinished += [name] if entry.staged else []
+            if entry.live:
+                model = describe_model(entry, store.release(name, entry.live))
+                known = live.get("models", {}).get(name, {})
+                model |= known if known.get("active") == model["active"] else {}
+                models[name] = model | {"path": str(store.folder(name) / CURRENT)}
+        except NewerStore:
+            raise
+        except EdgeqError as error:
+            problems |= {name: str(error)} if store.folder(name).exists() else {}
+    return (
+        {"version": __version__, "state_dir": str(store.root), "daemon": False}
+        | live
+        | {
+            "models": models,
+            "staged": unfinished,
+            "problems": problems,
+            "set_aside": {name: verdict["reason"] for name, verdict in read_set_aside(store).items()},
+        }
+    )

@@ -1,0 +1,102 @@
+"""The work that the daemon gives itself, most urgent first."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+
+from edgeq.agent.builder import Builder
+from edgeq.agent.drift import Drift
+from edgeq.agent.events import Report, event
+from edgeq.agent.jobs import Chore, Job
+from edgeq.agent.steering import Standing
+from edgeq.agent.watch import Watch
+from edgeq.errors import EdgeqError
+from edgeq.store.captured import Consent, set_consent
+from edgeq.store.integrity import Integrity, sweep
+from edgeq.store.records import Release
+from edgeq.store.store import Store
+
+SCRUB_EVERY_S = 86400.0
+FIRST_RETAKE_S = 600.0  # doubles each time that the retake is in doubt too
+QUIET_LOAD = 0.5
+
+
+class Upkeep:
+    def __init__(
+        self,
+        store: Store,
+        watch: Watch,
+        builder: Builder,
+        integrity: Integrity,
+        go_live: Callable[[str, str], None],
+        report: Report,
+    ) -> None:
+        self._store, self._watch, self._builder = store, watch, builder
+        self._integrity, self._go_live, self._report = integrity, go_live, report
+        self._drift = Drift(store, builder, report)
+        self._scrub_at = time.monotonic() + SCRUB_EVERY_S
+        self._retakes: dict[str, tuple[float, float]] = {}  # due at, delay
+
+    def apply_consent(self, name: str) -> None:
+        config = self._watch.config
+        model = config.model(name)
+        consent = Consent(model.keep_inputs, model.keep_every_s, config.share_with_group)
+        with suppress(EdgeqError, OSError):  # tried again at the next poll
+            set_consent(self._store, name, consent if consent.count else None)
+
+    def due(self, standings: Mapping[str, Standing]) -> Iterator[Chore]:
+        if self._watch.obstacle():
+            return
+        for name in self._store.names():
+            with suppress(EdgeqError):  # steering reports and repairs a damaged record
+                entry = standings[name].entry if name in standings else self._store.entry(name)
+                if entry.staged and entry.promote:
+                    yield Chore(
+                        "addition", name, partial(self._finish_adding, name, entry.staged), entry.staged
+                    )
+        for name, standing in standings.items():
+            release, kept = standing.release, self._watch.config.model(name).keep_inputs
+            if self._builder.missing(release) or self._builder.measurer.stale(release):
+                yield Chore("build", name, partial(self._complete, name, release.id), release.id)
+            elif self._retake_is_due(name, release):
+                yield Chore("measurement", name, partial(self._retake, name, release.id), release.id)
+            if kept and self._drift.is_due(name, kept):
+                yield Chore("drift check", name, partial(self._drift.check, name, release.id), release.id)
+        if time.monotonic() >= self._scrub_at:
+            yield Chore("scrub", None, self._scrub)
+
+    def _complete(self, name: str, release_id: str, job: Job) -> None:
+        failures = self._builder.complete(name, release_id, job)
+        if failures:
+            raise EdgeqError(" ".join(f"{what}: {why}" for what, why in failures.items()))
+
+    def _finish_adding(self, name: str, release_id: str, job: Job) -> None:
+        self._integrity.repair(name)
+        self._builder.complete(name, release_id, job)  # what failed is tried again once it is live
+        entry = self._store.entry(name)
+        if entry.staged == release_id and entry.promote:
+            self._go_live(name, release_id)
+
+    def _retake_is_due(self, name: str, release: Release) -> bool:
+        if not any(card.doubt for card in release.cards):
+            self._retakes.pop(name, None)
+            return False
+        due_at, _ = self._retakes.setdefault(name, (time.monotonic() + FIRST_RETAKE_S, FIRST_RETAKE_S))
+        return time.monotonic() >= due_at and (self._watch.snapshot.cpu.load or 0) < QUIET_LOAD
+
+    def _retake(self, name: str, release_id: str, job: Job) -> None:
+        delay = 2 * self._retakes[name][1]
+        self._retakes[name] = (time.monotonic() + delay, delay)
+        with self._builder.working_on(name, release_id, job):
+            self._builder.measurer.measure(name, release_id, job, again=True)
+
+    def _scrub(self, job: Job) -> None:
+        """Rot changes no time stamp, so only reading every file finds it."""
+        for name in self._store.names():
+            for finding in self._integrity.repair(name, reread=True):
+                self._report(event("damage", name, finding))
+        sweep(self._store)
+        self._scrub_at = time.monotonic() + SCRUB_EVERY_S

@@ -1,0 +1,32 @@
+"""edgeq run"""
+
+from __future__ import annotations
+
+import argparse
+
+from edgeq.agent.config import load_config
+from edgeq.agent.daemon import Daemon, run_once
+from edgeq.cli.options import add_shared
+from edgeq.cli.output import warn
+from edgeq.cli.status import print_status
+from edgeq.cli.store_access import add_store_options, log_event, open_agent
+
+EXAMPLE = "edgeq run --profile battery --broker mqtt://localhost:1883"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--once", action="store_true", help="probe, decide, report and exit")
+    add_store_options(parser)
+    add_shared(parser, "broker")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.once:
+        status = run_once(open_agent(arguments))
+        if status["daemon"]:
+            warn("A daemon runs on this store, so this is its decision, by its own profile and sensors.")
+        print_status(status, arguments.json)
+        return
+    agent = open_agent(arguments, log_event)
+    log_event({"message": f"Starting on {agent.store.root} with the profile '{agent.watch.profile.name}'."})
+    Daemon(agent, lambda: load_config(arguments)).run()

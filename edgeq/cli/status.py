@@ -1,0 +1,64 @@
+"""edgeq status"""
+
+from __future__ import annotations
+
+import argparse
+
+from edgeq.agent.config import load_config
+from edgeq.agent.status import Document, describe
+from edgeq.card import Card
+from edgeq.cli.cards import print_cards
+from edgeq.cli.options import add_shared
+from edgeq.cli.output import print_json, say
+from edgeq.store.store import Store
+
+EXAMPLE = "edgeq status --json"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="only this model")
+    add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    store = Store(load_config(arguments).state_dir)
+    if arguments.name is not None:
+        store.require(arguments.name)
+    print_status(describe(store), arguments.json, arguments.name)
+
+
+def print_status(status: Document, as_json: bool, only: str | None = None) -> None:
+    models = {name: model for name, model in status["models"].items() if only in (None, name)}
+    if as_json:
+        print_json(status | {"models": models})
+        return
+    for name, model in models.items():
+        say(f"{name}: {model['reason']}")
+        say(f"  {model['path']}")
+        if model.get("rate_hz"):
+            say(
+                f"  The application sees {model['latency_ms']:.3g} ms, {model['rate_hz']:.3g} times a second."
+            )
+        cards = [Card.from_json(card) for card in model["variants"]]
+        print_cards(cards, model["active"])
+        if doubts := sorted({card.doubt for card in cards if card.doubt}):
+            say(f"Timed while the device was {' and '.join(doubts)}; the daemon takes them again.")
+        for precision, reason in model["refused"].items():
+            say(f"No {precision}: {reason}")
+        say()
+    notes = [f"{name}: {problem}" for name, problem in status["problems"].items()]
+    notes += [f"{name}: a new model is staged and not live yet." for name in status["staged"]]
+    if not models and not notes:
+        notes.append(f"No models in {status['state_dir']}. Add one with 'edgeq add NAME MODEL'.")
+    notes += [f"The back end '{name}' is set aside: {why}" for name, why in status["set_aside"].items()]
+    if why := status.get("building_deferred"):
+        notes.append(f"Building waits, as {why}.")
+    if problem := status.get("broker_problem"):
+        notes.append(f"Not reporting: {problem}")
+    if status["daemon"]:
+        job = f", and is busy with: {status['job']}" if status.get("job") else ""
+        notes.append(f"The daemon runs with the profile '{status['profile']}'{job}.")
+    else:
+        notes.append("No daemon is running; 'edgeq run' starts it.")
+    for note in notes:
+        say(note)

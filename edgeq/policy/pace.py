@@ -1,0 +1,32 @@
+"""How soon one switch may follow another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from edgeq.card import Card
+from edgeq.policy.decide import Decision
+from edgeq.policy.profile import Profile
+
+HOUR_S = 3600.0
+REMEMBERED_SWITCHES = 3600
+
+
+@dataclass(frozen=True)
+class Pace:
+    switched_at_s: tuple[float, ...] = ()
+    emergencies: frozenset[str] = frozenset()  # those that the last switch answered
+
+
+def steady(
+    wanted: Decision, active: Card | None, pace: Pace, profile: Profile, now_s: float
+) -> tuple[Decision, Pace]:
+    """The decision to act on: the wanted one, or the active rung while it is too soon to move."""
+    if active is None or active.name == wanted.card.name:
+        return wanted, pace
+    recent = tuple(at for at in pace.switched_at_s[-REMEMBERED_SWITCHES:] if now_s - at < HOUR_S)
+    rested = not recent or (now_s - recent[-1] >= profile.dwell_s and len(recent) < profile.switches_per_hour)
+    if rested or wanted.emergencies - pace.emergencies or active.quality < profile.min_quality:
+        return wanted, Pace((*recent, now_s), wanted.emergencies)
+    reason = f"Staying on {active.name}, as the last switch is too recent. Next: {wanted.reason}"
+    return replace(wanted, card=active, reason=reason), pace

@@ -1,0 +1,44 @@
+"""The folder in which an application keeps real inputs. It exists only while the owner consents."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from edgeq.errors import EdgeqError
+from edgeq.store.sealed import read_sealed, write_sealed
+from edgeq.store.store import CAPTURED, Store, delete
+
+CONSENT = "consent.json"
+INPUT_PATTERN = "input-*.npz"
+
+
+@dataclass(frozen=True)
+class Consent:
+    count: int
+    every_s: float
+    shared: bool  # with the store's group, for an application that runs as another user
+
+
+def input_file(folder: Path, slot: int) -> Path:
+    return folder / INPUT_PATTERN.replace("*", str(slot))
+
+
+def read_consent(folder: Path) -> Consent | None:
+    try:
+        return read_sealed(folder / CONSENT, lambda content: Consent(**content))
+    except EdgeqError:
+        return None
+
+
+def set_consent(store: Store, name: str, consent: Consent | None) -> None:
+    """Any change starts afresh, so withdrawing consent deletes what was kept."""
+    folder = store.folder(name) / CAPTURED
+    if read_consent(folder) == consent and (consent or not folder.exists()):
+        return
+    with store.locked():
+        delete(folder)
+        if consent:
+            folder.mkdir(0o700)
+            folder.chmod(0o2770 if consent.shared else 0o700)
+            write_sealed(folder / CONSENT, asdict(consent))

@@ -1,0 +1,81 @@
+"""What the store knows about a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgeq.card import Card
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One verified file, with a card for each back end that is worth running it on."""
+
+    file: str
+    sha256: str
+    cards: tuple[Card, ...]
+    samples: str | None = None  # what it was built and judged on
+    agreement_db: float | None = None  # with the source, when first measured; a new runtime must match it
+    measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
+
+
+@dataclass(frozen=True)
+class Release:
+    """One source with its samples, and all that was built from them."""
+
+    id: str
+    sha256: str
+    options: dict[str, Any] = field(default_factory=dict)  # fields of a quantize Request
+    samples: str | None = None  # a path in the release's folder
+    samples_sha256: str | None = None
+    variants: dict[str, Variant] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)  # precision: why
+    refused_by: str | None = None  # the runtime; another may answer differently
+
+    @property
+    def cards(self) -> list[Card]:
+        return [card for variant in self.variants.values() for card in variant.cards]
+
+    def card(self, name: str | None) -> Card | None:
+        return next((card for card in self.cards if card.name == name), None)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Release:
+        variants = {
+            name: Variant(**entry | {"cards": tuple(map(Card.from_json, entry["cards"]))})
+            for name, entry in document["variants"].items()
+        }
+        return cls(**document | {"variants": variants})
+
+
+@dataclass(frozen=True)
+class Active:
+    """The decision in force: all that an application needs to load the rung."""
+
+    rung: str
+    file: str  # from the model's folder; current.tflite links to it
+    sha256: str
+    threads: int
+    backend: dict[str, Any]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model's name, and which releases stand behind it."""
+
+    live: str | None = None
+    previous: str | None = None  # kept for a rollback
+    staged: str | None = None
+    promote: bool = False  # the staged release goes live once built, even after a power cut
+    pinned: str | None = None
+    active: Active | None = None
+
+    @property
+    def releases(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.live, self.staged, self.previous))))
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Entry:
+        return cls(**document | {"active": document["active"] and Active(**document["active"])})
