@@ -6,7 +6,7 @@ import logging
 import random
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -21,6 +21,7 @@ from edgeq.fleet.wire import MAX_MESSAGE_BYTES
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 60.0
+STEADY_S = 10.0  # only a connection that lasts ends the back-off; a broker may accept and drop at once
 READ_BYTES = 1 << 16
 LONGEST_HEADER_BYTES = 1 << 12
 
@@ -70,6 +71,7 @@ class Link:
         self.connected = False
         self.problem: str | None = None  # why there is no connection, or what the broker refused
         self.failures = 0
+        self.quiet = False  # for a caller that shows `problem` itself
         self._loop, self._settings, self._credentials = loop, settings, credentials
         self._client_id, self._listener, self._will = client_id, listener, will
         self._turn = self._chance.randrange(len(settings.brokers))
@@ -182,24 +184,28 @@ class Link:
         if self.problem:
             log.info("fleet: connected to %s", self._broker)
         self.connected, self.problem = True, None
-        # Only a connection that lasts ends the back-off; a broker may accept and drop at once.
-        self._loop.later(10, lambda: client is self._client and setattr(self, "failures", 0))
+        self._loop.later(STEADY_S, lambda: self._end_back_off(client))
         self._listener.on_connect()
 
+    def _end_back_off(self, client: Client) -> None:
+        if client is self._client:
+            self.failures = 0
+
     def _on_message(self, client: Client, _: Any, message: MQTTMessage) -> None:
-        self._listener.on_message(message.topic, message.payload, bool(message.retain))
+        self._listener.on_message(message.topic, bytes(message.payload), bool(message.retain))
 
     def _on_answer(self, client: Client, _: Any, mid: int, reasons: Any, properties: Any) -> None:
         for reason in reasons if isinstance(reasons, list) else [reasons]:
             if reason.is_failure:
                 self._report(f"refused a topic ({reason}). Check its ACL against the user, fleet and device")
-        then: Callable[[], object] | None = self._awaited.pop(mid, None)
+        then = self._awaited.pop(mid, None)
         if then:
             then()
 
     def _report(self, problem: str) -> None:
         problem = f"{self._broker}: {problem}."
-        if self.problem is None or (self.problem != problem and len(self._settings.brokers) == 1):
+        is_news = self.problem is None or (self.problem != problem and len(self._settings.brokers) == 1)
+        if is_news and not self.quiet:
             log.warning("fleet: %s", problem)
         self.problem = problem
 

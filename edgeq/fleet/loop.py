@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 Task = Callable[[], object]
+Spawn = Callable[[Task], object]  # runs blocking work off the loop's thread
 LONGEST_SLEEP_S = 3600.0
 
 

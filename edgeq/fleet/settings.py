@@ -63,7 +63,7 @@ class FleetSettings:
 def parse_broker(text: str) -> Broker:
     if "@" in text:  # never echoed: it holds a password
         raise InputError(
-            f"A broker's URL cannot hold a password. Set 'username', and 'password_file' or {PASSWORD_VARIABLE}."
+            f"A URL cannot hold a password. Set 'username', and 'password_file' or {PASSWORD_VARIABLE}."
         )
     match = _URL.fullmatch(text.strip())
     if not match or not 0 < int(match[3] or 1) < 65536:

@@ -13,6 +13,7 @@ from edgeq.fleet.actions import Document
 VERSION = 1
 MAX_MESSAGE_BYTES = 120_000  # hosted brokers stop near 128 KB
 CHUNK_BYTES = 64 * 1024
+WINDOW_CHUNKS = 8
 MAX_TEXT = 500
 SHELF = "_shelf"  # where a device's id goes, for chunks that all devices share; no id starts with '_'
 

@@ -66,8 +66,9 @@ def test_a_broker_that_lost_everything_is_told_again(broker, settings, tmp_path)
 def test_the_will_marks_a_killed_device_offline_and_nothing_heavy_was_imported(broker, tmp_path):
     script = (
         "import sys, pathlib; from edgeq.fleet import node, settings as s\n"
-        "node.connect(s.FleetSettings((s.parse_broker(sys.argv[1]),), 'pi-1'), pathlib.Path(sys.argv[2]), object())\n"
-        "input(); print([name for name in ('numpy', 'nacl', 'rich') if name in sys.modules], flush=True); input()"
+        "settings = s.FleetSettings((s.parse_broker(sys.argv[1]),), 'pi-1')\n"
+        "node.connect(settings, pathlib.Path(sys.argv[2]), object()); input()\n"
+        "print([name for name in ('numpy', 'nacl', 'rich') if name in sys.modules], flush=True); input()"
     )
     heard = broker.subscribe()
     command = [sys.executable, "-c", script, broker.url, tmp_path]

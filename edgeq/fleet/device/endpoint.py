@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.credentials import Credentials
+from edgeq.fleet.device.inbox import Inbox
 from edgeq.fleet.device.reporter import Reporter, new_instance, status_payload
 from edgeq.fleet.link import Link
-from edgeq.fleet.loop import Loop, Task
+from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import Rejected, decode, is_name, need, split_topic, topic
 
@@ -18,8 +18,6 @@ MAX_TWINS = 8
 
 
 class Endpoint:
-    """`spawn` runs blocking work off the loop's thread."""
-
     def __init__(
         self,
         loop: Loop,
@@ -27,7 +25,7 @@ class Endpoint:
         credentials: Credentials,
         folder: Path,
         actions: Actions | None,
-        spawn: Callable[[Task], object],
+        spawn: Spawn,
     ) -> None:
         self._loop, self._settings = loop, settings
         self._listens = actions is not None
@@ -39,15 +37,26 @@ class Endpoint:
         will = (self._topic("status"), self._status(online=False))
         self.link = Link(loop, settings, credentials, client_id, self, will)
         self.reporter = Reporter(loop, self.link, settings, folder, self._instance, self._fleet_state)
+        self._inbox = (
+            None
+            if actions is None
+            else Inbox(loop, spawn, self.link, settings, folder, self.reporter, actions)
+        )
 
     def on_connect(self) -> None:
-        if self._listens:
-            self.link.subscribe([self._topic("status")], self._settings.subscribe_qos)
+        if self._inbox:
+            kinds = ("status", "desired", "cmd", "blob")
+            self.link.subscribe([self._topic(kind) for kind in kinds], self._settings.subscribe_qos)
+            self._inbox.on_connect()
         self._announce()
         self.reporter.on_connect()
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        if split_topic(topic)[1] == "status" and not retained:
+        if self._leaving or not self._inbox or not payload:  # an empty one clears a retained message
+            return
+        if split_topic(topic)[1] != "status":
+            self._inbox.take(topic, payload, retained)
+        elif not retained:
             with suppress(Rejected):
                 self._on_status(decode(payload))
 
@@ -75,12 +84,13 @@ class Endpoint:
         self.link.publish(self._topic("status"), self._status(online=not self._leaving), retain=True)
 
     def _fleet_state(self) -> Document:
-        return {"tags": list(self._settings.tags), "duplicate_id": bool(self._twins)}
+        orders = self._inbox.summary() if self._inbox else {}
+        return {"tags": list(self._settings.tags), "duplicate_id": bool(self._twins), **orders}
 
     def _on_status(self, status: Document) -> None:
         """The device reads its own status topic, where a stale will or a twin shows."""
         other = need(status, str, "instance")
-        if self._leaving or not is_name(other):
+        if not is_name(other):
             return
         if not need(status, bool, "online"):
             if other in self._twins:
@@ -88,11 +98,12 @@ class Endpoint:
                 self.reporter.state_changed()
             self._announce()
         elif other not in (self._instance, *self._twins) and not status.get("once"):
-            if len(self._twins) < MAX_TWINS:
-                self._twins.add(other)
-                message = (
-                    f"Another device calls itself '{self._settings.device}'. Give each its own 'device'."
-                )
-                self.reporter.event({"kind": "duplicate_id", "message": message})
-                self.reporter.state_changed()
-                self._announce()  # so that the twin knows too
+            self._meet_twin(other)
+
+    def _meet_twin(self, instance: str) -> None:
+        if len(self._twins) < MAX_TWINS:
+            self._twins.add(instance)
+            message = f"Another device calls itself '{self._settings.device}'. Give each its own 'device'."
+            self.reporter.event({"kind": "duplicate_id", "message": message})
+            self.reporter.state_changed()
+            self._announce()  # so that the twin knows too

@@ -44,6 +44,6 @@ def discovery(settings: FleetSettings, state: Document) -> dict[str, bytes]:
                 "unit_of_measurement": unit,
                 "state_class": "measurement",
             }
-        # Home Assistant's own topic has room for one level of ours, and an ACL needs the id alone there.
-        messages[f"homeassistant/sensor/{settings.device}/edgeq_{key}/config"] = json.dumps(sensor).encode()
+        # The id has a level to itself, so that an ACL pattern can confine it.
+        messages[f"homeassistant/sensor/{settings.device}/{node}_{key}/config"] = json.dumps(sensor).encode()
     return messages

@@ -9,6 +9,7 @@ from edgeq.fleet.device.allowance import Allowance
 from edgeq.fleet.wire import dig, encode
 
 BURST_SHARE = 0.05  # of a day's bytes
+OVERHEAD_BYTES = 350  # for each message: envelope, topic, confirmation, and TLS, TCP and IP headers
 NOTABLE_CELSIUS = 2.0
 NOTABLE_PERCENT = 2.0
 NOTABLE_LATENCY_SHARE = 0.25
@@ -50,7 +51,7 @@ class MetricsPacer:
         wanted = (
             self._last is None or now_s - self._last_s >= self._interval_s or _is_news(self._last, metrics)
         )
-        if not wanted or not self._bytes.spend(len(encode(metrics)), now_s):
+        if not wanted or not self._bytes.spend(len(encode(metrics)) + OVERHEAD_BYTES, now_s):
             return False
         self._last, self._last_s = metrics, now_s
         return True

@@ -1,0 +1,48 @@
+"""edgeq fleet: each subcommand is a module with EXAMPLE, configure(parser) and run(arguments)."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+
+from edgeq.cli.options import Parser
+from edgeq.errors import InputError, suggest
+
+EXAMPLE = "edgeq fleet list --broker mqtt://localhost:1883"
+SUBCOMMANDS = {
+    "init": "make the signing key, and configurations for the broker and devices",
+    "list": "every device, online or not",
+    "show": "one device's ladders, readings and releases",
+    "watch": "a live view of heat, battery, rung and latency",
+    "send": "run a command on devices",
+    "deploy": "roll a model out in waves, behind quality and latency gates",
+    "resume": "finish what an interrupted send or deploy began",
+    "halt": "take back an interrupted rollout",
+    "history": "who changed what, and each device's outcome",
+    "prometheus": "print or serve the fleet as Prometheus metrics",
+    "rotate-key": "replace the signing key",
+    "forget": "drop a retired device from the list",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in SUBCOMMANDS.items())
+    parser.description = f"{parser.description}\n\nsubcommands:\n{rows}"
+    parser.usage = "edgeq fleet SUBCOMMAND [options]"
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.words:
+        raise InputError(f"Name a subcommand: {', '.join(SUBCOMMANDS)}. See 'edgeq fleet --help'.")
+    name, *rest = arguments.words
+    if name not in SUBCOMMANDS:
+        raise InputError(f"'{name}' is not a fleet command. {suggest(name, list(SUBCOMMANDS))}")
+    module = (
+        "listing" if name == "list" else name.replace("-", "_")
+    )  # a submodule 'list' would hide the builtin
+    command = importlib.import_module(f"{__name__}.{module}")
+    epilog = f"example:\n  {command.EXAMPLE}"
+    parser = Parser(prog=f"edgeq fleet {name}", description=SUBCOMMANDS[name], epilog=epilog)
+    command.configure(parser)
+    return int(command.run(parser.parse_intermixed_args(rest)) or 0)

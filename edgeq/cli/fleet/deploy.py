@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from edgeq.cli.fleet.options import above_zero, add_connection, add_targets, operating, targets
+from edgeq.cli.fleet.outcomes import report
+from edgeq.cli.options import argument
+from edgeq.cli.output import say, warn
+from edgeq.errors import InputError
+from edgeq.files import require_file
+from edgeq.fleet.operator.rollout import Pace, Rollout, plan_rollout
+from edgeq.fleet.orders import Gates
+from edgeq.fleet.wire import parse_local_name
+from edgeq.quantize.request import CHECK_JOB, Request
+from edgeq.runtime.child import run_job
+from edgeq.units import parse_fraction, parse_quantity, parse_seconds
+
+EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
+MAX_FILE_BYTES = 2_000_000_000
+
+
+def _parse_waves(text: str) -> tuple[float, ...]:
+    waves = tuple(parse_quantity(part, {"": 1.0, "%": 1.0}, "1,10,100") for part in text.split(","))
+    if waves[0] <= 0 or waves[-1] != 100 or list(waves) != sorted(set(waves)):
+        raise InputError(f"'{text[:40]}' must be percentages that rise to 100. Write it like 1,10,100.")
+    return waves
+
+
+def _parse_milliseconds(text: str) -> float:
+    return parse_quantity(text, {"": 1.0, "ms": 1.0, "s": 1000.0}, "20ms")
+
+
+def _parse_slowdown(text: str) -> float | None:
+    if text.lower() == "off":
+        return None
+    if (factor := parse_quantity(text, {"": 1.0, "x": 1.0}, "1.5 or off")) <= 0:
+        raise InputError(f"'{text}' is not above zero. Write it like 1.5 or off.")
+    return factor
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", type=argument(parse_local_name))
+    add("model", metavar="MODEL", type=Path, help="a float .tflite file")
+    add("--data", metavar="SAMPLES", type=Path, help="a .npz or .npy file to calibrate and verify on")
+    add(
+        "--waves",
+        type=argument(_parse_waves),
+        default=Pace.waves,
+        help="the percentage of devices reached after each wave (default: 1,10,100)",
+    )
+    add(
+        "--min-quality",
+        metavar="Q",
+        type=argument(parse_fraction),
+        default=Gates.min_quality,
+        help="what the quantized model must keep on each device (default: %(default)s)",
+    )
+    add("--max-latency", metavar="MS", type=above_zero(_parse_milliseconds), help="the most it may take")
+    add(
+        "--max-slowdown",
+        metavar="TIMES",
+        type=argument(_parse_slowdown),
+        default=Gates.max_slowdown,
+        help="how much slower than the live model it may be, or 'off' (default: 2)",
+    )
+    add(
+        "--max-failures",
+        metavar="SHARE",
+        type=argument(parse_fraction),
+        default=Pace.max_failures,
+        help="halt when more of the devices reached so far fail (default: 5%%)",
+    )
+    add(
+        "--timeout",
+        type=above_zero(parse_seconds),
+        default=Pace.timeout_s,
+        help="for each wave; a device that is not done by then has failed (default: 30 min)",
+    )
+    add(
+        "--profile", metavar="NAME", type=argument(parse_local_name), help="set it once every wave has passed"
+    )
+    add("--no-check", action="store_true", help="do not load the model and samples on this machine first")
+    add_targets(parser)
+    add_connection(parser)
+
+
+def _check_files(model: Path, data: Path | None) -> None:
+    require_file(model, MAX_FILE_BYTES)
+    with model.open("rb") as file:
+        if file.read(8)[4:] != b"TFL3":
+            raise InputError(f"{model}: is not a TFLite model. Pass a .tflite file.")
+    if data:
+        if data.suffix.lower() not in (".npz", ".npy"):
+            raise InputError(f"{data}: samples travel as one file. Save them as a .npz or .npy.")
+        require_file(data, MAX_FILE_BYTES)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check_files(arguments.model, arguments.data)
+    if not arguments.no_check:
+        request = Request(str(arguments.model), str(arguments.data) if arguments.data else None)
+        for note in run_job(CHECK_JOB, {"request": asdict(request)})["notes"]:
+            warn(note)
+    gates = Gates(arguments.min_quality, arguments.max_latency, arguments.max_slowdown)
+    pace = Pace(arguments.waves, arguments.max_failures, arguments.timeout)
+    with operating(arguments) as operator, operator.home.exclusive():
+        release = (arguments.name, arguments.model, arguments.data, gates, pace, arguments.profile)
+        change = plan_rollout(operator, targets(operator, arguments), *release)
+        rollout = Rollout(operator, change)
+        try:
+            rollout.run()
+        except KeyboardInterrupt:
+            warn("edgeq: the rollout is paused. Run 'edgeq fleet resume' or 'edgeq fleet halt'.")
+            return 130
+    code = report(change, rollout.outcomes, arguments.json)
+    if not arguments.json and code == 0 and any(o["status"] == "sent" for o in rollout.outcomes.values()):
+        say("Devices marked 'sent' take it when they return.")
+    return code

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+import argparse
+import math
+import re
+import sys
+from contextlib import suppress
+
+from prometheus_client import generate_latest, start_http_server
+
+from edgeq.cli.fleet.options import add_connection, settings_from
+from edgeq.cli.options import argument
+from edgeq.cli.output import warn
+from edgeq.errors import EdgeqError, InputError
+from edgeq.fleet.operator.prometheus import fleet_registry
+from edgeq.fleet.operator.session import Session
+
+EXAMPLE = "edgeq fleet prometheus --listen 9477 --broker mqtt://localhost:1883"
+
+
+def _parse_address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:(.*):)?(\d{1,5})", text)
+    if not match or int(match[2]) > 65535:
+        raise InputError(f"'{text[:40]}' is not an address. Write PORT or HOST:PORT.")
+    return (match[1] or "127.0.0.1").strip("[]"), int(match[2])
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        metavar="[HOST:]PORT",
+        type=argument(_parse_address),
+        help="serve them, on loopback unless a host is named; otherwise print them once",
+    )
+    add_connection(parser, json=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with Session(settings_from(arguments)) as session:
+        registry = fleet_registry(session.fleet, session.devices)
+        if not arguments.listen:
+            sys.stdout.write(generate_latest(registry).decode())
+            return
+        host, port = arguments.listen
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            raise EdgeqError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another.") from None
+        warn(f"Serving http://{host}:{server.server_port}/metrics")
+        with suppress(KeyboardInterrupt):
+            session.loop.run_for(math.inf)

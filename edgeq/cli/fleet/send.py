@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+import argparse
+
+from edgeq.cli.fleet.options import above_zero, add_connection, add_targets, operating, targets
+from edgeq.cli.fleet.outcomes import report
+from edgeq.cli.output import print_json, say
+from edgeq.documents import one_of
+from edgeq.errors import InputError
+from edgeq.fleet.operator.commanding import plan_command, run_command
+from edgeq.fleet.orders import COMMANDS, takes, usage
+from edgeq.fleet.wire import parse_local_name
+from edgeq.units import parse_seconds
+
+EXAMPLE = "edgeq fleet send pin meter int8 --tag north"
+DEFAULT_TIMEOUT_S = 20.0
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=above_zero(parse_seconds),
+        default=DEFAULT_TIMEOUT_S,
+        help="give up after this much silence; a device at work is not silent (default: 20s)",
+    )
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    commands = "\n".join(f"  {usage(command)}" for command in COMMANDS)
+    parser.description = f"{parser.description}\n\ncommands:\n{commands}"
+    parser.add_argument("command", metavar="COMMAND")
+    parser.add_argument("words", metavar="ARGUMENT", nargs="*", default=[])
+    add_targets(parser)
+    add_timeout(parser)
+    add_connection(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = one_of(*COMMANDS)(arguments.command)
+    if not takes(command, [parse_local_name(word) for word in arguments.words]):
+        raise InputError(f"The arguments do not fit. Write: edgeq fleet send {usage(command)} --device ID")
+    if not (arguments.device or arguments.tag or arguments.all):
+        raise InputError("No device is named. Add --device ID, --tag TAG or --all.")
+    with operating(arguments) as operator:
+        words = [command, *arguments.words]
+        change = plan_command(operator, targets(operator, arguments), words, arguments.timeout)
+        outcomes = run_command(operator, change)
+    outputs = [outcome["output"] for outcome in outcomes.values() if "output" in outcome]
+    if outputs and not arguments.json and len(outcomes) == 1:
+        print_json(outputs[0])
+    code = report(change, outcomes, arguments.json)
+    if outputs and not arguments.json and len(outcomes) > 1:
+        say(f"Their output: edgeq fleet history {change.id} --json")
+    return code

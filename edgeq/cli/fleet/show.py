@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+import argparse
+
+from edgeq.card import Card
+from edgeq.cli.cards import print_cards
+from edgeq.cli.fleet.options import add_connection, settings_from
+from edgeq.cli.fleet.outcomes import counts_text, figure
+from edgeq.cli.options import argument
+from edgeq.cli.output import print_json, print_table, say
+from edgeq.errors import InputError
+from edgeq.fleet.operator.devices import Device
+from edgeq.fleet.operator.session import Session
+from edgeq.fleet.wire import dig, parse_name
+
+EXAMPLE = "edgeq fleet show pi-1 --broker mqtt://localhost:1883"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("device", metavar="DEVICE", type=argument(parse_name))
+    add_connection(parser)
+
+
+def _print_device(device: Device) -> None:
+    state = device.state
+    facts = {
+        device.id: "online" if device.online else "offline",
+        "edgeq": dig(state, str, "version"),
+        "tags": ", ".join(device.tags) or None,
+        "profile": dig(state, str, "profile"),
+        "strategy": dig(state, str, "strategy"),
+        "heat": figure(device.celsius, "{:.1f} °C"),
+        "battery": figure(device.battery_percent, "{:.0f}%"),
+        "revision": device.revision or None,
+        "obeys": ", ".join(map(str, dig(state, list, "keys") or ["no key"])),
+        "rejected": counts_text(device.rejected) or None,
+    }
+    print_table(("", ""), list(facts.items()))
+    if state.get("duplicate_id"):
+        say("Two devices claim this id. Give each its own 'device'.")
+    for name, model in (dig(state, dict, "models") or {}).items():
+        say()
+        say(f"{name} ({(dig(model, str, 'sha256') or '')[:12]}): {dig(model, str, 'reason') or ''}")
+        try:
+            print_cards([Card.from_json(card) for card in model["variants"]], model.get("active"))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            say("Its cards cannot be read. See them with --json.")
+    if releases := dig(state, dict, "releases"):
+        say()
+        rows = [
+            (key, *(dig(releases, str, key, part) for part in ("name", "status", "message")))
+            for key in releases
+        ]
+        print_table(("release", "model", "outcome", ""), rows)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with Session(settings_from(arguments), only=arguments.device) as session:
+        device = session.devices.get(arguments.device)
+    if device is None:
+        raise InputError(
+            f"No device is called '{arguments.device}' in '{session.fleet}'. See 'edgeq fleet list'."
+        )
+    if arguments.json:
+        print_json(device.to_json() | {"state": device.state, "metrics": device.metrics})
+    else:
+        _print_device(device)

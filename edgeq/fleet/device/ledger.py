@@ -1,0 +1,85 @@
+"""What a device has been told and has done. It is written before anything is acted on."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from edgeq.errors import EdgeqError, InputError
+from edgeq.files import TEMPORARY_PREFIX, write_atomically
+from edgeq.fleet.actions import Document
+from edgeq.fleet.orders import Desired
+
+VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Entries:
+    epoch: str = ""  # changes when the counters are lost, which voids every command signed before
+    keys: dict[str, str] = field(default_factory=dict)  # a configured key, and the one now in its place
+    counter: int = 0
+    commands: dict[str, Document] = field(default_factory=dict)
+    desired: Document = field(default_factory=lambda: Desired().to_json())
+    desired_sha256: str = ""
+    applied_revision: int = 0
+    applied_profile: str | None = None
+    releases: dict[str, Document] = field(default_factory=dict)
+
+
+def _checksum(entries: object) -> str:
+    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
+
+
+class Ledger:
+    """`entries` is replaced, never changed in place, so any thread may read it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "ledger.json"
+        self._lock = threading.Lock()
+        self.entries = Entries()
+        for leftover in folder.glob(f"{TEMPORARY_PREFIX}*"):
+            with suppress(OSError):
+                leftover.unlink()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self._load(self._path.read_bytes())
+
+    @contextmanager
+    def change(self, must_write: bool = True) -> Iterator[Entries]:
+        """If it cannot be written, raise EdgeqError and change nothing, or else keep it in memory."""
+        with self._lock:
+            draft = copy.deepcopy(self.entries)
+            yield draft
+            entries = asdict(draft)
+            content = json.dumps({"version": VERSION, "sha256": _checksum(entries), "entries": entries})
+            try:
+                with suppress(OSError):  # the write below reports it
+                    self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                write_atomically(self._path, content.encode(), 0o600)
+            except EdgeqError:
+                if must_write:
+                    raise
+            self.entries = draft
+
+    def _load(self, content: bytes) -> None:
+        newer = False
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            stored = json.loads(content)
+            newer = stored["version"] > VERSION
+            if not newer and stored["sha256"] == _checksum(stored["entries"]):
+                self.entries = Entries(**stored["entries"])
+                return
+        if newer:
+            raise InputError(f"{self._path}: was written by a newer edgeq. Upgrade edgeq.")
+        log.warning("fleet: %s is damaged; starting a new one, and voiding earlier commands.", self._path)
+        with self.change(must_write=False) as entries:
+            entries.epoch = os.urandom(6).hex()

@@ -1,0 +1,214 @@
+"""Bring the device to the desired state, one step at a time: revert, fetch, build, judge, switch.
+
+The next step is always worked out from the ledger and the files, so a restart carries on unaided.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from edgeq.errors import EdgeqError
+from edgeq.files import sha256_of
+from edgeq.fleet.actions import Actions, Document
+from edgeq.fleet.device.commands import explain
+from edgeq.fleet.device.download import Download, size_of
+from edgeq.fleet.device.ledger import Ledger
+from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.verdict import active_latency_ms, judge
+from edgeq.fleet.link import Link
+from edgeq.fleet.loop import Loop, Spawn
+from edgeq.fleet.orders import Blob, Desired, Release
+from edgeq.fleet.settings import FleetSettings
+from edgeq.fleet.wire import MAX_TEXT, Rejected
+from edgeq.units import format_bytes
+
+MAX_ATTEMPTS = 5  # a release that keeps taking the device down is given up
+MAX_OLD_RECORDS = 8
+SPARE_DISK_BYTES = 16_000_000
+SETTLED = ("live", "rejected", "failed", "reverted", "stuck")
+REPORTED = ("name", "status", "message", "quality", "latency_ms")
+
+
+class Releases:
+    def __init__(
+        self,
+        loop: Loop,
+        spawn: Spawn,
+        link: Link,
+        settings: FleetSettings,
+        folder: Path,
+        ledger: Ledger,
+        reporter: Reporter,
+        actions: Actions,
+    ) -> None:
+        self._loop, self._spawn, self._link, self._settings = loop, spawn, link, settings
+        self._ledger, self._reporter, self._actions = ledger, reporter, actions
+        self._transfers = folder / "transfers"
+        self._working = False
+        self.download: Download | None = None
+
+    def summary(self) -> Document:
+        records = self._ledger.entries.releases.items()
+        return {identity: {k: record[k] for k in REPORTED if k in record} for identity, record in records}
+
+    def take(self, order: Document, keys: dict[str, str], sha256: str) -> None:
+        desired = Desired.from_json(order)
+        if desired.revision <= self._desired().revision:
+            raise Rejected("replayed")
+        # On a full disk a halt must still be obeyed, and the broker retains the order anyway.
+        with self._ledger.change(must_write=False) as entries:
+            entries.desired, entries.desired_sha256, entries.keys = desired.to_json(), sha256, keys
+            wanted = {release.id for release in desired.releases}
+            for old in [each for each in entries.releases if each not in wanted][:-MAX_OLD_RECORDS]:
+                del entries.releases[old]
+        self.advance()
+
+    def advance(self) -> None:
+        if self._working:
+            return None
+        if self.download:
+            self.download.stop()
+            self.download = None
+        desired, known = self._desired(), self._ledger.entries
+        for identity in desired.withdrawn:
+            if self._status(identity) not in (None, "rejected", "failed", "reverted", "stuck"):
+                return self._work(identity, partial(self._revert, identity), "stuck")
+        for release in desired.releases:
+            if self._status(release.id) not in SETTLED:
+                return self._pursue(release)
+        if desired.profile and desired.profile != known.applied_profile:
+            return self._work(None, partial(self._set_profile, desired.profile))
+        shutil.rmtree(self._transfers, ignore_errors=True)
+        if known.applied_revision != desired.revision:
+            with self._ledger.change(must_write=False) as entries:
+                entries.applied_revision = desired.revision
+            self._reporter.state_changed()
+        return None
+
+    def _desired(self) -> Desired:
+        return Desired.from_json(self._ledger.entries.desired)
+
+    def _status(self, identity: str) -> str | None:
+        return self._ledger.entries.releases.get(identity, {}).get("status")
+
+    def _record(self, identity: str, status: str, **facts: object) -> None:
+        with self._ledger.change(must_write=status == "switching") as entries:
+            record = entries.releases.setdefault(identity, {})
+            record.update(facts, status=status)
+        if status in SETTLED:
+            message = f"Release {identity}: {status}. {record.get('message', '')}".strip()
+            self._reporter.event({"kind": "release", "model": record["name"], "message": message})
+        self._reporter.state_changed()
+
+    def _work(self, identity: str | None, step: Callable[[], None], on_error: str = "failed") -> None:
+        def run() -> None:
+            try:
+                step()
+            except Exception as error:
+                if identity:
+                    self._record(identity, on_error, message=explain(error))
+                else:
+                    self._reporter.event({"kind": "failure", "message": explain(error)})
+            finally:
+                self._loop.call(finish)
+
+        def finish() -> None:
+            self._working = False
+            self.advance()
+
+        self._working = True
+        self._spawn(run)
+
+    def _path(self, blob: Blob) -> Path:
+        return self._transfers / blob.file_name
+
+    def _pursue(self, release: Release) -> None:
+        if self._status(release.id) is None:
+            self._record(release.id, "fetching", name=release.name, sha256=release.model.sha256, attempts=0)
+        try:
+            missing = [blob for blob in release.blobs if size_of(self._path(blob)) < blob.bytes]
+            if not missing or self._status(release.id) == "switching":
+                self._work(release.id, partial(self._install, release))
+                return
+            self._make_room(release)
+            finished = partial(self._on_download, release)
+            self.download = Download(
+                self._loop, self._link, self._settings, missing[0], self._path(missing[0]), finished
+            )
+        except (EdgeqError, OSError) as error:
+            self._on_download(release, error)
+
+    def _make_room(self, release: Release) -> None:
+        total = sum(blob.bytes for blob in release.blobs)
+        if total > self._settings.max_transfer_bytes:
+            limit = format_bytes(self._settings.max_transfer_bytes)
+            raise EdgeqError(
+                f"{format_bytes(total)} is over this device's limit of {limit}. Raise 'max_transfer'."
+            )
+        self._transfers.mkdir(0o700, parents=True, exist_ok=True)
+        wanted = {blob.file_name for each in self._desired().releases for blob in each.blobs}
+        for path in self._transfers.iterdir():
+            if path.name not in wanted:
+                path.unlink()
+        # The transfer, the store's copy of it, and a ladder of about the model's size.
+        fetched = sum(size_of(self._path(blob)) for blob in release.blobs)
+        needed = 2 * total + release.model.bytes + SPARE_DISK_BYTES - fetched
+        if needed > (free := shutil.disk_usage(self._transfers).free):
+            raise EdgeqError(
+                f"It needs {format_bytes(needed)} of disk and {format_bytes(free)} is free. Make room."
+            )
+
+    def _on_download(self, release: Release, error: Exception | None) -> None:
+        self.download = None
+        if error:
+            self._record(release.id, "failed", message=str(error)[:MAX_TEXT])
+        self._loop.call(self.advance)
+
+    def _install(self, release: Release) -> None:
+        """On a worker thread, as are `_build`, `_revert` and `_set_profile`."""
+        if self._status(release.id) != "switching" and not self._build(release):
+            return
+        if self._actions.live_sha256(release.name) != release.model.sha256 or release.data:
+            self._actions.activate(release.name, release.model.sha256)
+        self._record(release.id, "live")
+
+    def _build(self, release: Release) -> bool:
+        """Whether the release may go live."""
+        attempts = self._ledger.entries.releases[release.id]["attempts"] + 1
+        if attempts > MAX_ATTEMPTS:
+            raise EdgeqError(f"It arrived damaged or was interrupted {MAX_ATTEMPTS} times. Deploy it again.")
+        self._record(release.id, "building", attempts=attempts)
+        for blob in release.blobs:
+            if sha256_of(self._path(blob)) != blob.sha256:
+                self._path(blob).unlink()
+                return False
+        data = self._path(release.data) if release.data else None
+        staged = self._actions.stage(release.name, self._path(release.model), data, lambda message: None)
+        verdict = judge(staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name))
+        figures = {"quality": verdict.quality, "latency_ms": verdict.latency_ms}
+        if verdict.objection:
+            self._record(release.id, "rejected", message=verdict.objection[:MAX_TEXT], **figures)
+        elif release in self._desired().releases:  # it may have been halted during the build
+            self._record(release.id, "switching", previous=self._actions.live_sha256(release.name), **figures)
+            return True
+        return False
+
+    def _revert(self, identity: str) -> None:
+        record = self._ledger.entries.releases[identity]
+        name, live = record["name"], self._actions.live_sha256(record["name"])
+        if "previous" in record and live == record["sha256"] != record["previous"]:
+            if record["previous"] is None:
+                self._actions.remove(name)
+            else:
+                self._actions.activate(name, record["previous"])
+        self._record(identity, "reverted")
+
+    def _set_profile(self, profile: str) -> None:
+        try:
+            self._actions.set_profile(profile)
+        finally:  # tried once: a profile that this device lacks must not block what follows
+            with self._ledger.change(must_write=False) as entries:
+                entries.applied_profile = profile

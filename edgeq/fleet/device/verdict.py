@@ -1,0 +1,48 @@
+"""Whether a ladder built on this device passes a release's gates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgeq.fleet.actions import Document
+from edgeq.fleet.orders import Gates
+from edgeq.fleet.wire import dig
+
+UNQUANTIZED = ("float", "fp16")  # these keep their quality however badly the model quantizes
+LATENCY_NOISE_MS = 1.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    quality: float | None
+    latency_ms: float | None
+    objection: str | None
+
+
+def active_latency_ms(state: Document, name: str) -> float | None:
+    active = dig(state, str, "models", name, "active")
+    cards = dig(state, list, "models", name, "variants") or []
+    return next((dig(card, float, "latency_ms") for card in cards if card["name"] == active), None)
+
+
+def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verdict:
+    """Quality is that of the best quantized rung, which the device needs once it is hot or low on battery."""
+    quantized = [card["quality"] for card in staged["variants"] if card["precision"] not in UNQUANTIZED]
+    latency_ms = staged["chosen"]["latency_ms"]
+    if not quantized and staged["refused"]:
+        precision, reason = next(iter(staged["refused"].items()))
+        return Verdict(None, latency_ms, f"No quantized variant passed here. {precision}: {reason}")
+    quality = min(max(quantized, default=1.0), staged["chosen"]["quality"])
+    return Verdict(quality, latency_ms, _objection(quality, latency_ms, gates, live_latency_ms))
+
+
+def _objection(quality: float, latency_ms: float | None, gates: Gates, live_ms: float | None) -> str | None:
+    if quality < gates.min_quality:
+        return f"Quality is {quality:.3f} here, under the gate of {gates.min_quality:g}."
+    if latency_ms is None:
+        return "Latency could not be measured here." if gates.max_latency_ms else None
+    if gates.max_latency_ms and latency_ms > gates.max_latency_ms:
+        return f"Latency is {latency_ms:.3g} ms here, over the gate of {gates.max_latency_ms:g} ms."
+    if gates.max_slowdown and live_ms and latency_ms > live_ms * gates.max_slowdown + LATENCY_NOISE_MS:
+        return f"Latency is {latency_ms:.3g} ms here, over {gates.max_slowdown:g}× the live {live_ms:.3g} ms."
+    return None

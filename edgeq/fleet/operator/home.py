@@ -1,0 +1,82 @@
+"""The operator's folder: the signing key, the broker's login, the journal and the models sent."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeq.errors import EdgeqError, InputError
+from edgeq.files import write_atomically
+from edgeq.fleet.credentials import read_secret
+from edgeq.fleet.signing import Signer
+
+HOME_VARIABLE = "EDGEQ_FLEET_HOME"
+KEY_VERSION = 1
+
+
+def default_home() -> Path:
+    configuration = Path(os.getenv("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return Path(os.getenv(HOME_VARIABLE) or configuration / "edgeq" / "fleet")
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @property
+    def key_file(self) -> Path:
+        return self.path / "signing.key"
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "operator.yaml"
+
+    @property
+    def journal_file(self) -> Path:
+        return self.path / "journal.sqlite"
+
+    @property
+    def blobs(self) -> Path:
+        return self.path / "blobs"
+
+    def read_signer(self) -> Signer:
+        if not self.key_file.exists():
+            raise InputError(f"{self.key_file}: no signing key. Run 'edgeq fleet init', or pass --home.")
+        text = read_secret(self.key_file)
+        try:
+            stored = json.loads(text)
+            newer = stored["version"] > KEY_VERSION
+            if not newer and len(seed := b64decode(stored["seed"], validate=True)) == 32:
+                handovers = [
+                    {k: each[k] for k in ("from", "to", "signature")} for each in stored["handovers"]
+                ]
+                return Signer(seed, tuple(handovers))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            newer = False
+        if newer:
+            raise InputError(f"{self.key_file}: was written by a newer edgeq. Upgrade edgeq.")
+        raise InputError(f"{self.key_file}: is not an edgeq signing key. Restore it from a backup.")
+
+    def write_signer(self, signer: Signer) -> None:
+        stored = {
+            "version": KEY_VERSION,
+            "seed": b64encode(signer.seed).decode(),
+            "handovers": signer.handovers,
+        }
+        write_atomically(self.key_file, json.dumps(stored).encode() + b"\n", 0o600)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """One rollout at a time. The lock ends with its process, however that ends."""
+        with (self.path / "lock").open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise EdgeqError("A rollout is running from this folder. Wait for it, or stop it.") from None
+            yield

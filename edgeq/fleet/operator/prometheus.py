@@ -1,0 +1,81 @@
+"""The fleet as Prometheus metrics. A reading that is unknown has no sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector, CollectorRegistry
+
+from edgeq.fleet.operator.devices import Device
+from edgeq.fleet.wire import dig
+
+_GAUGES = {
+    "online": "1 while the device is connected",
+    "duplicate_id": "1 while two devices claim this id",
+    "revision": "The desired revision that is applied",
+    "temperature_celsius": "The sensor that governs throttling",
+    "throttled": "1 while the device throttles",
+    "battery_ratio": "The battery's charge",
+    "memory_available_bytes": "Memory that is available",
+    "model_info": "The active variant and its source's hash",
+    "model_latency_seconds": "The active variant's latency",
+    "model_rate_hertz": "Inferences per second",
+}
+
+
+def _scaled(value: float | None, divisor: float) -> float | None:
+    return None if value is None else value / divisor
+
+
+def _readings(device: Device) -> Iterator[tuple[str, dict[str, str], float | None]]:
+    yield "online", {}, device.online
+    yield "duplicate_id", {}, dig(device.state, bool, "duplicate_id")
+    yield "revision", {}, dig(device.state, int, "revision")
+    if device.online:  # the last words of a dead device are not a reading
+        yield "temperature_celsius", {}, device.celsius
+        yield "throttled", {}, dig(device.metrics, bool, "snapshot", "thermal", "throttled")
+        yield "battery_ratio", {}, _scaled(device.battery_percent, 100)
+        yield (
+            "memory_available_bytes",
+            {},
+            dig(device.metrics, float, "snapshot", "memory", "available_bytes"),
+        )
+    for name, model in device.models.items():
+        yield (
+            "model_info",
+            {"model": name, "variant": model["active"] or "", "sha256": model["sha256"] or ""},
+            1,
+        )
+        if device.online:
+            yield "model_latency_seconds", {"model": name}, _scaled(model["latency_ms"], 1000)
+            yield "model_rate_hertz", {"model": name}, model["rate_hz"]
+    for reason, count in device.rejected.items():
+        yield "rejected_messages_total", {"reason": reason}, count
+
+
+class _FleetCollector(Collector):
+    def __init__(self, fleet: str, devices: Mapping[str, Device]) -> None:
+        self._fleet, self._devices = fleet, devices
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {
+            key: GaugeMetricFamily(f"edgeq_{key}", text) for key, text in _GAUGES.items()
+        }
+        families["rejected_messages_total"] = CounterMetricFamily(
+            "edgeq_rejected_messages", "Messages not obeyed"
+        )
+        for device in list(self._devices.values()):  # the session's thread may add one meanwhile
+            for key, labels, value in _readings(device):
+                if value is not None:
+                    # JSON can carry a lone surrogate, which UTF-8 cannot.
+                    labels = {name: text.encode(errors="replace").decode() for name, text in labels.items()}
+                    labels |= {"fleet": self._fleet, "device": device.id}
+                    families[key].add_sample(f"edgeq_{key}", labels, float(value))
+        yield from families.values()
+
+
+def fleet_registry(fleet: str, devices: Mapping[str, Device]) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_FleetCollector(fleet, devices))
+    return registry

@@ -1,0 +1,151 @@
+"""The operator's connection: a picture of the fleet that stays current, and confirmed publishing."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from edgeq.errors import EdgeqError
+from edgeq.fleet.actions import Document
+from edgeq.fleet.credentials import load_credentials
+from edgeq.fleet.link import Link
+from edgeq.fleet.loop import Loop
+from edgeq.fleet.operator.devices import REPORTS, Device, without_cards
+from edgeq.fleet.settings import FleetSettings
+from edgeq.fleet.wire import Rejected, decode, is_name, split_topic, topic
+
+CONNECT_S = 15.0
+OUTAGE_S = 300.0  # how long work in progress waits for a broker that went away
+QUIET_S = 0.25
+STALL_S = 30.0
+WINDOW_MESSAGES = 200
+WINDOW_BYTES = 1_000_000
+
+Handler = Callable[[str, Document], None]
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool = False
+
+
+class Session:
+    """`with Session(...)` returns once the broker has handed over all that it retains."""
+
+    def __init__(
+        self, settings: FleetSettings, kinds: Sequence[str] = REPORTS, only: str | None = None
+    ) -> None:
+        self.fleet = settings.name
+        self.devices: dict[str, Device] = {}
+        self.handlers: dict[str, Handler] = {}  # by kind of message
+        self.connections = 0
+        self.loop = Loop()
+        self.link = Link(
+            self.loop, settings, load_credentials(settings), f"edgeq-{os.urandom(8).hex()}", self
+        )
+        self._brokers = len(settings.brokers)
+        self._patterns = [self.topic(only or "+", kind) for kind in kinds]
+        self._keeps_cards = only is not None
+        self._caught_up = False
+        self._retained = 0
+        self._last_connected_s = time.monotonic()
+
+    def __enter__(self) -> Session:
+        link = self.link
+        link.quiet = True  # the problem is raised here, not logged
+        link.open()
+        self.loop.run_until(lambda: link.connected or link.failures >= self._brokers, CONNECT_S)
+        if not link.connected or not self.catch_up() or link.problem:
+            problem = (
+                link.problem or "The broker does not answer. Check its address, and mqtt:// against mqtts://."
+            )
+            self.__exit__()
+            raise EdgeqError(problem)
+        link.quiet = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.link.close()
+        self.loop.close()
+
+    def topic(self, device: str, kind: str) -> str:
+        return topic(self.fleet, device, kind)
+
+    def catch_up(self) -> bool:
+        """Wait until the retained messages stop coming."""
+        while True:
+            before = self._retained
+            if self._caught_up:
+                self.loop.run_for(QUIET_S)
+            else:
+                self.loop.run_until(lambda: self._caught_up, CONNECT_S)
+                if self._caught_up:
+                    continue
+            if before == self._retained:
+                return self._caught_up
+
+    def wait(self, seconds: float, done: Callable[[], object] = lambda: False) -> None:
+        self.loop.run_until(done, seconds)
+        if self.link.connected:
+            self._last_connected_s = time.monotonic()
+        elif time.monotonic() - self._last_connected_s > OUTAGE_S:
+            raise EdgeqError(f"{self.link.problem} Then run 'edgeq fleet resume'.")
+
+    def deliver(self, messages: Iterable[Message]) -> None:
+        """Return once the broker has confirmed every message, whatever outages come between."""
+        waiting = enumerate(messages)
+        unconfirmed: dict[int, Message] = {}
+
+        def send(number: int) -> None:
+            self.link.publish(*unconfirmed[number], then=partial(unconfirmed.pop, number, None))
+
+        connection, stalled_s = self.connections, 0
+        while True:
+            room_bytes = WINDOW_BYTES - sum(len(message.payload) for message in unconfirmed.values())
+            while len(unconfirmed) < WINDOW_MESSAGES and room_bytes > 0 and (entry := next(waiting, None)):
+                unconfirmed[entry[0]] = entry[1]
+                room_bytes -= len(entry[1].payload)
+                send(entry[0])
+            if not (count := len(unconfirmed)):
+                return
+            self.wait(1, lambda: len(unconfirmed) <= count // 2)
+            stalled_s = stalled_s + 1 if len(unconfirmed) == count else 0
+            if connection != self.connections or stalled_s >= STALL_S:
+                connection, stalled_s = self.connections, 0
+                for number in list(unconfirmed):
+                    send(number)
+
+    def on_connect(self) -> None:
+        self.connections += 1
+        self._caught_up = False
+        # MQTT marks no end of retained messages, but the answer to a later request queues behind them.
+        barrier = partial(self.link.unsubscribe, [self.topic("+", "none")], self._on_barrier)
+        self.link.subscribe(self._patterns, then=barrier)
+
+    def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
+        self._retained += retained
+        name, kind = split_topic(topic)
+        if not is_name(name):
+            return
+        if not payload and kind == "status":  # the device was forgotten
+            self.devices.pop(name, None)
+        try:
+            document = decode(payload)
+        except Rejected:
+            return
+        if kind in REPORTS:
+            device = self.devices.get(name) or self.devices.setdefault(name, Device(name))
+            setattr(
+                device,
+                kind,
+                without_cards(document) if kind == "state" and not self._keeps_cards else document,
+            )
+        if kind in self.handlers:
+            self.handlers[kind](name, document)
+
+    def _on_barrier(self) -> None:
+        self._caught_up = True

@@ -1,0 +1,82 @@
+"""Files for devices. Their chunks are retained on the broker, so a model is uploaded once for the
+whole fleet, and a device that returns next week finds it with no operator online."""
+
+from __future__ import annotations
+
+import shutil
+from base64 import b64encode
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from edgeq.errors import EdgeqError
+from edgeq.files import replacing, sha256_of, temporary_beside
+from edgeq.fleet.actions import Document
+from edgeq.fleet.operator.session import WINDOW_MESSAGES, Message, Session
+from edgeq.fleet.orders import Blob
+from edgeq.fleet.wire import CHUNK_BYTES, WINDOW_CHUNKS, chunk_count, dig, encode, shelf_topic
+
+
+def keep_copy(folder: Path, source: Path, suffix: str) -> Blob:
+    """The rollout reads its own copy, so the user's file may change or go."""
+    folder.mkdir(0o700, exist_ok=True)
+    copy = temporary_beside(folder / "copy")
+    with replacing(copy, 0o600) as file, source.open("rb") as original:
+        shutil.copyfileobj(original, file)
+    blob = Blob(sha256_of(copy), copy.stat().st_size, suffix)
+    copy.replace(folder / blob.file_name)
+    return blob
+
+
+class Shelf:
+    def __init__(self, session: Session, folder: Path) -> None:
+        self._session, self._folder = session, folder
+        self._offered: dict[str, Blob] = {}
+        self._stocked: dict[Blob, int] = {}  # on which connection
+        session.handlers["blob"] = self._on_request
+
+    def stock(self, blobs: Iterable[Blob]) -> None:
+        """Once for each connection: a broker that restarted may have lost it."""
+        for blob in blobs:
+            if self._stocked.get(blob) != self._session.connections:
+                path = self._folder / blob.file_name
+                if not path.is_file() or sha256_of(path) != blob.sha256:
+                    raise EdgeqError(f"{path}: is missing or damaged. Copy the original file there.")
+                self._offered[blob.sha256], self._stocked[blob] = blob, self._session.connections
+                self._upload(blob)
+
+    def clear_all_but(self, wanted: Collection[Blob]) -> None:
+        for path in list(self._folder.glob("*")):
+            if path.name not in {blob.file_name for blob in wanted}:
+                self._offered.pop(path.stem, None)
+                self._session.deliver(
+                    Message(shelf_topic(self._session.fleet, path.stem, index), b"", True)
+                    for index in range(chunk_count(path.stat().st_size))
+                    if path.suffix  # a copy that was cut short never reached the broker
+                )
+                path.unlink()
+
+    def _upload(self, blob: Blob) -> None:
+        self._session.deliver(
+            Message(
+                shelf_topic(self._session.fleet, blob.sha256, index), self._chunk(blob, index), retain=True
+            )
+            for index in range(chunk_count(blob.bytes))
+        )
+
+    def _chunk(self, blob: Blob, index: int) -> bytes:
+        with (self._folder / blob.file_name).open("rb") as file:
+            file.seek(index * CHUNK_BYTES)
+            return encode(
+                {"sha256": blob.sha256, "index": index, "data": b64encode(file.read(CHUNK_BYTES)).decode()}
+            )
+
+    def _on_request(self, device: str, request: Document) -> None:
+        """For a device whose broker retains no chunks, or whose ACL hides them."""
+        blob = self._offered.get(dig(request, str, "sha256") or "")
+        if blob is None or self._session.link.in_flight > WINDOW_MESSAGES:  # it will ask again
+            return
+        for index in (dig(request, list, "want") or [])[:WINDOW_CHUNKS]:
+            if type(index) is int and 0 <= index < chunk_count(blob.bytes):
+                with suppress(OSError):
+                    self._session.link.publish(self._session.topic(device, "blob"), self._chunk(blob, index))

@@ -1,0 +1,188 @@
+import pytest
+
+from edgeq.files import sha256_of
+from edgeq.fleet.device import download
+from edgeq.fleet.operator.shelf import Shelf
+from tests.broker import wait_for
+from tests.fleet.pretend import write_model
+from tests.fleet.site import finish
+
+
+@pytest.fixture
+def old(tmp_path):
+    return write_model(tmp_path / "old.tflite", seed=1)
+
+
+@pytest.fixture
+def new(tmp_path):
+    return write_model(tmp_path / "new.tflite", size=700_000, seed=2)
+
+
+def deploy(site, model, *options):
+    return site.fleet("deploy", "meter", model, "--no-check", "--json", *options)
+
+
+def live(devices):
+    return {device.live_sha256("meter") for device in devices}
+
+
+def building(devices):
+    return [device for device in devices if len(device.calls("stage")) == 2]
+
+
+def test_a_good_model_reaches_every_device_in_waves_with_its_samples_and_profile(site, new, tmp_path):
+    devices = [site.device(f"pi-{number}") for number in range(4)]
+    (data := tmp_path / "samples.NPZ").write_bytes(b"samples")
+    ran = deploy(site, new, "--data", data, "--waves", "1,50,100", "--profile", "battery")
+    assert (ran.code, ran.json["counts"]) == (0, {"live": 4})
+    assert sorted(outcome["wave"] for outcome in ran.json["devices"].values()) == [1, 2, 3, 3]
+    assert live(devices) == {sha256_of(new)}
+    for device in devices:
+        wait_for(lambda: not (device.folder / "fleet/transfers").exists())  # noqa: B023
+        assert wait_for(lambda: device.calls("set_profile")) == [["set_profile", "battery"]]  # noqa: B023
+        assert device.calls("stage") == [["stage", "meter", sha256_of(data)]]
+
+
+@pytest.mark.parametrize(
+    ("figures", "options", "cause"),
+    [
+        ({"quality": 0.91}, (), "Quality is 0.910"),
+        ({"latency_ms": 9.0}, ("--max-latency", "8ms"), "over the gate of 8 ms"),
+        ({"latency_ms": 50.0}, (), "2× the live 5 ms"),
+    ],
+)
+def test_a_model_that_misses_a_gate_stops_at_the_first_wave(site, old, tmp_path, figures, options, cause):
+    devices = [site.device(f"pi-{number}") for number in range(3)]
+    deploy(site, old, "--waves", "100")
+    ran = deploy(site, write_model(tmp_path / "bad.tflite", **figures), *options)
+    assert (ran.code, ran.json["status"], ran.json["counts"]) == (1, "halted", {"not sent": 2, "rejected": 1})
+    assert cause in ran.json["reason"]
+    assert live(devices) == {sha256_of(old)} and len(building(devices)) == 1
+
+
+def test_a_later_failure_reverts_the_devices_that_had_switched(site, old, new):
+    good = [site.device(f"pi-{number}") for number in range(2)]
+    deploy(site, old, "--waves", "100")
+    fresh, slow = site.device("fresh"), site.device("slow")
+    slow.hold.touch()
+    operator = site.operator_process("deploy", "meter", new, "--no-check", "--waves", "100", "--json")
+    wait_for(lambda: live([*good, fresh]) == {sha256_of(new)})
+    slow.cancel()
+    code, change = finish(operator)
+    assert (code, change["counts"]) == (1, {"reverted": 3, "failed": 1})
+    assert live(good) == {sha256_of(old)} and live([fresh, slow]) == {None}
+
+
+def test_a_device_that_was_off_converges_alone_and_skips_a_halted_release(site, new, tmp_path):
+    site.device("present")
+    site.device("absent").stop()
+    assert deploy(site, new).json["counts"] == {"sent": 1, "live": 1}
+    assert deploy(site, write_model(tmp_path / "bad.tflite", quality=0.5)).json["status"] == "halted"
+    absent = site.device("absent")
+    site.wait_device("absent", lambda device: device.revision)
+    assert live([absent]) == {sha256_of(new)} and len(absent.calls("stage")) == 1
+    assert site.fleet("history", "--json").json["changes"][0]["counts"] == {"live": 2}
+
+
+def test_resume_restocks_a_broker_that_lost_what_an_absent_device_needs(site, new):
+    site.device("present")
+    site.device("absent").stop()
+    deploy(site, new)
+    site.broker.restart()
+    assert site.fleet("resume").code == 0
+    absent = site.device("absent")
+    wait_for(lambda: live([absent]) == {sha256_of(new)})
+
+
+def test_a_device_that_dies_in_its_wave_halts_the_rollout_and_never_takes_the_release(site, new):
+    process, device = site.device_process("pi-1")
+    device.hold.touch()
+    operator = site.operator_process("deploy", "meter", new, "--no-check")
+    wait_for(device.calls)
+    for each in (process, operator):
+        each.kill()
+        each.wait()
+    site.wait_device("pi-1", lambda reported: not reported.online)
+    assert "unfinished" in deploy(site, write_model(site.folder / "other.tflite")).err
+    assert site.fleet("halt", "--json").json["status"] == "halted"
+    device.hold.unlink()
+    site.device_process("pi-1")
+    site.wait_device("pi-1", lambda reported: reported.revision)
+    assert not device.calls("activate")
+
+
+def test_a_wave_that_runs_out_of_time_halts(site, new):
+    device = site.device("pi-1")
+    device.hold.touch()
+    ran = deploy(site, new, "--timeout", "0.2")
+    assert "did not finish in time" in ran.json["reason"]
+    site.wait_device("pi-1", lambda reported: reported.state["releases"])
+    wait_for(
+        lambda: f'"withdrawn": ["{ran.json["id"]}"]' in (device.folder / "fleet/ledger.json").read_text()
+    )
+    device.hold.unlink()
+    site.wait_device("pi-1", lambda reported: reported.revision)
+    assert not device.calls("activate")
+
+
+@pytest.mark.parametrize("victim", ["broker", "device", "operator"])
+@pytest.mark.parametrize("moment", ["transfer", "build"])
+def test_a_kill_in_mid_rollout_loses_nothing_and_switches_once(site, tmp_path, victim, moment):
+    model = write_model(tmp_path / "large.tflite", size=12_000_000 if moment == "transfer" else 1000)
+    running = {name: site.device_process(name) for name in ("pi-1", "pi-2")}
+    devices = [device for _, device in running.values()]
+    for device in devices:
+        device.hold.touch()
+    command = ("deploy", "meter", model, "--no-check", "--waves", "50,100", "--json")
+    operator = site.operator_process(*command)
+    sign = "fleet/transfers/*" if moment == "transfer" else "calls"
+    [first] = wait_for(
+        lambda: [name for name, (_, device) in running.items() if any(device.folder.glob(sign))]
+    )
+    if victim == "broker":
+        site.broker.restart()
+    elif victim == "device":
+        running[first][0].kill()
+        running[first][0].wait()
+        site.device_process(first)
+    else:
+        operator.kill()
+        operator.wait()
+        operator = site.operator_process(*command)
+    for device in devices:
+        device.hold.unlink()
+    code, change = finish(operator)
+    assert (code, change["counts"], change["devices"][first]["wave"]) == (0, {"live": 2}, 1)
+    assert all(device.calls("activate") == [["activate", "meter", sha256_of(model)]] for device in devices)
+    assert len(site.fleet("history", "--json").json["changes"]) == 1
+
+
+def test_the_operator_serves_chunks_that_the_broker_does_not_retain(site, new, monkeypatch):
+    monkeypatch.setattr(download, "SHORTEST_WAIT_S", 0.1)
+    monkeypatch.setattr(Shelf, "_upload", lambda *_: None)
+    device = site.device("pi-1")
+    assert deploy(site, new).code == 0
+    assert live([device]) == {sha256_of(new)}
+
+
+def test_a_superseded_model_leaves_the_broker_and_the_folder(site, old, new):
+    site.device("pi-1")
+    deploy(site, old)
+    deploy(site, new)
+    shelf = site.broker.subscribe("edgeq/v1/default/_shelf/#")
+    wait_for(lambda: len(shelf.messages) >= 11)
+    assert {topic.split("/")[5] for topic, _ in shelf.messages} == {sha256_of(new)}
+    assert [path.stem for path in site.home.blobs.glob("*/*")] == [sha256_of(new)]
+
+
+def test_a_transfer_over_the_devices_limit_is_refused_by_name(site, new):
+    site.device("pi-1", max_transfer_bytes=100_000)
+    assert "limit of 100 kB" in deploy(site, new).json["reason"]
+
+
+def test_devices_that_trust_no_key_are_skipped(site, new):
+    wary = site.device("wary", trusted_keys=())
+    assert "trusts this key" in deploy(site, new).err
+    site.device("pi-1")
+    assert deploy(site, new).json["counts"] == {"live": 1, "skipped": 1}
+    assert not wary.calls()

@@ -1,0 +1,145 @@
+"""A device with the real fleet code and no quantizer. Its store is files, so it outlives a kill.
+
+A pretend model is a TFLite header, a line of JSON that says how it measures, and padding.
+"""
+
+import json
+import random
+import sys
+import threading
+import time
+from pathlib import Path
+
+from edgeq.documents import read_document
+from edgeq.errors import EdgeqError
+from edgeq.files import sha256_of, write_atomically
+from edgeq.fleet.node import connect
+from edgeq.fleet.settings import read_fleet_settings
+
+HEADER = b"\0\0\0\0TFL3"
+
+
+def write_model(path, quality=0.99, latency_ms=5.0, size=1000, seed=0):
+    figures = json.dumps({"quality": quality, "latency_ms": latency_ms}).encode()
+    path.write_bytes(HEADER + figures + b"\n" + random.Random(seed).randbytes(size))
+    return path
+
+
+class Pretend:
+    """While the file `hold` exists, long work waits."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.hold = folder / "hold"
+        self.node = None
+        self._cancelled = threading.Event()
+        folder.mkdir(exist_ok=True)
+
+    def start(self, settings, celsius=40.0):
+        self.node = connect(settings, self.folder, self)
+        self._report()
+        self.node.metrics({"snapshot": {"thermal": {"celsius": celsius}}, "models": {}})
+        return self
+
+    def stop(self):
+        if self.node:
+            self.node.close(30)
+        self.node = None
+
+    def calls(self, name=None):
+        log = self.folder / "calls"
+        calls = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+        return [call for call in calls if name in (None, call[0])]
+
+    def probe(self):
+        self._log("probe")
+        return {"cpu": {"cores": 4}}
+
+    def diagnostics(self):
+        self._log("diagnostics")
+        return {"uptime_s": 1}
+
+    def requantize(self, name, precision, progress):
+        self._log("requantize", name, precision)
+        progress("calibrating")
+        self._wait()
+        return {"built": precision}
+
+    def benchmark(self, name, progress):
+        self._log("benchmark", name)
+        return {"variants": []}
+
+    def pin(self, name, variant):
+        if variant == "missing":
+            raise EdgeqError("\x1b[31m[bold]no such variant")
+        self._log("pin", name, variant)
+
+    def unpin(self, name):
+        self._log("unpin", name)
+
+    def set_profile(self, profile):
+        self._log("set_profile", profile)
+
+    def set_strategy(self, strategy):
+        self._log("set_strategy", strategy)
+
+    def roll_back(self, name):
+        self._log("roll_back", name)
+
+    def cancel(self):
+        self._log("cancel")
+        self._cancelled.set()
+
+    def remove(self, name):
+        self._log("remove", name)
+        (self.folder / f"{name}.live").unlink(missing_ok=True)
+        self._report()
+
+    def stage(self, name, model, data, progress):
+        self._log("stage", name, data and sha256_of(data))
+        self._wait()
+        figures = json.loads(model.read_bytes()[len(HEADER) :].partition(b"\n")[0])
+        card = {"name": "int8", "precision": "int8", "bytes": 1, **figures}
+        write_atomically(self.folder / sha256_of(model), json.dumps(card).encode())
+        return {"sha256": sha256_of(model), "variants": [card], "refused": {}, "chosen": card}
+
+    def activate(self, name, sha256):
+        assert (self.folder / sha256).exists()
+        self._log("activate", name, sha256)
+        write_atomically(self.folder / f"{name}.live", sha256.encode())
+        self._report()
+
+    def live_sha256(self, name):
+        live = self.folder / f"{name}.live"
+        return live.read_text() if live.exists() else None
+
+    def _log(self, *words):
+        with (self.folder / "calls").open("a") as log:
+            print(*words, file=log)
+
+    def _wait(self):
+        while self.hold.exists():
+            if self._cancelled.wait(0.01):
+                self._cancelled.clear()
+                raise EdgeqError("Cancelled.")
+
+    def _report(self):
+        models = {}
+        for live in self.folder.glob("*.live"):
+            card = json.loads((self.folder / live.read_text()).read_text())
+            models[live.stem] = {
+                "sha256": live.read_text(),
+                "active": "int8",
+                "reason": "",
+                "variants": [card],
+            }
+        if self.node:
+            self.node.state(
+                {"version": "0", "hardware": {}, "profile": "p", "strategy": "s", "models": models}
+            )
+
+
+if __name__ == "__main__":
+    config = Path(sys.argv[1])
+    Pretend(config.parent).start(read_fleet_settings(read_document(config).section("fleet"), None))
+    time.sleep(600)
