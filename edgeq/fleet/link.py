@@ -169,7 +169,12 @@ class Link:
                 self._watch()
                 return
         if client is self._client:
-            self._retry(self._refusal or "closed the connection. Check its log, and mqtt:// against mqtts://")
+            self._retry(self._refusal or self._loss())
+
+    def _loss(self) -> str:
+        if self.connected:
+            return "the connection was lost. Trying again"
+        return "closed the connection. Check its log, and mqtt:// against mqtts://"
 
     def _keep_alive(self, client: _BoundedClient) -> None:
         if client is self._client:

@@ -24,7 +24,7 @@ _PUBLIC_KEY = re.compile(r"ed25519:[A-Za-z0-9+/]{43}=")
 _KEYS = (
     *("broker", "name", "device", "tags", "trusted_keys", "username", "password_file"),
     *("ca_file", "cert_file", "key_file", "protocol", "subscribe_qos", "keepalive"),
-    *("metrics_interval", "metrics_per_day", "max_transfer", "home_assistant"),
+    *("metrics_interval", "metrics_heartbeat", "metrics_per_day", "max_transfer", "home_assistant"),
 )
 
 
@@ -54,7 +54,8 @@ class FleetSettings:
     protocol: str = "3.1.1"
     subscribe_qos: int = 0  # delivery rests on ids and retries, and QoS 1 costs clusters dearly
     keepalive_s: int = 120
-    metrics_interval_s: float = 600.0
+    metrics_interval_s: float = 15.0  # between the readings that the daemon offers
+    metrics_heartbeat_s: float = 600.0  # after which one is sent though nothing has moved
     metrics_bytes_per_day: int = 600_000
     max_transfer_bytes: int = 512_000_000
     home_assistant: bool = False
@@ -120,6 +121,9 @@ def read_fleet_settings(section: Section, broker: str | None) -> FleetSettings |
         subscribe_qos=int(section.get("subscribe_qos", one_of("0", "1"), FleetSettings.subscribe_qos)),
         keepalive_s=round(section.get("keepalive", _seconds_between(5, 65535), FleetSettings.keepalive_s)),
         metrics_interval_s=section.get("metrics_interval", parse_seconds, FleetSettings.metrics_interval_s),
+        metrics_heartbeat_s=section.get(
+            "metrics_heartbeat", parse_seconds, FleetSettings.metrics_heartbeat_s
+        ),
         metrics_bytes_per_day=section.get(
             "metrics_per_day", parse_bytes, FleetSettings.metrics_bytes_per_day
         ),

@@ -55,12 +55,13 @@ class Site(ExitStack):
     def enrol(self, name, *options):
         return Path(self.fleet("init", "--device", name, *options, "--json").json["devices"][name])
 
-    def device(self, name, *options, **overrides):
+    def device(self, name, *options, wait=True, **overrides):
         """Started in this process, or started again."""
         config = self.enrol(name, *options)
         device = Pretend(config.parent).start(replace(read_settings(config), **overrides))
         self.callback(device.stop)
-        self.wait_online(name)
+        if wait:
+            self.wait_online(name)
         return device
 
     def process(self, *words, **options):

@@ -39,13 +39,13 @@ def _perform(actions: Actions, command: str, words: list[str], progress: Progres
         "diagnostics": lambda: actions.diagnostics(),
         "requantize": lambda name, precision=None: actions.requantize(name, precision, progress),
         "benchmark": lambda name: actions.benchmark(name, progress),
-        "pin": actions.pin,
-        "unpin": actions.unpin,
-        "set-profile": actions.set_profile,
-        "set-strategy": actions.set_strategy,
-        "rollback": actions.roll_back,
-        "remove": actions.remove,
-        "cancel": actions.cancel,
+        "pin": lambda name, variant: actions.pin(name, variant),
+        "unpin": lambda name: actions.unpin(name),
+        "set-profile": lambda name: actions.set_profile(name),
+        "set-strategy": lambda name: actions.set_strategy(name),
+        "rollback": lambda name: actions.roll_back(name),
+        "remove": lambda name: actions.remove(name),
+        "cancel": lambda: actions.cancel(),
     }
     payload = encode({"output": calls[command](*words)})
     if len(payload) > MAX_OUTPUT_BYTES:

@@ -62,6 +62,8 @@ class Endpoint:
 
     def close(self, flush_s: float) -> None:
         link = self.link
+        if self._inbox:
+            self._inbox.stop()
 
         def is_over() -> bool:
             if not link.connected:

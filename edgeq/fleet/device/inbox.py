@@ -57,6 +57,9 @@ class Inbox:
             "rejected": dict(self._rejected),
         }
 
+    def stop(self) -> None:
+        self._releases.stopping = True
+
     def on_connect(self) -> None:
         if self._releases.download:
             self._releases.download.ask()

@@ -41,15 +41,15 @@ def _is_news(old: Document, new: Document) -> bool:
 class MetricsPacer:
     """Passes a reading that is news or that is due, while the day's bytes last."""
 
-    def __init__(self, interval_s: float, bytes_per_day: int) -> None:
-        self._interval_s = interval_s
+    def __init__(self, heartbeat_s: float, bytes_per_day: int) -> None:
+        self._heartbeat_s = heartbeat_s
         self._bytes = Allowance(bytes_per_day * (1 - BURST_SHARE) / 86400, bytes_per_day * BURST_SHARE)
         self._last: Document | None = None
         self._last_s = 0.0
 
     def passes(self, metrics: Document, now_s: float) -> bool:
         wanted = (
-            self._last is None or now_s - self._last_s >= self._interval_s or _is_news(self._last, metrics)
+            self._last is None or now_s - self._last_s >= self._heartbeat_s or _is_news(self._last, metrics)
         )
         if not wanted or not self._bytes.spend(len(encode(metrics)) + OVERHEAD_BYTES, now_s):
             return False

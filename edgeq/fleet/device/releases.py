@@ -48,6 +48,7 @@ class Releases:
         self._ledger, self._reporter, self._actions = ledger, reporter, actions
         self._transfers = folder / "transfers"
         self._working = False
+        self.stopping = False
         self.download: Download | None = None
 
     def summary(self) -> Document:
@@ -67,7 +68,7 @@ class Releases:
         self.advance()
 
     def advance(self) -> None:
-        if self._working:
+        if self._working or self.stopping:
             return None
         if self.download:
             self.download.stop()
@@ -108,6 +109,8 @@ class Releases:
             try:
                 step()
             except Exception as error:
+                if self.stopping:  # the daemon ended the job; the next start takes it up
+                    return
                 if identity:
                     self._record(identity, on_error, message=explain(error))
                 else:

@@ -49,7 +49,7 @@ class Reporter:
         self.latest_state: Document = {}
         self._state_is_due = False
         self._announced: dict[str, bytes] = {}
-        self._pacer = MetricsPacer(settings.metrics_interval_s, settings.metrics_bytes_per_day)
+        self._pacer = MetricsPacer(settings.metrics_heartbeat_s, settings.metrics_bytes_per_day)
         self._latest_metrics: bytes | None = None
         self._waiting_metrics: list[bytes] = []  # in memory: an idle device writes nothing
         self._outbox = Outbox(folder / "outbox")

@@ -33,7 +33,7 @@ _DEVICE_ACCESS |= {"read": ("desired", "cmd")}
 
 def _write_new(path: Path, text: str) -> None:
     if not path.exists():
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
         write_atomically(path, text.encode(), 0o600)
 
 
@@ -118,6 +118,7 @@ class Enrolment:
 
     def add_device(self, device: str, tags: list[str], public_key: str) -> Path:
         """The path of its configuration, beside which lie its password and the broker's certificate."""
+        (self._home.path / "devices").mkdir(0o700, exist_ok=True)
         config = self._home.path / "devices" / device / "edgeq.yaml"
         self._add_user(config, device, {"device": device, "tags": tags, "trusted_keys": [public_key]})
         return config

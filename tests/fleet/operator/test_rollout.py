@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from edgeq.files import sha256_of
@@ -186,3 +188,17 @@ def test_devices_that_trust_no_key_are_skipped(site, new):
     site.device("pi-1")
     assert deploy(site, new).json["counts"] == {"live": 1, "skipped": 1}
     assert not wary.calls()
+
+
+def test_a_build_that_the_daemons_own_stop_ends_is_taken_up_again(site, new):
+    device = site.device("pi-1")
+    device.hold.touch()
+    operator = site.operator_process("deploy", "meter", new, "--no-check", "--json")
+    wait_for(device.calls)
+    workers = [thread for thread in threading.enumerate() if thread.name == "fleet-work"]
+    device.stop()
+    device.cancel()
+    wait_for(lambda: not all(thread.is_alive() for thread in workers))
+    device.hold.unlink()
+    site.device("pi-1")
+    assert finish(operator)[1]["counts"] == {"live": 1}

@@ -1,0 +1,99 @@
+import random
+import stat
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from edgeq.cli.fleet.options import read_settings
+from edgeq.errors import EdgeqError
+from edgeq.fleet.link import LONGEST_RETRY_S, retry_delay_s
+from edgeq.fleet.operator.session import Message, Session
+from edgeq.fleet.settings import Broker
+from tests.broker import free_port, wait_for
+from tests.fleet.site import Site
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("secure"), secure=True)
+    for name in ("pi-1", "pi-2"):
+        site.enrol(name)
+    with site:
+        yield site
+
+
+def refusal(settings):
+    with pytest.raises(EdgeqError) as raised, Session(settings):
+        pass
+    return str(raised.value)
+
+
+def test_retries_back_off_up_to_a_limit_and_spread_a_fleet_out():
+    chance = random.Random(0)
+    first, late = ([retry_delay_s(failures, chance) for _ in range(1000)] for failures in (0, 10_000))
+    assert max(first) <= 0.5 and max(late) <= LONGEST_RETRY_S
+    assert len({int(delay) for delay in late}) > 50
+
+
+def test_any_node_of_a_cluster_will_do(site):
+    settings = read_settings(site.home.config_file)
+    with Session(replace(settings, brokers=(Broker("127.0.0.1", free_port()), *settings.brokers))) as session:
+        assert session.link.connected
+
+
+def test_a_certificate_is_checked_for_its_issuer_and_its_host(secure):
+    settings = read_settings(secure.home.config_file)
+    assert "not trusted" in refusal(replace(settings, ca_file=None))
+    assert "not trusted" in refusal(
+        replace(settings, brokers=(replace(settings.brokers[0], host="localhost"),))
+    )
+
+
+def test_a_password_may_come_from_the_environment_and_a_wrong_one_is_named(secure, monkeypatch):
+    settings = replace(read_settings(secure.home.config_file), password_file=None)
+    monkeypatch.setenv("EDGEQ_MQTT_PASSWORD", "hunter2")
+    assert "refused the login" in refusal(settings) and "hunter2" not in refusal(settings)
+    monkeypatch.setenv("EDGEQ_MQTT_PASSWORD", (secure.home.path / "password").read_text().strip())
+    with Session(settings) as session:
+        assert session.link.connected
+
+
+def test_the_generated_acl_confines_a_device_to_its_own_topics(secure):
+    secure.device("pi-2")
+    with Session(replace(read_settings(secure.enrol("pi-1")), protocol="5")) as session:
+        assert "pi-2" not in session.devices
+        for device, kind in (("pi-2", "state"), ("pi-2", "cmd"), ("pi-1", "desired"), ("_shelf", "blob/0/0")):
+            session.link.problem = None
+            session.deliver([Message(session.topic(device, kind), b"{}")])
+            assert "refused a topic" in session.link.problem
+
+
+def test_nothing_that_init_writes_is_open_to_others(tmp_path):
+    home = Site(tmp_path, secure=True).home.path
+    assert not [path for path in (home, *home.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077]
+
+
+def test_a_client_certificate_is_presented(tmp_path):
+    site = Site(tmp_path, secure=True)
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=_operator"
+    subprocess.run([*command.split(), "-keyout", "key", "-out", "crt"], cwd=tmp_path, check=True, umask=0o077)
+    with (site.home.path / "broker/mosquitto.conf").open("a") as conf:
+        conf.write(f"cafile {tmp_path}/crt\nrequire_certificate true\nuse_identity_as_username true\n")
+    settings = replace(read_settings(site.home.config_file), username=None, password_file=None)
+    with site:
+        assert refusal(settings)
+        with Session(replace(settings, cert_file=tmp_path / "crt", key_file=tmp_path / "key")) as session:
+            assert session.link.connected
+
+
+def test_two_devices_with_one_id_are_reported_until_one_leaves(site):
+    heard = site.broker.subscribe()
+    site.device("pi-1")
+    twin = site.device("other", device="pi-1", wait=False)
+    assert (
+        "Give each its own" in heard.wait("event", lambda event: event["kind"] == "duplicate_id")["message"]
+    )
+    wait_for(lambda: "duplicate id" in site.fleet("list").out)
+    twin.stop()
+    site.wait_device("pi-1", lambda device: device.online and not device.state["duplicate_id"])
