@@ -118,7 +118,8 @@ class Builder:
 
     def build(self, name: str, release_id: str, precisions: Sequence[str], job: Job) -> dict[str, str]:
         """Call it while `working_on` the release."""
-        failures, remaining = {}, list(precisions)
+        failures: dict[str, str] = {}
+        remaining = list(precisions)
         release = self._store.release(name, release_id)
         if remaining:
             self._require_whole_inputs(name, release)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edgeq.runtime.backends import Backend
 
 SYSTEM_CONFIG = Path("/etc/edgeq/config.yaml")
+SERVICE_USER = "edgeq"
 
 
 @dataclass(frozen=True)

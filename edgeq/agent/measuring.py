@@ -62,7 +62,6 @@ class Measurer:
         order = {
             "source": str(folder / SOURCE),
             "samples": str(folder / release.samples) if release.samples else None,
-            "options": release.options,
             "variants": {
                 key: {
                     "path": str(folder / variant.file),

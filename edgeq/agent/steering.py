@@ -198,7 +198,7 @@ class Steering:
         known = self.standings.get(name)
         # A reason quotes readings. Storing each new one would have an idle daemon write at every poll.
         reason_matters = known is None or known.entry.pinned != standing.entry.pinned
-        unchanged = now and now == (active if reason_matters else replace(active, reason=now.reason))
+        unchanged = active == now if reason_matters else active.loads_like(now)
         if unchanged and store.linked_file(name) == active.file:
             return standing
         with store.locked():

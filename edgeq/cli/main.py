@@ -25,6 +25,7 @@ COMMANDS = {
     "unpin": "let the strategy choose again",
     "remove": "delete a model from the store",
     "run": "the daemon",
+    "service": "install the daemon under systemd or Termux",
     "simulate": "play a profile's decisions over a simulated day",
     "doctor": "say what works here, what does not, and the fix",
     "fleet": "watch and steer devices over MQTT",

@@ -59,9 +59,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _watch(probe: Probe, interval_s: float, as_json: bool) -> None:
+    started = time.monotonic()
     while True:
         if as_json:
-            print(json.dumps(probe.read().to_json()), flush=True)
+            print(
+                json.dumps({"time_s": round(time.monotonic() - started, 2)} | probe.read().to_json()),
+                flush=True,
+            )
         else:
             print_snapshot(probe.read())
             print(flush=True)

@@ -9,12 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgeq.agent.agent import Agent
-from edgeq.agent.config import load_config
+from edgeq.agent.config import SERVICE_USER, load_config
 from edgeq.agent.events import Event, Report
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import warn
-
-SERVICE_USER = "edgeq"
 
 
 def add_store_options(parser: argparse.ArgumentParser) -> None:

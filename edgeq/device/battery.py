@@ -39,7 +39,7 @@ def read_battery(root: Sysroot) -> Battery:
     if not batteries:
         return Battery()
     states = [state for folder in batteries if (state := plugged_in(root, folder)) is not None]
-    online = [state > 0 for folder in chargers if (state := root.number(f"{folder}/online")) is not None]
+    online = [flag > 0 for folder in chargers if (flag := root.number(f"{folder}/online")) is not None]
     return Battery(
         percent=round(sum(percents) / len(percents), 1) if percents else None,
         # Of two batteries, one rests ("not charging") while the other drains.

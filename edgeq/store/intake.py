@@ -56,7 +56,7 @@ def samples_sha256(samples: Path) -> str:
 def identify(model: Path, samples: Path | None, options: dict[str, Any]) -> Arrival:
     """The same model, samples and options always get the same release id."""
     size = require_file(model)
-    source, sampled = sha256_of(model), samples and samples_sha256(samples)
+    source, sampled = sha256_of(model), samples_sha256(samples) if samples else None
     inputs = hashlib.sha256(json.dumps([sampled, options], sort_keys=True).encode()).hexdigest()
     stored = None
     if samples:

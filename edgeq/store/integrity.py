@@ -14,7 +14,7 @@ from edgeq.store.intake import copy_durably
 from edgeq.store.locks import Busy, holding
 from edgeq.store.records import Entry, Release
 from edgeq.store.sealed import Damaged, read_sealed, write_sealed
-from edgeq.store.store import ORIGIN, SOURCE, Store, delete
+from edgeq.store.store import CAPTURED, ORIGIN, SOURCE, Store, delete
 
 KEPT_IN_QUARANTINE = 4
 KEPT_VERDICTS = 1024
@@ -142,6 +142,8 @@ def sweep(store: Store) -> None:
 
 def _sweep_model(store: Store, name: str) -> None:
     entry, linked = store.entry(name), store.linked_file(name) or ""
+    for leftover in (store.folder(name) / CAPTURED).glob(f"{TEMPORARY_PREFIX}*"):
+        delete(leftover)  # at worst, the application loses the one input that it is writing
     for folder in (store.folder(name) / "releases").iterdir():
         if folder.name not in entry.releases:
             if folder.name not in linked:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgeq.card import Card
@@ -46,7 +46,7 @@ class Release:
             name: Variant(**entry | {"cards": tuple(map(Card.from_json, entry["cards"]))})
             for name, entry in document["variants"].items()
         }
-        return cls(**document | {"variants": variants})
+        return replace(cls(**document), variants=variants)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,9 @@ class Active:
     threads: int
     backend: dict[str, Any]
     reason: str
+
+    def loads_like(self, other: Active | None) -> bool:
+        return other is not None and self == replace(other, reason=self.reason)
 
 
 @dataclass(frozen=True)
@@ -78,4 +81,4 @@ class Entry:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Entry:
-        return cls(**document | {"active": document["active"] and Active(**document["active"])})
+        return replace(cls(**document), active=document["active"] and Active(**document["active"]))

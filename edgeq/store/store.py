@@ -92,9 +92,12 @@ class Store:
             hint = suggest(name, names) if (names := self.names()) else "Add one with 'edgeq add NAME MODEL'."
             raise InputError(f"There is no model '{name}' in {self.root}. {hint}")
 
+    def entry_path(self, name: str) -> Path:
+        return self.folder(name) / ENTRY
+
     def entry(self, name: str) -> Entry:
         self.require(name)
-        return read_sealed(self.folder(name) / ENTRY, Entry.from_json)
+        return read_sealed(self.entry_path(name), Entry.from_json)
 
     def release(self, name: str, release_id: str) -> Release:
         return read_sealed(self.release_folder(name, release_id) / RELEASE, Release.from_json)
@@ -112,7 +115,7 @@ class Store:
         """After a cut between the record and the link, the link is whole and the next decision moves it."""
         if entry.active and self.linked_file(name) is None:
             self.point_at(name, entry.active.file)  # no model is ever live without one
-        write_sealed(self.folder(name) / ENTRY, asdict(entry))
+        write_sealed(self.entry_path(name), asdict(entry))
         if entry.active:
             self.point_at(name, entry.active.file)
 

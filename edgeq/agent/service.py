@@ -1,0 +1,107 @@
+"""Installing the daemon as a service: the files to write, then the commands to run."""
+
+from __future__ import annotations
+
+import grp
+import os
+import pwd
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeq.agent.config import SERVICE_USER, SYSTEM_CONFIG
+from edgeq.bundled import bundled_folder
+from edgeq.errors import EdgeqError, InputError
+from edgeq.files import write_atomically
+
+DEVICE_GROUPS = ("video", "render", "plugdev", "i2c")
+HIDDEN_FROM_SERVICE = ("/home", "/root", "/tmp")  # by ProtectHome and PrivateTmp
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    content: str
+    mode: int = 0o644
+    keep_existing: bool = False
+
+
+@dataclass(frozen=True)
+class Installation:
+    files: list[File]
+    commands: list[list[str]]
+
+
+def _template(name: str) -> str:
+    return (bundled_folder("systemd") / name).read_text()
+
+
+def for_systemd() -> Installation:
+    python = re.sub(r'(["\\])', r"\\\1", sys.executable).replace("%", "%%")
+    unit = _template("edgeq.service").replace("/usr/bin/env edgeq", f'"{python}" -m edgeq')
+    commands = []
+    if SERVICE_USER not in {user.pw_name for user in pwd.getpwall()}:
+        home = ["--home-dir", "/var/lib/edgeq", "--no-create-home", "--shell", "/usr/sbin/nologin"]
+        commands.append(["useradd", "--system", "--user-group", *home, SERVICE_USER])
+    if groups := [group.gr_name for group in grp.getgrall() if group.gr_name in DEVICE_GROUPS]:
+        commands.append(["usermod", "--append", "--groups", ",".join(groups), SERVICE_USER])
+    commands += [
+        ["systemctl", "daemon-reload"],
+        *(["systemctl", verb, "edgeq"] for verb in ("enable", "restart")),
+    ]
+    config = File(SYSTEM_CONFIG, _template("config.yaml"), keep_existing=True)
+    return Installation([File(Path("/etc/systemd/system/edgeq.service"), unit), config], commands)
+
+
+def for_termux() -> Installation:
+    prefix = Path(os.environ.get("PREFIX") or "/data/data/com.termux/files/usr")
+    service, boot = prefix / "var/service/edgeq", Path.home() / ".termux/boot/edgeq"
+    run = _template("termux/run").replace("exec edgeq", f"exec {shlex.quote(sys.executable)} -m edgeq")
+    scripts = {
+        service / "run": run,
+        service / "log/run": _template("termux/log"),
+        boot: _template("termux/boot"),
+    }
+    # runit starts a new service by itself; the boot script starts runit and takes the wake lock.
+    return Installation([File(path, text, 0o755) for path, text in scripts.items()], [["sh", str(boot)]])
+
+
+def require_systemd() -> None:
+    if not Path("/run/systemd/system").is_dir():
+        raise InputError("systemd is not running here. Have your supervisor start 'edgeq run'.")
+    if os.geteuid() != 0:
+        raise InputError(
+            f"Installing a service needs root. Run 'sudo {sys.executable} -m edgeq service install'."
+        )
+    for path in (Path(sys.executable), Path(sys.executable).resolve(), Path(__file__)):
+        if any(path.is_relative_to(folder) for folder in HIDDEN_FROM_SERVICE):
+            raise InputError(
+                f"The service may not read {path}. Install edgeq in /opt/edgeq and run it from there."
+            )
+
+
+def require_termux_services() -> None:
+    if not Path(os.environ.get("PREFIX", ""), "etc/profile.d/start-services.sh").exists():
+        raise InputError("runit is missing. Run 'pkg install termux-services', then this again.")
+
+
+def write_files(installation: Installation, root: Path) -> list[Path]:
+    written = []
+    for file in installation.files:
+        path = root / file.path.relative_to("/")
+        if not (file.keep_existing and path.exists()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, file.content.encode(), file.mode)
+            written.append(path)
+    return written
+
+
+def run_commands(installation: Installation) -> None:
+    for command in installation.commands:
+        if code := subprocess.run(command, check=False, stdout=sys.stderr).returncode:
+            raise EdgeqError(
+                f"'{shlex.join(command)}' failed with code {code}. Fix that, then run this again."
+            )
