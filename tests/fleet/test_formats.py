@@ -19,7 +19,7 @@ from edgeq.fleet.signing import Signer, open_order
 from tests.fleet.pretend import write_model
 from tests.fleet.schemas import SCHEMAS, validate
 
-STORED = Path(__file__).parent / "stored_v1"
+STORED = Path(__file__).parent / "stored_v1"  # its key was made for these files alone
 FIRST_KEY = Signer(bytes(32)).public_key
 
 

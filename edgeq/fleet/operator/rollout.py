@@ -37,6 +37,15 @@ def unfinished_rollout(operator: Operator) -> Change | None:
     return next((change for change in operator.journal.changes("rollout") if change.is_unfinished), None)
 
 
+def _first_outcome(operator: Operator, device: str, counter: int) -> Document:
+    """A device that would refuse the order in silence is skipped, so that no wave waits for it."""
+    if operator.is_distrusted_by(device):
+        return {"status": "skipped", "message": DISTRUST}
+    if operator.device(device).revision >= counter:
+        return {"status": "skipped", "message": "It has a later revision. Check this machine's clock."}
+    return {"status": "not sent"}
+
+
 def plan_rollout(
     operator: Operator,
     devices: Sequence[str],
@@ -63,12 +72,8 @@ def plan_rollout(
     for device in devices:
         if len({name, *(release.name for release in known.get(device, Desired()).releases)}) > MAX_MODELS:
             raise InputError(f"{device} would pass the limit of {MAX_MODELS} deployed names. Reuse a name.")
-    outcomes: dict[str, Document] = {
-        device: {"status": "skipped", "message": DISTRUST}
-        if operator.is_distrusted_by(device)
-        else {"status": "not sent"}
-        for device in devices
-    }
+    counter = operator.journal.next_counter()
+    outcomes = {device: _first_outcome(operator, device, counter) for device in devices}
     online = sum(outcomes[d]["status"] == "not sent" and operator.device(d).online for d in devices)
     if not online:
         raise EdgeqError(

@@ -8,7 +8,7 @@ import pytest
 
 from edgeq.errors import InputError
 from edgeq.files import sha256_of
-from edgeq.fleet.device import releases
+from edgeq.fleet.device import inbox, releases
 from edgeq.fleet.orders import Blob, Desired, Gates, Release
 from edgeq.fleet.signing import Signer
 from edgeq.fleet.wire import CHUNK_BYTES, encode
@@ -190,3 +190,14 @@ def test_a_transfer_that_would_fill_the_disk_is_refused(site, tmp_path, monkeypa
     assert (
         "is free" in site.wait_device("pi-1", lambda seen: seen.revision).state["releases"]["r1"]["message"]
     )
+
+
+def test_orders_past_the_rate_limit_are_dropped_unread(site, monkeypatch):
+    monkeypatch.setattr(inbox, "ORDERS_PER_SECOND", 0)
+    monkeypatch.setattr(inbox, "ORDER_BURST", 2)
+    device, wire = site.device("pi-1"), site.broker.subscribe("none")
+    for counter in range(1, 6):
+        wire.publish(TOPIC + "cmd", site.order("pi-1", "cmd", **unpin(counter)))
+    reported = site.wait_device("pi-1", lambda reported: reported.rejected == {"too_fast": 3})
+    assert set(reported.state["commands"]) == {"c1", "c2"}
+    wait_for(lambda: len(device.calls()) == 2)

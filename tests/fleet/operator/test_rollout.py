@@ -5,6 +5,7 @@ import pytest
 from edgeq.files import sha256_of
 from edgeq.fleet.device import download
 from edgeq.fleet.operator.shelf import Shelf
+from edgeq.fleet.orders import Desired
 from tests.broker import wait_for
 from tests.fleet.pretend import write_model
 from tests.fleet.site import finish
@@ -202,3 +203,12 @@ def test_a_build_that_the_daemons_own_stop_ends_is_taken_up_again(site, new):
     device.hold.unlink()
     site.device("pi-1")
     assert finish(operator)[1]["counts"] == {"live": 1}
+
+
+def test_a_device_that_is_ahead_of_this_operator_is_skipped_with_the_cause(site, new):
+    for name in ("pi-1", "ahead"):
+        site.device(name)
+    order = site.order("ahead", "desired", **Desired(2**52).to_json())
+    site.broker.subscribe("none").publish("edgeq/v1/default/ahead/desired", order)
+    site.wait_device("ahead", lambda reported: reported.revision)
+    assert "clock" in deploy(site, new).json["devices"]["ahead"]["message"]
