@@ -67,8 +67,8 @@ def topic(fleet: str, device: str, kind: str) -> str:
 
 def split_topic(name: str) -> tuple[str, str]:
     """The device and the kind of message."""
-    _, _, _, device, kind, *_ = [*name.split("/"), "", "", "", ""]
-    return device, kind
+    levels = name.split("/")
+    return (levels[3], levels[4]) if len(levels) > 4 else ("", "")
 
 
 def shelf_topic(fleet: str, sha256: str, index: int) -> str:

@@ -6,7 +6,7 @@ import random
 from collections import Counter
 from pathlib import Path
 
-from edgeq.fleet.operator.devices import Device, without_cards
+from edgeq.fleet.operator.devices import Device, abridge
 from edgeq.fleet.orders import Desired
 from edgeq.fleet.signing import Signer, open_order
 from edgeq.fleet.wire import Rejected, decode
@@ -73,7 +73,7 @@ def test_a_mangled_desired_state_is_refused_or_names_no_path():
 
 def test_a_mangled_report_still_makes_a_row():
     def read(payload):
-        report = without_cards(decode(payload))
+        abridge(report := decode(payload))
         json.dumps(Device("pi-1", report, report, report).to_json(), allow_nan=False)
 
     assert set(outcomes(REPORT, read)) == {"read", "malformed"}

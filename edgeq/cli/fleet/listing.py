@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import argparse
+import json
 from collections.abc import Iterable
 
 from edgeq.cli.fleet.options import add_connection, add_names, settings_from
 from edgeq.cli.fleet.outcomes import figure
-from edgeq.cli.output import print_json, printable, say
+from edgeq.cli.output import printable, say
 from edgeq.fleet.operator.devices import Device
 from edgeq.fleet.operator.session import Session
 
@@ -49,7 +50,9 @@ def run(arguments: argparse.Namespace) -> None:
     with Session(settings_from(arguments)) as session:
         devices = sorted(tagged(session.devices.values(), arguments.tag), key=lambda device: device.id)
     if arguments.json:
-        print_json({"fleet": session.fleet, "devices": [device.to_json() for device in devices]})
+        # A device a line: indenting takes Python's slow encoder, which is a second for ten thousand.
+        lines = ",\n".join(json.dumps(device.to_json()) for device in devices)
+        print(f'{{"fleet": {json.dumps(session.fleet)}, "devices": [\n{lines}\n]}}')
     elif devices:
         print("\n".join(table_lines(devices)))
         say(headcount(session.fleet, devices))

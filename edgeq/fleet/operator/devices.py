@@ -10,6 +10,7 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.wire import dig
 
 REPORTS = ("status", "state", "metrics")
+_HEADLINES = {"thermal": ("celsius", "throttled"), "battery": ("percent",), "memory": ("available_bytes",)}
 
 
 @dataclass
@@ -75,13 +76,18 @@ class Device:
         }
 
 
-def without_cards(state: Document) -> Document:
-    """Cards are most of a state, and ten thousand devices' would fill a laptop's memory."""
-    for model in (dig(state, dict, "models") or {}).values():
+def abridge(report: Document) -> None:
+    """Drop what no view of many devices shows: cards and detailed readings are most of the bytes."""
+    for model in (dig(report, dict, "models") or {}).values():
         if isinstance(model, dict):
             model.pop("variants", None)
-    state.pop("hardware", None)
-    return state
+    report.pop("hardware", None)
+    if snapshot := dig(report, dict, "snapshot"):
+        report["snapshot"] = {
+            part: {key: values.get(key) for key in keys}
+            for part, keys in _HEADLINES.items()
+            if isinstance(values := snapshot.get(part), dict)
+        }
 
 
 def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.credentials import load_credentials
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop
-from edgeq.fleet.operator.devices import REPORTS, Device, without_cards
+from edgeq.fleet.operator.devices import REPORTS, Device, abridge
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import Rejected, decode, is_name, split_topic, topic
 
@@ -49,7 +49,7 @@ class Session:
         )
         self._brokers = len(settings.brokers)
         self._patterns = [self.topic(only or "+", kind) for kind in kinds]
-        self._keeps_cards = only is not None
+        self._keeps_detail = only is not None
         self._caught_up = False
         self._retained = 0
         self._last_connected_s = time.monotonic()
@@ -138,12 +138,9 @@ class Session:
         except Rejected:
             return
         if kind in REPORTS:
-            device = self.devices.get(name) or self.devices.setdefault(name, Device(name))
-            setattr(
-                device,
-                kind,
-                without_cards(document) if kind == "state" and not self._keeps_cards else document,
-            )
+            if not self._keeps_detail:
+                abridge(document)
+            setattr(self.devices.get(name) or self.devices.setdefault(name, Device(name)), kind, document)
         if kind in self.handlers:
             self.handlers[kind](name, document)
 
