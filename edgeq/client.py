@@ -211,9 +211,8 @@ def _fitted(inputs: Sequence[ArrayLike], ports: Sequence[Port]) -> list[NDArray[
         array = np.asarray(values)
         if array.shape != port.shape:
             if (1, *array.shape) != port.shape:
-                raise InputError(
-                    f"'{port.name}' takes {format_shape(port.shape)} and got {format_shape(array.shape)}. Resize it."
-                )
+                wanted, got = format_shape(port.shape), format_shape(array.shape)
+                raise InputError(f"'{port.name}' takes {wanted} and got {got}. Resize it.")
             array = array[None]
         if array.dtype != port.dtype:
             array = port.encode(array) if array.dtype.kind == "f" else array.astype(port.dtype)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import threading
 from contextlib import suppress
 
-from edgeq import __version__
 from edgeq.agent.after_switch import AfterSwitch
 from edgeq.agent.builder import Builder
 from edgeq.agent.config import Config
 from edgeq.agent.events import Event, Report, event
-from edgeq.agent.status import Document, describe, describe_model
+from edgeq.agent.reports import metrics_document, state_document
+from edgeq.agent.status import Document, describe
 from edgeq.agent.steering import Steering
 from edgeq.agent.watch import Watch
 from edgeq.errors import EdgeqError
-from edgeq.policy.building import tier
 from edgeq.store.control import ask_daemon
 from edgeq.store.integrity import sweep
 from edgeq.store.store import CURRENT, Store
@@ -78,38 +77,7 @@ class Agent:
         }
 
     def state(self) -> Document:
-        snapshot, profile, steering = self.watch.snapshot, self.watch.profile, self.steering
-        models = {name: describe_model(each.entry, each.release) for name, each in steering.standings.items()}
-        for name, decision in steering.decisions.items():
-            models[name]["reason"] = decision.reason
-        hardware = {
-            "board": snapshot.board,
-            "platform": snapshot.platform,
-            "tier": tier(snapshot),
-            "cpu": snapshot.cpu.model,
-            "cores": snapshot.cpu.cores,
-            "memory_bytes": snapshot.memory.total_bytes,
-            "gpu": snapshot.gpu and snapshot.gpu.name,
-            "npus": [{"name": npu.name, "usable": npu.usable} for npu in snapshot.npus],
-        }
-        return {
-            "version": __version__,
-            "hardware": hardware,
-            "profile": profile.name,
-            "strategy": profile.strategy,
-            "models": models,
-        }
+        return state_document(self.watch.snapshot, self.watch.profile, self.steering)
 
     def metrics(self) -> Document:
-        snapshot = self.watch.snapshot.to_json()
-        # These never change, and would be most of the message.
-        snapshot["cpu"] = {
-            key: value for key, value in snapshot["cpu"].items() if key not in ("features", "model")
-        }
-        snapshot["npus"] = [{"name": npu["name"], "load": npu["load"]} for npu in snapshot["npus"]]
-        models = self.live()["models"]
-        for name, model in models.items():
-            card = self.steering.decisions[name].card
-            del model["reason"]
-            model |= {"quality": card.quality, "card_latency_ms": card.latency_ms}
-        return {"snapshot": snapshot, "models": models}
+        return metrics_document(self.watch.snapshot, self.steering.decisions, self.steering.usage)

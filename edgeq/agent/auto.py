@@ -4,35 +4,42 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from edgeq.agent.config import load_config
 from edgeq.agent.watch import Watch
-from edgeq.card import FLOAT, Card
+from edgeq.card import Card
 from edgeq.policy.building import tier, wanted_precisions
 from edgeq.policy.decide import Decision, decide, felt_pressures
+from edgeq.quantize.request import Request
 
 
-def auto_choice(
-    arguments: Namespace, has_samples: bool, min_quality: float | None = None
-) -> tuple[list[str], Callable[[Sequence[Card]], Decision]]:
-    """The precisions to build, in order, and a function that picks among the cards that came of them.
+@dataclass(frozen=True)
+class AutoChoice:
+    order: list[str]  # the precisions to build
+    enough: float | None  # a quality at which the rest need not be built
+    choose: Callable[[Sequence[Card]], Decision]
 
-    `arguments` may have config, profile, sysroot and state_dir. The float source is never picked while
-    another card exists, since the user asked for a quantized file. Under no pressure, and with no latency
-    budget, the best quality would always be fp16, so the pick is then the first precision in the order.
-    """
+
+def auto_choice(arguments: Namespace, request: Request) -> AutoChoice:
+    """Under no pressure the best quality would always be fp16, so the tier's own order decides then."""
     watch = Watch(load_config(arguments))
-    profile = watch.profile if min_quality is None else replace(watch.profile, min_quality=min_quality)
-    order = wanted_precisions(watch.snapshot, watch.conditions, profile, has_samples)
+    profile = replace(watch.profile, min_quality=request.min_quality, target_quality=request.target_quality)
+    order = wanted_precisions(watch.snapshot, watch.conditions, profile, bool(request.data))
+    if request.strict or request.io in ("int8", "uint8"):
+        order = ["int8"]
+    elif request.max_bytes:
+        order = list(dict.fromkeys([*order, "mixed4_8" if request.data else "int4"]))
+    at_ease = not profile.latency_budget_ms and not felt_pressures(watch.conditions, profile)
+    enough = max(profile.min_quality, profile.target_quality) if at_ease else None
 
     def choose(cards: Sequence[Card]) -> Decision:
-        quantized = [card for card in cards if card.precision != FLOAT] or list(cards)
-        good = [card for name in order for card in quantized if card.precision == name]
-        good = [card for card in good if card.quality >= max(profile.min_quality, profile.target_quality)]
-        if not good or profile.latency_budget_ms or felt_pressures(watch.conditions, profile):
-            return decide(quantized, watch.conditions, profile)
-        reason = f"the first choice for a {tier(watch.snapshot)}-tier device that keeps the target quality"
-        return Decision(good[0], f"No pressure, so {good[0].name}: {reason}.")
+        for card in cards:
+            if enough is not None and card.quality >= enough:
+                reason = (
+                    f"the first choice for a {tier(watch.snapshot)}-tier device that keeps the target quality"
+                )
+                return Decision(card, f"No pressure, so {card.name}: {reason}.")
+        return decide(cards, watch.conditions, profile)
 
-    return order, choose
+    return AutoChoice(order, enough, choose)

@@ -16,9 +16,9 @@ from edgeq.quantize.request import COMPARE_JOB
 from edgeq.store.captured import INPUT_PATTERN
 from edgeq.store.intake import samples_sha256
 from edgeq.store.records import Release, Variant
-from edgeq.store.store import CAPTURED, SOURCE, Store
+from edgeq.store.store import CAPTURED, Store
 
-DRIFT_JOB = "edgeq.runtime.drift:gather"
+DRIFT_JOB = "edgeq.agent.drift_job:gather"
 QUALITY_FIELDS = ("quality", "quality_low", "quality_high", "quality_basis", "samples", "divergence")
 
 
@@ -53,15 +53,14 @@ class Drift:
         inputs = self._inputs(name)
         with self._builder.working_on(name, release_id, job), store.scratch() as scratch:
             release, seen = store.release(name, release_id), scratch / "seen.npz"
+            request = self._builder.request(name, release, job)
             order = {
-                "model": str(folder / SOURCE),
-                "calibration": str(folder / release.samples) if release.samples else None,
-                "options": release.options,
+                "request": request,
                 "files": [str(store.folder(name) / CAPTURED / file) for file, _ in sorted(inputs)],
                 "output": str(seen),
             }
             if change := job.run(DRIFT_JOB, order):
-                request = self._builder.request(name, release, job) | {"data": str(seen)}
+                request |= {"data": str(seen)}
                 others = [str(folder / variant.file) for variant in release.variants.values()]
                 cards = job.run(COMPARE_JOB, {"request": request, "others": others})["cards"][1:]
                 judged = dict(zip(release.variants, map(Card.from_json, cards), strict=True))
