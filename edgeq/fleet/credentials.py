@@ -28,19 +28,19 @@ def _require_closed(path: Path) -> None:
 
 
 def read_secret(path: Path) -> str:
-    """The one line that a password or key file holds."""
     _require_closed(path)
     content = path.read_bytes()
     try:
-        lines = [line.strip() for line in content.decode(json.detect_encoding(content)).splitlines()]
+        return content.decode(json.detect_encoding(content)).strip()
     except UnicodeDecodeError:
         raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-    lines = [line for line in lines if line]
-    if len(lines) != 1:
-        raise InputError(
-            f"{path}: has {len(lines)} lines of text. It must hold the secret alone, on one line."
-        )
-    return lines[0]
+
+
+def read_password(path: Path) -> str:
+    password = read_secret(path)
+    if len(password.splitlines()) != 1:
+        raise InputError(f"{path}: is empty or has several lines. Put the password alone on one line.")
+    return password
 
 
 def _tls_context(settings: FleetSettings) -> ssl.SSLContext:
@@ -65,7 +65,9 @@ def _tls_context(settings: FleetSettings) -> ssl.SSLContext:
 
 
 def load_credentials(settings: FleetSettings) -> Credentials:
-    password = read_secret(settings.password_file) if settings.password_file else os.getenv(PASSWORD_VARIABLE)
+    password = (
+        read_password(settings.password_file) if settings.password_file else os.getenv(PASSWORD_VARIABLE)
+    )
     return Credentials(
         password, _tls_context(settings) if any(each.tls for each in settings.brokers) else None
     )

@@ -19,7 +19,7 @@ import yaml
 from edgeq.errors import EdgeqError
 from edgeq.files import write_atomically
 from edgeq.fleet.actions import Document
-from edgeq.fleet.credentials import read_secret
+from edgeq.fleet.credentials import read_password
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.settings import Broker
 from edgeq.fleet.signing import Signer
@@ -133,6 +133,6 @@ class Enrolment:
         passwords = self.broker_folder / "passwords"
         known = passwords.read_text() if passwords.exists() else ""
         if f"\n{user}:" not in f"\n{known}":
-            line = _password_line(user, read_secret(config.with_name("password")))
+            line = _password_line(user, read_password(config.with_name("password")))
             write_atomically(passwords, (known + line).encode(), 0o600)
         _write_new(config, yaml.safe_dump({"version": 1, "fleet": section}, sort_keys=False))
