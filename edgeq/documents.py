@@ -133,10 +133,12 @@ class Section:
     def sections(self, key: str) -> list[Section]:
         return [Section(node, self.origin) for node in self._items(key)]
 
-    def error(self, key: str, message: str) -> InputError:
+    def where(self, key: str) -> str:
         entry = self._entries.get(_spelling(key))
-        line = entry[0].start_mark.line + 1 if entry else self._line
-        return InputError(f"{self.origin}, line {line}: {message}")
+        return f"{self.origin}, line {entry[0].start_mark.line + 1 if entry else self._line}"
+
+    def error(self, key: str, message: str) -> InputError:
+        return InputError(f"{self.where(key)}: {message}")
 
     def _node(self, key: str) -> yaml.Node | None:
         entry = self._entries.get(_spelling(key))

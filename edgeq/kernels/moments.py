@@ -15,13 +15,12 @@ PANEL = 768
 
 
 class Moments:
-    def __init__(self, weights: Floats, centred: bool, means_only: bool = False) -> None:
+    def __init__(self, weights: Floats, centred: bool) -> None:
         """`weights` is groups × outputs × inputs. A layer with a bias is centred, as that absorbs means."""
         groups, outputs, inputs = weights.shape
         self._weights, self._centred = weights, centred
-        size = 0 if means_only else inputs
-        self.hessian = np.zeros((groups, size, size), np.float32)  # AᵀA
-        self.drift = np.zeros((groups, size, outputs), np.float32)  # Aᵀ(F − A)Wᵀ
+        self.hessian = np.zeros((groups, inputs, inputs), np.float32)  # AᵀA
+        self.drift = np.zeros((groups, inputs, outputs), np.float32)  # Aᵀ(F − A)Wᵀ
         self.mean = np.zeros((groups, 1, inputs), np.float32)  # of A
         self.mean_gap = np.zeros_like(self.mean)  # of F − A
         self.rows = 0
@@ -39,8 +38,6 @@ class Moments:
         self.mean_gap += row_weights[None, None] @ source
         self.rows += len(row_weights)
         self._total += float(row_weights.sum())
-        if not self.hessian.size:
-            return
         roots = np.sqrt(row_weights)[:, None]
         quantized *= roots
         self.drift += transposed(quantized) @ (source @ transposed(self._weights) * roots)
@@ -54,8 +51,7 @@ class Moments:
         for sums in (self.hessian, self.drift, self.mean, self.mean_gap):
             sums /= self._total
         column = transposed(self.mean) * self._centred
-        if self.hessian.size:
-            self.drift -= column * (self.mean_gap @ transposed(self._weights))
+        self.drift -= column * (self.mean_gap @ transposed(self._weights))
         for start in range(0, self.hessian.shape[-1], PANEL):
             end = start + PANEL
             self.hessian[:, start:end, :end] -= column[:, start:end] * self.mean[..., :end]

@@ -14,7 +14,8 @@ one calibration; the precision "float" has the path None and gives the source's 
 Emits {"built": precision, "card": ..., "recipe": YAML text, "notes": [...]} once each file is whole
 and verified, or {"refused": precision, "reason": ..., "exit_code": ...}. Returns {"outcomes": those
 events, "notes": what was assumed about the samples}. A bad model or bad samples raise InputError
-before anything is written.
+before anything is written. Optional: `reports` ({precision: path of an HTML page}), and `enough` (a
+quality that, once reached, ends the job).
 """
 
 CHECK_JOB = "edgeq.quantize.jobs:check"
@@ -24,6 +25,9 @@ count, "notes": [...]} or raises InputError."""
 COMPARE_JOB = "edgeq.quantize.jobs:compare"
 """Takes `request` (its model is the reference, and all of its data is used) and `others` (paths).
 Returns {"cards": the reference's first, "notes": [...]}."""
+
+INSPECT_JOB = "edgeq.quantize.jobs:inspect"
+"""Takes `model` (a path) and returns its description."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Request:
     io: str | None = None
     strict: bool = False
     recipe: str | None = None
+    calibrator: str | None = None
     image_mean: list[float] | None = None  # on the 0..255 scale; one value, or one per channel
     image_std: list[float] | None = None
     memory_bytes: int | None = None  # the job works in smaller pieces to stay under this

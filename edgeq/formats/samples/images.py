@@ -40,10 +40,14 @@ def assumptions(port: Port, hints: Hints) -> str:
     mean, deviation = hints.normalisation or DEFAULT_NORMALISATION
     if {len(mean), len(deviation)} - {1, channels}:
         raise InputError(
-            f"The model takes {channels} channel(s). Give --mean and --std 1 or {channels} values."
+            f"The model takes {channels} channel(s). Give --image-mean and --image-std 1 or {channels} values."
         )
     mean_text, deviation_text = (" ".join(f"{value:g}" for value in values) for values in (mean, deviation))
-    origin = f"from {hints.normalised_by}" if hints.normalisation else "assumed; --mean and --std change it"
+    origin = (
+        f"from {hints.normalised_by}"
+        if hints.normalisation
+        else "assumed; --image-mean and --image-std change it"
+    )
     return f"{resized} and normalised as (pixel − {mean_text}) / {deviation_text} ({origin})."
 
 

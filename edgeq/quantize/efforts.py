@@ -1,0 +1,25 @@
+"""What each --effort spends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Effort:
+    calibration_samples: int
+    histogram_samples: int
+    rounding_samples: int
+    verification_samples: int
+    patch_rows: int
+    patch_rows_per_input: int
+    probe_inferences: int  # shared among all layers, so that time grows only in step with depth
+    trials: int  # real builds that the mixed-precision search may try
+    timing_s: float
+
+
+EFFORT = {
+    "fast": Effort(32, 32, 32, 16, 2048, 1, 64, 1, 0.03),
+    "normal": Effort(512, 64, 256, 1000, 6000, 3, 256, 1, 0.2),
+    "best": Effort(2000, 512, 768, 5000, 40000, 8, 1200, 3, 0.5),
+}

@@ -1,0 +1,113 @@
+"""Open a request's model and samples, and set samples aside for verifying."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeq.errors import InputError
+from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
+from edgeq.formats.tflite.graph import Model, Tensor
+from edgeq.formats.tflite.metadata import normalisation
+from edgeq.formats.tflite.reader import read_model
+from edgeq.quantize.operators import RESHAPES
+from edgeq.quantize.request import Request
+
+VERIFICATION_SHARE = 0.25
+MOST_SET_ASIDE = 1000
+MADE_UP_SAMPLES = 16  # each for calibrating and for verifying
+MAX_ACTIVATION_VALUES = 500_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    path: Path
+    model: Model
+    calibration: Samples
+    verification: Samples
+    notes: tuple[str, ...]
+
+
+def _table_rows(model: Model, tensor: Tensor) -> int | None:
+    """The size of the table that an integer input indexes."""
+    for operator in model.main.consumers[tensor]:
+        if operator.kind in ("GATHER", "EMBEDDING_LOOKUP") and len(operator.operands) == 2:
+            table = operator.operands[operator.kind == "EMBEDDING_LOOKUP"]
+            if table is not tensor and table.shape:
+                return table.shape[operator.options.get("Axis", 0) % len(table.shape)] or None
+        elif operator.kind in (*RESHAPES, "CAST") and (rows := _table_rows(model, operator.outputs[0])):
+            return rows
+    return None
+
+
+def hints_for(model: Model, request: Request) -> Hints:
+    graph = model.main
+    classes = graph.outputs[0].size
+    listed = (content.decode("utf-8-sig", "replace").splitlines() for _, content in model.packed_files)
+    names = next((tuple(lines) for lines in listed if len(lines) == classes), ())
+    limits = {n: rows for n, tensor in enumerate(graph.inputs) if (rows := _table_rows(model, tensor))}
+    if request.image_mean is None and request.image_std is None:
+        return Hints(normalisation(model), class_names=names, classes=max(classes, 2), index_limits=limits)
+    given = (request.image_mean or [0.0], request.image_std or [1.0])
+    return Hints(given, "--image-mean and --image-std", names, max(classes, 2), limits)
+
+
+def open_model(path: Path) -> Model:
+    model = read_model(path)
+    graph, made = model.main, {*model.main.inputs}
+    for operator in graph.operators:
+        unmade = [t for t in operator.operands if t not in made and t in graph.producers]
+        if (
+            unmade
+            or not made.isdisjoint(operator.outputs)
+            or any(t.data is not None for t in operator.outputs)
+        ):
+            raise InputError(f"{path}: its operators are out of order or overlap. Export the model again.")
+        made.update(operator.outputs)
+    if not graph.inputs or not graph.outputs:
+        raise InputError(f"{path}: has no inputs or no outputs, so it cannot be verified. Export it again.")
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.port().dtype.kind not in "fiub":
+            raise InputError(
+                f"{path}: port '{tensor.name}' is of type {tensor.type}, which cannot be verified. "
+                "Export the model with numeric inputs and outputs."
+            )
+    if max(tensor.size for tensor in graph.tensors if tensor.data is None) > MAX_ACTIVATION_VALUES:
+        raise InputError(
+            f"{path}: a tensor is over the limit of {MAX_ACTIVATION_VALUES:,} values. Shrink the input."
+        )
+    return model
+
+
+def checked_samples(path: str, model: Model, request: Request) -> Samples:
+    hints = hints_for(model, request)
+    samples = open_samples(path, model.input_ports(), hints)
+    for number, inputs in enumerate(samples):  # loading a sample checks it
+        for position, rows in hints.index_limits.items():
+            if inputs[position].min() < 0 or inputs[position].max() >= rows:
+                raise InputError(
+                    f"{path}, sample {number}: an index is outside 0..{rows - 1}. Fix that sample."
+                )
+    return samples.shuffled()
+
+
+def open_inputs(request: Request) -> Inputs:
+    path = Path(request.model)
+    model = open_model(path)
+    made_up = made_up_samples(model.input_ports(), 2 * MADE_UP_SAMPLES, hints_for(model, request))
+    calibration, verification = made_up.first(MADE_UP_SAMPLES), made_up.after(MADE_UP_SAMPLES)
+    if request.data:
+        calibration = checked_samples(request.data, model, request)
+    if request.eval:
+        if request.data and Path(request.data).resolve() == Path(request.eval).resolve():
+            raise InputError(f"{request.eval}: is also --data, so it cannot verify. Leave --eval out.")
+        verification = checked_samples(request.eval, model, request)
+    elif request.data:
+        if len(calibration) < 2:
+            raise InputError(
+                f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen."
+            )
+        aside = min(max(round(len(calibration) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
+        calibration, verification = calibration.after(aside), calibration.first(aside)
+    notes = tuple(dict.fromkeys((*calibration.notes, *verification.notes)))
+    return Inputs(path, model, calibration, verification, notes)

@@ -1,0 +1,169 @@
+"""What each operator allows. An operator with no row stays float."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from edgeq.formats.tflite.graph import Operator
+
+NO_ACTIVATION, RELU, RELU6 = 0, 1, 3  # the schema's fused activations
+
+
+class Role(Enum):
+    WEIGHTED = "multiplies by constant weights"
+    LOOKUP = "picks rows of a constant table"
+    FREE = "has an output scale of its own"
+    SAME = "has one scale on both sides"
+    FIXED = "has an output scale that the runtime fixes"
+
+
+@dataclass(frozen=True)
+class Row:
+    role: Role
+    versions: Mapping[str, int]  # by form: "int8" or "int16", or "weights/activations"; absent is not allowed
+    operands: tuple[int, ...] | None = (0,)  # the inputs that carry values; None is all of them
+    weights: int | None = None
+    bias: int | None = None
+    axis: int = 0  # of the weights' output channels
+    fixed: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # output scale and zero point
+    saturates_at: float | None = None  # beyond this the input's value makes no difference
+    channelwise: bool = False  # f(s·x) = s·f(x) for any positive s per channel
+
+
+def _versions(int8: int, int16: int | None) -> dict[str, int]:
+    return {"int8": int8} | ({"int16": int16} if int16 else {})
+
+
+def _free(int8: int, int16: int | None, operands: tuple[int, ...] = (0,), channelwise: bool = False) -> Row:
+    return Row(Role.FREE, _versions(int8, int16), operands, channelwise=channelwise)
+
+
+def _same(
+    int8: int, int16: int | None, operands: tuple[int, ...] | None = (0,), channelwise: bool = False
+) -> Row:
+    return Row(Role.SAME, _versions(int8, int16), operands, channelwise=channelwise)
+
+
+def _fixed(int8: tuple[float, int], saturates_at: float | None) -> Row:
+    return Row(
+        Role.FIXED, _versions(2, 3), fixed={"int8": int8, "int16": (2**-15, 0)}, saturates_at=saturates_at
+    )
+
+
+ROWS: dict[str, Row] = {
+    "CONV_2D": Row(
+        Role.WEIGHTED,
+        {"int8/int8": 3, "int8/int16": 4, "int8/dynamic": 5, "int4/int8": 7, "int4/dynamic": 7},
+        weights=1,
+        bias=2,
+    ),
+    "DEPTHWISE_CONV_2D": Row(
+        Role.WEIGHTED,
+        {"int8/int8": 3, "int8/int16": 5, "int8/dynamic": 6, "int4/int8": 7},
+        weights=1,
+        bias=2,
+        axis=3,
+    ),
+    "TRANSPOSE_CONV": Row(Role.WEIGHTED, {"int8/int8": 3, "int8/int16": 3}, (2,), weights=1, bias=3),
+    "FULLY_CONNECTED": Row(
+        Role.WEIGHTED,
+        {
+            "int8/int8": 4,
+            "int8/int16": 7,
+            "int8/dynamic": 12,
+            "int8/dynamic/tensor": 9,
+            "int4/int8": 10,
+            "int4/dynamic": 12,
+            "int4/dynamic/group": 12,
+        },
+        weights=1,
+        bias=2,
+    ),
+    "EMBEDDING_LOOKUP": Row(
+        Role.LOOKUP, {"int8/dynamic": 4, "int8/dynamic/tensor": 3, "int4/dynamic": 4}, (), weights=1
+    ),
+    "GATHER": _same(2, 4),
+    "BATCH_MATMUL": _free(2, 3, (0, 1)),
+    "ADD": _free(2, 3, (0, 1), channelwise=True),
+    "SUB": _free(2, 5, (0, 1), channelwise=True),
+    "MUL": _free(3, 4, (0, 1)),
+    "SQUARED_DIFFERENCE": _free(2, None, (0, 1)),
+    "MAXIMUM": _same(2, 4, (0, 1)),
+    "MINIMUM": _same(2, 4, (0, 1)),
+    "ABS": _free(2, 5),
+    "AVERAGE_POOL_2D": _same(2, 3, channelwise=True),
+    "MAX_POOL_2D": _same(2, 3, channelwise=True),
+    "MEAN": _free(2, 3, channelwise=True),
+    "SUM": _free(2, None),
+    "REDUCE_MAX": _same(2, 3),
+    "REDUCE_MIN": _same(2, 3),
+    "RELU": _free(2, 3, channelwise=True),
+    "RELU6": _free(2, 3),
+    "RELU_N1_TO_1": _free(1, None),
+    "LEAKY_RELU": _free(2, 2, channelwise=True),
+    "PRELU": _free(1, None, (0, 1)),
+    "HARD_SWISH": _free(1, None),
+    "GELU": _free(2, None),
+    "LOGISTIC": _fixed((1 / 256, -128), saturates_at=11.0),
+    "TANH": _fixed((1 / 128, 0), saturates_at=5.5),
+    "SOFTMAX": _fixed((1 / 256, -128), saturates_at=None),
+    "RESIZE_BILINEAR": _same(2, 4, channelwise=True),
+    "RESIZE_NEAREST_NEIGHBOR": _same(2, 4, channelwise=True),
+    "PAD": _same(2, 3, channelwise=True),
+    "PADV2": _same(2, 3, (0, 2)),
+    "MIRROR_PAD": _same(2, 3, channelwise=True),
+    "CONCATENATION": _same(2, 3, None),
+    "PACK": _same(2, 4, None),
+    "UNPACK": _same(2, 4),
+    "SPLIT": _same(2, 4, (1,)),
+    "SPLIT_V": _same(2, 2),
+    "SLICE": _same(2, 4),
+    "STRIDED_SLICE": _same(2, 2),
+    "RESHAPE": _same(1, 1, channelwise=True),
+    "SQUEEZE": _same(1, 1, channelwise=True),
+    "EXPAND_DIMS": _same(1, 1, channelwise=True),
+    "TRANSPOSE": _same(2, 5),
+    "DEPTH_TO_SPACE": _same(2, None),
+    "SPACE_TO_DEPTH": _same(2, None),
+    "SPACE_TO_BATCH_ND": _same(2, None),
+    "BATCH_TO_SPACE_ND": _same(2, None),
+}
+
+CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+
+
+def operand_positions(operator: Operator) -> tuple[int, ...]:
+    operands = ROWS[operator.kind].operands
+    return tuple(range(len(operator.inputs))) if operands is None else operands
+
+
+def fused_activation(operator: Operator) -> int:
+    return int(operator.options.get("FusedActivationFunction", NO_ACTIVATION))
+
+
+def has_known_shape(operator: Operator) -> bool:
+    """The operator has a row, and is wired as its row expects."""
+    row = ROWS.get(operator.kind)
+    if row is None or not operator.outputs or None in map(operator.input, operand_positions(operator)):
+        return False
+    if row.weights is None:
+        return True
+    weights, bias = operator.input(row.weights), operator.input(row.bias)
+    rank = 4 if "CONV" in operator.kind else 2
+    if weights is None or weights.data is None or len(weights.shape) != rank:
+        return False
+    plain_layout = not operator.options.get("WeightsFormat")
+    return plain_layout and (bias is None or (bias.data is not None and bias.size == weights.shape[row.axis]))
+
+
+def row_of(operator: Operator) -> Row | None:
+    """The operator's row, if it works on float values and so can be quantized."""
+    if not has_known_shape(operator):
+        return None
+    row = ROWS[operator.kind]
+    positions = (*operand_positions(operator), row.weights, row.bias)
+    tensors = [*filter(None, map(operator.input, positions)), *operator.outputs]
+    return row if all(t.type == "float32" and not t.is_variable and t.size for t in tensors) else None

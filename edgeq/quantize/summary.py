@@ -1,0 +1,64 @@
+"""Tell the user what a variant became: its recipe, its exceptions and its mix of weights."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from edgeq.quantize.layer import FLOAT_LAYER
+from edgeq.quantize.operators import CONVERSIONS
+from edgeq.quantize.pipeline import FLOOR_REASON, Variant
+from edgeq.quantize.plan import Planner
+from edgeq.quantize.recipe import Recipe, recipe_text
+from edgeq.quantize.weights import has_weights, weighted, weights_of
+from edgeq.units import format_bytes
+
+NAMED_LAYERS = 6
+
+
+def saved_recipe(planner: Planner, recipe: Recipe) -> str:
+    operators = [op for op in planner.bench.graph.operators if op.name in recipe.plan]
+    layers = Counter(replace(recipe.plan[op.name], why="") for op in operators if has_weights(op))
+    default = layers.most_common(1)[0][0] if layers else planner.default
+    exceptions = {
+        op.name: recipe.plan[op.name]
+        for op in operators
+        if planner.bench.supported(op, default) != recipe.plan[op.name]
+    }
+    return recipe_text(recipe, default, exceptions)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - NAMED_LAYERS} more" if len(names) > NAMED_LAYERS else ""
+    return ", ".join(names[:NAMED_LAYERS]) + more
+
+
+def notes_on(planner: Planner, variant: Variant) -> list[str]:
+    """What the user would not expect from the precision's name alone."""
+    graph, plan = planner.bench.graph, variant.recipe.plan
+    source, source_bytes = planner.bench.inputs.model, planner.bench.inputs.path.stat().st_size
+    by_reason: dict[tuple[str, str], list[str]] = {}
+    for operator in graph.operators:
+        layer = plan.get(operator.name, FLOAT_LAYER)
+        if layer.why and (has_weights(operator) or layer.why == FLOOR_REASON or planner.default.is_static):
+            kept = f"{layer.activations} activations"
+            kept = f"{layer.weights} weights, {kept}" if has_weights(operator) else kept
+            by_reason.setdefault((kept, layer.why), []).append(operator.name)
+    notes = [f"{kept} ({why}): {_listed(names)}" for (kept, why), names in by_reason.items()]
+    others = Counter(op.label for op in graph.operators if op.name not in plan and op.kind not in CONVERSIONS)
+    if others:
+        notes.append(f"Left as they are: {', '.join(f'{n} × {label}' for label, n in others.items())}.")
+    if len(source.graphs) > 1:
+        notes.append(f"Only the first of {len(source.graphs)} subgraphs is quantized; the rest are copied.")
+    if len(variant.content) >= source_bytes:
+        notes.append(f"No bytes gained: the source is already {format_bytes(source_bytes)}.")
+    if variant.recipe.ranges == "source":
+        notes.append("The source's own activation ranges did better than calibration, and are kept.")
+    return notes
+
+
+def weight_shares(planner: Planner, recipe: Recipe) -> dict[str, float]:
+    sizes: Counter[str] = Counter()
+    for operator in weighted(planner.bench.graph):
+        sizes[recipe.plan[operator.name].weights] += weights_of(operator).size
+    return {type: round(size / sizes.total(), 4) for type, size in sizes.most_common()}
