@@ -5,7 +5,7 @@ poll: 5s
 min_quality: 0.9       # the floor: no rung below it is built or used
 target_quality: 0.99   # what the mixed-precision searches aim to keep
 # latency_budget: 50ms # a rung's p95 must meet it
-dwell: 5min            # the least time between two switches
+dwell: 5min            # the least time between two switches; three times this on the way back up
 switches_per_hour: 4   # emergencies come on top
 hysteresis: 25%        # how far a pressure must ease before its level drops
 thermal:

@@ -69,11 +69,14 @@ class Device:
         self.configure()
 
     def set_profile(self, text="", precisions="int8, fp16"):
-        head = f"extends: adaptive\npoll: 50ms\ndwell: 0s\nswitches_per_hour: 1000\nbuild:\n  precisions: [{precisions}]\n"
-        (self.folder / "quick.yaml").write_text(head + "  effort: fast\n" + text)
+        pace = "poll: 50ms\ndwell: 0s\nswitches_per_hour: 1000\n"
+        build = f"build: {{precisions: [{precisions}], effort: fast}}\n"
+        (self.folder / "quick.yaml").write_text(f"extends: adaptive\n{pace}{build}{text}")
 
-    def configure(self, text=""):
-        self.config.write_text(f"state_dir: state\nsysroot: board\nprofile: quick.yaml\n{text}")
+    def configure(self, text="", jobs=""):
+        # At idle priority, tests that run side by side would starve each other's jobs.
+        places = "state_dir: state\nsysroot: board\nprofile: quick.yaml\n"
+        self.config.write_text(f"{places}jobs: {{low_priority: off, {jobs}}}\n{text}")
 
     def sense(self, celsius=None, available_kb=None, battery=None):
         if celsius is not None:

@@ -36,6 +36,7 @@ class Config:
     store_quota_bytes: int = 2_000_000_000
     job_memory_bytes: int | None = None  # None follows what is available
     job_time_s: float = 6 * 3600
+    job_low_priority: bool = True
     trial_time_s: float = 120.0  # for one back end on one variant; an NPU's first run is slow
     after_switch: tuple[str, ...] = ()
     share_with_group: bool = False

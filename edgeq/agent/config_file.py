@@ -34,7 +34,7 @@ def read_config(path: Path | None, defaults: Config, broker: str | None) -> Conf
     def beside(text: str) -> Path:
         return folder / os.path.expanduser(_plain(text))
 
-    jobs = document.section("jobs").allow("memory_limit", "time_limit", "trial_time_limit")
+    jobs = document.section("jobs").allow("memory_limit", "time_limit", "trial_time_limit", "low_priority")
     time_limit = between(0.1, 1e7, parse_seconds)
     return replace(
         defaults,
@@ -46,6 +46,7 @@ def read_config(path: Path | None, defaults: Config, broker: str | None) -> Conf
         store_quota_bytes=document.get("store_quota", parse_bytes, defaults.store_quota_bytes),
         job_memory_bytes=jobs.get("memory_limit", parse_bytes, None),
         job_time_s=jobs.get("time_limit", time_limit, defaults.job_time_s),
+        job_low_priority=jobs.get("low_priority", parse_flag, True),
         trial_time_s=jobs.get("trial_time_limit", time_limit, defaults.trial_time_s),
         after_switch=_command(document),
         share_with_group=document.get("share_with_group", parse_flag, False),

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from edgeq.agent.events import Report
 from edgeq.files import replacing
 from edgeq.formats.port import Port
-from edgeq.formats.samples import open_samples
+from edgeq.quantize.inputs import checked_samples, open_model
 from edgeq.quantize.request import Request
-from edgeq.runtime.interpreter import Session
 from edgeq.runtime.shift import describe_shift, summarise
 
 LEAST_INPUTS = 16
@@ -27,13 +26,14 @@ COMPARED_SAMPLES = 256
 def gather(emit: Report, request: dict[str, Any], files: list[str], output: str) -> str | None:
     """How the kept inputs differ from the calibration, if they do. They are then written as one .npz."""
     order = Request(**request)
-    ports = Session(Path(order.model), xnnpack=False).inputs
+    model = open_model(Path(order.model))
+    ports = model.input_ports()
     kept = list(_readable(files, ports))
     if len(kept) < LEAST_INPUTS:
         return None
     change: str | None = "the model came with no samples"
     if order.data:
-        calibration = open_samples(order.data, ports).shuffled().first(COMPARED_SAMPLES)
+        calibration = checked_samples(order.data, model, order).first(COMPARED_SAMPLES)
         change = next(filter(None, map(describe_shift, summarise(calibration), summarise(kept))), None)
     if change:
         names = ["x"] if len(ports) == 1 else [port.name for port in ports]

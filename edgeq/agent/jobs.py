@@ -65,7 +65,8 @@ class Job:
 def job_limits(watch: Watch) -> Limits:
     available = watch.snapshot.memory.available_bytes
     room = None if available is None else max(LEAST_JOB_MEMORY_BYTES, int(available * JOB_MEMORY_SHARE))
-    return Limits(watch.config.job_time_s, watch.config.job_memory_bytes or room)
+    config = watch.config
+    return Limits(config.job_time_s, config.job_memory_bytes or room, config.job_low_priority)
 
 
 @dataclass(frozen=True)

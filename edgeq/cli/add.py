@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from edgeq.agent.jobs import Job, job_limits
@@ -40,7 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             flag, metavar="N", nargs="+", type=argument(parse_number), help="on a 0..255 scale"
         )
-    parser.add_argument("--now", action="store_true", help="build even on a hot or nearly empty device")
+    parser.add_argument(
+        "--now", action="store_true", help="build at full priority, even when hot or nearly empty"
+    )
     add_store_options(parser)
 
 
@@ -62,7 +65,8 @@ def run(arguments: argparse.Namespace) -> None:
         return pauses[0]
 
     with progress() as show:
-        job = Job(job_limits(watch), show, should_pause)
+        limits = job_limits(watch)
+        job = Job(replace(limits, low_priority=False) if arguments.now else limits, show, should_pause)
         release_id, notes = builder.stage(name, arguments.model, arguments.data, options, job, promote=True)
         if not arguments.now and (why := watch.obstacle()):
             builder.verify_source(name, release_id, job)

@@ -11,8 +11,9 @@ from edgeq.policy.pressure import Conditions, Level, Pressure
 from edgeq.policy.profile import STRATEGIES, Profile
 from edgeq.units import format_bytes
 
-# The share of the room between the best quality and the floor that each level may spend.
-TRADE = {Level.MILD: 0.2, Level.HIGH: 0.5, Level.EMERGENCY: 1.0}
+# What the whole room between the best quality and the floor is worth, in multiples of the best rung's
+# cost. A price, unlike an allowance, never spends much quality on a small saving.
+QUALITY_PRICE = {Level.MILD: 2.0, Level.HIGH: 1.0, Level.EMERGENCY: 0.25}
 WORTHWHILE_SAVING = 0.05  # less is within the noise of a measurement
 BUDGET_HEADROOM = 0.9  # a rung must meet the latency budget by this much to be moved to
 EMERGENCY_COST = 0.5  # an emergency asks for the work to be halved, by the rung or else by the rate
@@ -98,17 +99,19 @@ def _meets(card: Card, budget_ms: float, needs: Needs) -> bool:
 
 
 def _cheapest(pool: list[Card], best: Card, pressures: list[Pressure], profile: Profile) -> Card:
-    room = max(0.0, best.quality - profile.min_quality)
-    lowest = best.quality - room * TRADE[max(pressure.level for pressure in pressures)]
+    room = max(1e-3, best.quality - profile.min_quality)
+    price = QUALITY_PRICE[max(pressure.level for pressure in pressures)]
     # Squared, so that an emergency outweighs two lesser pressures together.
     weighted = [(pressure.level**2, cost_for(pressure.kind, pool)) for pressure in pressures]
-    costs = {
-        card: sum(weight * cost.of(card) / cost.of(best) for weight, cost in weighted)
-        for card in pool
-        if card.quality >= lowest - 1e-9
-    }
-    least = min(costs.values())
-    return best_quality([card for card in costs if costs[card] * (1 - WORTHWHILE_SAVING) <= least])
+
+    def burden(card: Card) -> float:
+        cost = sum(weight * cost.of(card) / cost.of(best) for weight, cost in weighted)
+        return (
+            cost / sum(weight for weight, _ in weighted) + price * max(0, best.quality - card.quality) / room
+        )
+
+    least = min(map(burden, pool))
+    return best_quality([card for card in pool if burden(card) * (1 - WORTHWHILE_SAVING) <= least])
 
 
 def _explain(

@@ -9,6 +9,7 @@ from edgeq.policy.decide import Decision
 from edgeq.policy.profile import Profile
 
 HOUR_S = 3600.0
+EASING_DWELLS = 3  # a rung that relieves a pressure also hides it, so the way back up is slower
 REMEMBERED_SWITCHES = 3600
 
 
@@ -25,7 +26,8 @@ def steady(
     if active is None or active.name == wanted.card.name:
         return wanted, pace
     recent = tuple(at for at in pace.switched_at_s[-REMEMBERED_SWITCHES:] if now_s - at < HOUR_S)
-    rested = not recent or (now_s - recent[-1] >= profile.dwell_s and len(recent) < profile.switches_per_hour)
+    dwell_s = profile.dwell_s * (EASING_DWELLS if wanted.card.divergence < active.divergence else 1)
+    rested = not recent or (now_s - recent[-1] >= dwell_s and len(recent) < profile.switches_per_hour)
     if rested or wanted.emergencies - pace.emergencies or active.quality < profile.min_quality:
         return wanted, Pace((*recent, now_s), wanted.emergencies)
     reason = f"Staying on {active.name}, as the last switch is too recent. Next: {wanted.reason}"

@@ -7,12 +7,11 @@ from enum import IntEnum
 
 from edgeq.device.snapshot import Snapshot
 from edgeq.policy.profile import Profile
+from edgeq.policy.trend import Trend, follow
 from edgeq.units import format_bytes
 
 UNSTATED_LIMIT_CELSIUS = 80.0  # where no trip point says; a Raspberry Pi's firmware throttles here
 SKIN_MARGIN_CELSIUS = 6.0
-TREND_WINDOW_S = 120.0
-TREND_READINGS = 24
 STALL_ONSET, STALL_EMERGENCY = 0.05, 0.4
 SMALL_DEVICE_SHARE = 0.3  # "low" memory is never more than this share of all there is
 
@@ -36,8 +35,7 @@ class Conditions:
     """The pressures of the moment, and what the next reading needs to know of the past."""
 
     pressures: dict[str, Pressure] = field(default_factory=dict)
-    temperatures: tuple[tuple[float, float], ...] = ()  # (seconds, °C)
-    sensor: str | None = None
+    trends: dict[str, Trend] = field(default_factory=dict)  # by sensor
 
     def level(self, kind: str) -> Level:
         return self.pressures[kind].level if kind in self.pressures else Level.NONE
@@ -50,14 +48,16 @@ def assess(
     snapshot: Snapshot, profile: Profile, now_s: float = 0, before: Conditions | None = None
 ) -> Conditions:
     before = before or Conditions()
-    thermal = snapshot.thermal
-    past = before.temperatures if before.sensor == thermal.sensor else ()
-    past = tuple(reading for reading in past if now_s - reading[0] <= TREND_WINDOW_S)
-    if thermal.celsius is not None and (not past or now_s - past[-1][0] >= TREND_WINDOW_S / TREND_READINGS):
-        past += ((now_s, thermal.celsius),)
+    zone = f"zone {snapshot.thermal.sensor}"
+    readings = {zone: snapshot.thermal.celsius, "charge": snapshot.battery.percent}
+    trends = {
+        sensor: follow(before.trends.get(sensor), value, now_s)
+        for sensor, value in readings.items()
+        if value is not None
+    }
     strains = {
-        "thermal": _heat(snapshot, profile, _warming_per_s(past)),
-        "battery": _drain(snapshot, profile),
+        "thermal": _heat(snapshot, profile, trends.get(zone)),
+        "battery": _drain(snapshot, profile, trends.get("charge")),
         "memory": _squeeze(snapshot, profile),
     }
     pressures = {}
@@ -67,7 +67,7 @@ def assess(
             level = max(_level(strain), min(before.level(kind), _level(strain + profile.hysteresis)))
             if level:
                 pressures[kind] = Pressure(kind, level, why)
-    return Conditions(pressures, past, thermal.sensor)
+    return Conditions(pressures, trends)
 
 
 def throttle_point(snapshot: Snapshot, profile: Profile) -> float:
@@ -79,25 +79,15 @@ def _level(strain: float) -> Level:
     return Level((strain > 0) + (strain >= 0.5) + (strain >= 1))
 
 
-def _warming_per_s(readings: tuple[tuple[float, float], ...]) -> float:
-    """The least-squares slope. Over a short span it would be mostly noise."""
-    if len(readings) < 3 or readings[-1][0] - readings[0][0] < TREND_WINDOW_S / 3:
-        return 0.0
-    middle = sum(at for at, _ in readings) / len(readings)
-    return sum((at - middle) * celsius for at, celsius in readings) / sum(
-        (at - middle) ** 2 for at, _ in readings
-    )
-
-
-def _heat(snapshot: Snapshot, profile: Profile, warming_per_s: float) -> list[Strain]:
+def _heat(snapshot: Snapshot, profile: Profile, trend: Trend | None) -> list[Strain]:
     thermal, signs = snapshot.thermal, []
-    if thermal.celsius is not None:
+    if trend:
         limit, margin = throttle_point(snapshot, profile), profile.thermal_margin_celsius
-        strain = 1 - (limit - thermal.celsius) / margin
-        rise = max(0.0, warming_per_s) * profile.thermal_lookahead_s
-        trend = f" and rising {warming_per_s * 60:.1f} °C a minute" if rise >= 1 else ""
+        strain = 1 - (limit - trend.value) / margin
+        rise = trend.rise_per_s * profile.thermal_lookahead_s
+        rising = f" and rising {trend.rise_per_s * 60:.1f} °C a minute" if rise >= 1 else ""
         foreseen = max(strain, min(0.99, strain + rise / margin))  # a forecast is no emergency
-        signs.append((foreseen, f"it is at {thermal.celsius:.0f} °C{trend}, and throttles at {limit:.0f} °C"))
+        signs.append((foreseen, f"it is at {trend.value:.0f} °C{rising}, and throttles at {limit:.0f} °C"))
     if thermal.throttled:
         at = "" if thermal.celsius is None else f" at {thermal.celsius:.0f} °C"
         cause = " by a sagging power supply" if snapshot.power.under_voltage else at
@@ -109,11 +99,11 @@ def _heat(snapshot: Snapshot, profile: Profile, warming_per_s: float) -> list[St
     return signs
 
 
-def _drain(snapshot: Snapshot, profile: Profile) -> list[Strain]:
+def _drain(snapshot: Snapshot, profile: Profile, charge: Trend | None) -> list[Strain]:
     signs = [(0.5, "the supply's voltage is low")] if snapshot.power.under_voltage else []
     percent, low = snapshot.battery.percent, profile.battery_low_percent
-    if percent is not None and not snapshot.battery.charging:
-        strain = (low - percent) / (low - profile.battery_critical_percent)
+    if charge and not snapshot.battery.charging:
+        strain = (low - charge.value) / (low - profile.battery_critical_percent)
         signs.append((strain, f"the battery is at {percent:.0f}% and not charging"))
     return signs
 

@@ -15,7 +15,7 @@ from tests.devices import card
 FLOAT = card("float", 1.0, 1.0, 4000)
 INT8 = card("int8", 0.99, 0.6, 1000)
 PRUNED = card("dynamic", 0.92, 0.3, 1200)
-INT4 = card("int4", 0.94, 1.5, 500)
+INT4 = card("int4", 0.96, 1.5, 500)
 BROKEN = card("mixed4_8", 0.5, 0.1, 100)
 CARDS = [FLOAT, INT8, PRUNED, INT4, BROKEN]
 HOT = Snapshot(thermal=Thermal(84, throttled=True))
@@ -108,7 +108,7 @@ def test_the_dwell_time_holds_a_rung_and_an_emergency_overrides_it():
     _, pace = steady(choice(WARM), FLOAT, Pace(), Profile(), 0)
     assert steady(choice(Snapshot()), INT8, pace, Profile(), 10)[0].card == INT8
     assert steady(choice(HOT), INT8, pace, Profile(), 10)[0].card == PRUNED
-    assert steady(choice(Snapshot()), INT8, pace, Profile(), 301)[0].card == FLOAT
+    assert steady(choice(Snapshot()), INT8, pace, Profile(), 901)[0].card == FLOAT
 
 
 def test_the_model_that_loses_least_gives_way_to_the_memory_budget():

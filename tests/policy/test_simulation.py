@@ -16,7 +16,7 @@ CARDS = [
     card("dynamic", 0.96, 0.4, 11_000_000),
     card("int4", 0.92, 0.3, 6_000_000),
 ]
-PROFILE = Profile(poll_s=20)
+PROFILE = Profile(poll_s=10)
 
 
 def scenario(reference):

@@ -1,0 +1,170 @@
+"""add, status, pin, unpin, remove and run --once, with no daemon."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from edgeq.cli.main import main
+from edgeq.files import sha256_of
+from tests.devices import Device
+from tests.tiny_models import write_classifier, write_samples
+
+
+def command(device, *words):
+    return main([*map(str, words), "--config", str(device.config)])
+
+
+def test_a_ladder_is_measured_and_a_cool_device_runs_the_source(device, stocked):
+    model = device.json("run", "--once")["models"]["m"]
+    assert model["active"] == "float" and "No pressure" in model["reason"]
+    assert device.current().read_bytes() == stocked.source.read_bytes()
+    cards = device.cards()
+    assert cards["int8"]["bytes"] < cards["fp16"]["bytes"] < cards["float"]["bytes"]
+    assert all(each["latency_ms"] > 0 and each["peak_memory_bytes"] > 0 for each in cards.values())
+    assert cards["float"]["delegated_share"] > 0.5 and cards["float"]["energy_mj"] is None
+
+
+def test_adding_the_same_thing_again_builds_nothing(device, stocked, monkeypatch):
+    monkeypatch.delattr("edgeq.agent.jobs.run_job")
+    assert command(device, "add", "m", stocked.source, "--data", stocked.samples) == 0
+    assert command(device, "add", "twin", stocked.source, "--data", stocked.samples) == 0
+    assert device.cards("twin") == device.cards() == stocked.cards()
+
+
+def test_short_memory_moves_the_link_to_a_smaller_rung(device):
+    device.sense(available_kb=40_000)
+    assert command(device, "run", "--once") == 0
+    model, cards = device.model(), device.cards()
+    assert cards[model["active"]]["peak_memory_bytes"] < cards["float"]["peak_memory_bytes"]
+    assert device.current().stat().st_size == cards[model["active"]]["bytes"]
+    assert "41 MB of memory" in model["reason"]
+
+
+def test_a_pin_holds_under_pressure_until_it_is_lifted(device):
+    device.sense(available_kb=40_000)
+    assert command(device, "pin", "m", "FP16") == command(device, "run", "--once") == 0
+    assert device.model()["active"] == "fp16" and "Pinned" in device.model()["reason"]
+    assert command(device, "unpin", "m") == 0
+    assert device.model()["active"] == "int8"
+
+
+def test_removing_leaves_nothing(device):
+    assert command(device, "remove", "m") == 0
+    assert list((device.state / "models").iterdir()) == []
+
+
+def test_the_after_switch_command_gets_the_facts_as_plain_text(device, tmp_path):
+    script = f'echo "$EDGEQ_MODEL $EDGEQ_VARIANT $EDGEQ_PATH" >> {tmp_path}/switches'
+    device.configure(f"after_switch: {json.dumps(['sh', '-c', script])}")
+    assert command(device, "run", "--once") == command(device, "pin", "m", "int8") == 0
+    assert (tmp_path / "switches").read_text() == f"m int8 {device.current()}\n"
+
+
+def test_models_share_one_memory_budget(device, stocked):
+    assert command(device, "add", "twin", stocked.source, "--data", stocked.samples) == 0
+    peaks = {name: each["peak_memory_bytes"] for name, each in device.cards().items()}
+    device.configure(f"memory_budget: {peaks['float'] + peaks['int8']}")
+    assert command(device, "run", "--once") == 0
+    assert (
+        peaks[device.model()["active"]] + peaks[device.model("twin")["active"]]
+        <= peaks["float"] + peaks["int8"]
+    )
+    assert "memory budget" in device.model()["reason"] + device.model("twin")["reason"]
+
+
+def test_bad_input_exits_2_and_leaves_the_store_as_it_was(device, stocked, tmp_path, capsys):
+    (tmp_path / "cut.tflite").write_bytes(stocked.source.read_bytes()[:5000])
+    np.savez(tmp_path / "wrong.npz", x=np.zeros((9, 5, 5, 3), np.float32))
+    (tmp_path / "typo.yaml").write_text("stratgy: battery")
+    before = device.files()
+    for words, cause in [
+        (("add", "m", tmp_path / "cut.tflite"), "cut.tflite"),
+        (("add", "m", stocked.source, "--data", tmp_path / "wrong.npz"), "5×5×3"),
+        (("add", "m", stocked.source, "--data", tmp_path / "absent"), "no such file"),
+        (("add", "m", stocked.source, "-p", "int8"), "--data"),
+        (("add", "../m", stocked.source), "cannot name"),
+        (("remove", ".."), "cannot name"),
+        (("remove", "\x1b[2J*"), "\\x1b"),
+        (("pin", "n", "int8"), "no model"),
+        (("pin", "m", "itn8"), "Did you mean 'int8'"),
+        (("run", "--once", "--profile", tmp_path / "typo.yaml"), "Did you mean 'strategy'"),
+    ]:
+        assert command(device, *words) == 2
+        assert cause in capsys.readouterr().err
+    assert device.files() == before
+
+
+def test_a_store_from_a_newer_version_is_refused_untouched(device, stocked, capsys):
+    (device.state / "store.json").write_text('{"version": 2}')
+    before = device.files()
+    for words in (["status"], ["run", "--once"], ["run"], ["remove", "m"], ["add", "n", stocked.source]):
+        assert command(device, *words) == 2
+        assert "Upgrade edgeq" in capsys.readouterr().err
+    assert device.files() == before
+
+
+def test_samples_are_closed_to_other_users(device):
+    (samples,) = device.state.glob("models/m/releases/*/samples")
+    assert [path.stat().st_mode & 0o077 for path in (samples, *samples.iterdir())] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "victim", ["model.json", "releases/*/origin.json", "releases/*/source.tflite", "current.tflite"]
+)
+def test_a_damaged_file_is_restored_from_the_others(device, stocked, victim):
+    (path,) = (device.state / "models/m").glob(victim)
+    content = path.read_bytes()
+    path.write_bytes(content[:100] + bytes([content[100] ^ 1]) + content[101:])
+    assert command(device, "run", "--once") == 0
+    assert device.cards() == stocked.cards()
+    (source,) = device.state.glob("models/m/releases/*/source.tflite")
+    assert sha256_of(source) == sha256_of(device.current()) == sha256_of(stocked.source)
+
+
+def test_the_quota_refuses_a_model_and_evicts_neither_source_nor_active_rung(device, tmp_path, capsys):
+    assert command(device, "pin", "m", "int8") == 0
+    device.configure("store_quota: 400kB")
+    other = write_classifier(tmp_path / "other.tflite", seed=1)
+    assert command(device, "add", "other", other, "--data", write_samples(tmp_path / "x.npz")) == 1
+    assert "store_quota" in capsys.readouterr().err
+    assert {"float", "int8"} <= set(device.cards()) and device.model("other") is None
+
+
+def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
+    words = ("simulate", "m", "--scenario", "memory-squeeze", "--profile", "adaptive")
+    assert command(device, *words, "--json", "--plot", tmp_path / "day.svg") == 0
+    played = json.loads(capsys.readouterr().out)
+    assert [each["active"] for each in played["decisions"]] == ["float", "int8", "float"]
+    assert "always int8" in (tmp_path / "day.svg").read_text()
+
+
+def test_doctor_finds_a_damaged_variant_and_changes_nothing(device):
+    next(device.state.glob("models/m/releases/*/int8-*.tflite")).write_bytes(b"rot")
+    before, done = device.files(), device.run("doctor", "--json")
+    verdicts = {each["part"]: each["verdict"] for each in json.loads(done.stdout)["findings"]}
+    assert (done.returncode, verdicts["m"], verdicts["runtime"], verdicts["battery"]) == (
+        1,
+        "broken",
+        "ok",
+        "limited",
+    )
+    assert device.files() == before
+
+
+def test_no_command_of_the_agent_loads_numpy(device):
+    script = (
+        "import sys; from edgeq.cli.main import main; main(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
+    )
+    for words in (["run", "--once"], ["status"], ["probe"]):
+        subprocess.run([sys.executable, "-c", script, *words, "--config", device.config], check=True)
+
+
+@pytest.mark.slow
+def test_the_demo_builds_a_ladder_and_plays_a_day(tmp_path, capsys):
+    assert main(["demo", "--json", "--sysroot", str(Device(tmp_path).board)]) == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert {"float", "int8"} <= {each["name"] for each in shown["variants"]}
+    assert len({each["metrics"]["models"]["meter"]["active"] for each in shown["decisions"]}) > 1
