@@ -149,7 +149,7 @@ def _measured_factors(stream: Stream, observed: Mapping[Tensor, Channels], bits:
     weight = np.maximum(weight / weight.max(), 1 / MAX_FACTOR)
     # ReLU6 clips at 6 whatever the factor, so a channel may only rise, and only while it stays below.
     capped = [_reach(observed[w.outputs[0]]) for w in stream.writers if fused_activation(w) == RELU6]
-    candidates = []
+    candidates: list[Floats] = []
     for by_reach, by_weight in STRENGTHS:
         factors = weight**by_weight / reach**by_reach
         factors /= (factors * reach).max()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.quantize.observe import Channels
-from edgeq.quantize.operators import RESHAPES, ROWS, Role, row_of
+from edgeq.quantize.operators import ROWS, Role, row_of
 from edgeq.quantize.patches import pool_before
 from edgeq.quantize.weights import data_of, has_weights, weighted
 
@@ -17,6 +17,9 @@ LARGEST_VALUE = 1e15
 WIDEST_LOGITS = 64.0  # beyond this one int8 step moves a probability by a quarter
 UNLIKE_JOIN = 16.0  # the smaller part would keep under 4 of its 8 bits
 FEW_CHANNELS = 3
+AFTER_WEIGHTS = "after the last weights, float costs little and keeps small values"
+BETWEEN_FLOATS = "it lies between float layers"
+STEEP_NEAR_ZERO = ("LOG", "RSQRT", "SQRT", "DIV")
 
 
 def _span(tensor: Tensor, observed: Mapping[Tensor, Channels]) -> float:
@@ -62,8 +65,21 @@ def _unlike_joins(graph: Graph, observed: Mapping[Tensor, Channels]) -> Reasons:
                 mixed.update(operator.outputs)
 
 
+def _before_steep_functions(graph: Graph, observed: Mapping[Tensor, Channels]) -> Reasons:
+    """A spectrum before its logarithm, or a variance before its root: the small values matter most."""
+    pending = [op.operands[-1] for op in graph.operators if op.kind in STEEP_NEAR_ZERO and op.operands]
+    seen: set[Operator] = set()
+    while pending:
+        tensor = pending.pop()
+        operator = graph.producers.get(tensor)
+        if operator and operator not in seen and tensor in observed and observed[tensor].range[0] >= 0:
+            seen.add(operator)
+            yield operator, "a logarithm, root or division follows, which magnifies the error of small values"
+            pending += [] if has_weights(operator) else operator.operands
+
+
 def unsafe(graph: Graph, observed: Mapping[Tensor, Channels]) -> Reasons:
-    for guard in (_unbounded, _masked_softmax, _unlike_joins):
+    for guard in (_unbounded, _masked_softmax, _unlike_joins, _before_steep_functions):
         yield from guard(graph, observed)
 
 
@@ -86,33 +102,42 @@ def tail(graph: Graph) -> Reasons:
     """What follows the last weights: little work, and where small probabilities and scores live."""
     for operator in last_layers(graph) if weighted(graph) else ():
         if not has_weights(operator):
-            yield operator, "after the last weights float costs little and keeps small values"
+            yield operator, AFTER_WEIGHTS
 
 
 def head(graph: Graph) -> Reasons:
-    """A classifier's one dense product on a pooled vector, and the reshapes that lead to it."""
+    """A classifier's one dense product on a pooled vector."""
     for operator in last_layers(graph):
         if has_weights(operator) and pool_before(graph, operator):
             yield operator, "the classifier scales its input at run time and gives float scores"
-            while (operator := graph.producers[operator.operands[0]]).kind in RESHAPES:
-                yield operator, "it feeds the classifier"
 
 
 def stems(graph: Graph) -> list[Operator]:
     """First convolutions on so few channels that integer kernels, which take 8 or more at once, idle."""
     after_weights: set[Tensor] = set()
-    found: list[Operator] = []
+    found = []
     for operator in graph.operators:
         first = after_weights.isdisjoint(operator.operands)
         if not first or has_weights(operator):
             after_weights.update(operator.outputs)
-        if (
-            first
-            and operator.kind == "CONV_2D"
-            and row_of(operator)
-            and data_of(operator).shape[-1] <= FEW_CHANNELS
-        ):
+        if first and operator.kind == "CONV_2D" and row_of(operator):
             found.append(operator)
-            while (before := graph.producers.get(found[-1].operands[0])) and row_of(before):
-                found.append(before)
-    return found if len(weighted(graph)) > 1 else []
+    few = [operator for operator in found if data_of(operator).shape[-1] <= FEW_CHANNELS]
+    return few if len(weighted(graph)) > 1 else []
+
+
+def islands(graph: Graph, static: set[Operator]) -> Reasons:
+    """Integer operators that are joined to no heavy one: their conversions cost more than they save."""
+    pending = [
+        op for op in static if has_weights(op) or op.kind == "BATCH_MATMUL" or op.operands[0].data is not None
+    ]
+    joined = set(pending)
+    while pending:
+        operator = pending.pop()
+        before = (graph.producers.get(tensor) for tensor in operator.operands)
+        after = (reader for tensor in operator.outputs for reader in graph.consumers[tensor])
+        neighbours = static.intersection((*before, *after)) - joined
+        joined |= neighbours
+        pending += neighbours
+    for operator in static - joined if weighted(graph) else ():
+        yield operator, BETWEEN_FLOATS

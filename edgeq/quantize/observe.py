@@ -49,7 +49,7 @@ class Channels:
 
     @property
     def variance(self) -> Floats:
-        return np.maximum(self.power - self.mean**2, 0)
+        return np.asarray(np.maximum(self.power - self.mean**2, 0))
 
     def times(self, factors: Floats) -> Channels:
         return Channels(

@@ -77,4 +77,4 @@ def _windows(operator: Operator, values: Floats, wanted: int, seed: int) -> Floa
     rows[(ys != inside_y)[:, :, None] | (xs != inside_x)[:, None, :]] = 0
     groups = groups_of(operator)
     by_group = rows.reshape(len(rows), -1, groups, channels // groups).transpose(2, 0, 1, 3)
-    return by_group.reshape(groups, len(rows), -1)
+    return np.asarray(by_group.reshape(groups, len(rows), -1))

@@ -53,13 +53,21 @@ def _with_better_ranges(planner: Planner, recipe: Recipe) -> Recipe:
     reference = Reference(bench.inputs.model, bench.inputs.path, samples, bench.request.threads)
 
     def divergence(option: Recipe) -> float:
-        wide = planner.changed(option, ((op, "") for op in weighted(bench.graph)), weights="int8")
         try:
-            return reference.quality_of(reference.outputs_of(bench.draft(wide))).divergence
+            return reference.quality_of(reference.outputs_of(bench.draft(option, widen=True))).divergence
         except ModelRefused:
             return WORST_DIVERGENCE
 
-    return min(replace(recipe, ranges="source", equalise="none"), recipe, key=divergence)
+    own = replace(recipe, ranges="source", equalise="none")
+    if (planner.default.weights, planner.default.activations) == ("int8", "int8"):
+        # Plain rounding gives the weights their old codes back, so the source's arithmetic is repeated.
+        were_integer = [
+            (op, "") for op in bench.graph.operators if set(op.outputs) <= bench.source_grids.keys()
+        ]
+        own = planner.changed(
+            replace(own, correct_bias=False), were_integer, activations="int8", method="nearest"
+        )
+    return min(own, recipe, key=divergence)
 
 
 def _searched(planner: Planner, recipe: Recipe) -> Recipe:
@@ -103,7 +111,7 @@ def _require_size(planner: Planner, size_bytes: int) -> None:
     if limit is not None and size_bytes > limit:
         other = "" if planner.precision in ("int4", "mixed4_8") else ", or try -p mixed4_8"
         raise TargetError(
-            f"{planner.precision} needs {size_bytes:,} bytes and --max-size is {limit:,}. Raise the limit{other}."
+            f"{planner.precision} needs {size_bytes:,} bytes, over --max-size {limit:,}. Raise it{other}."
         )
 
 

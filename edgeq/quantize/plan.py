@@ -90,6 +90,13 @@ class Planner:
             recipe = self.changed(recipe, ((operator, why) for operator in depthwise), weights="int8")
         return recipe
 
+    def without_islands(self, recipe: Recipe) -> Recipe:
+        if self.bench.request.strict or recipe.io in ("int8", "uint8"):
+            return recipe
+        graph = self.bench.graph
+        static = {op for op in graph.operators if op.name in recipe.plan and recipe.plan[op.name].is_static}
+        return self.changed(recipe, guards.islands(graph, static), activations="float")
+
     def can_use_dense(self, recipe: Recipe) -> bool:
         layers = {recipe.plan[op.name] for op in weighted(self.bench.graph) if is_pointwise(op)}
         integer = [layer for layer in layers if layer.activations != "float"]
@@ -123,7 +130,7 @@ class Planner:
             if self.default.activations == "int8":
                 recipe = self.changed(recipe, guards.head(graph), activations="dynamic")
         recipe = self.changed(recipe, guards.unsafe(graph, bench.observed), activations="float")
-        return self.changed(recipe, self._sensitive(recipe), activations="float")
+        return self.without_islands(self.changed(recipe, self._sensitive(recipe), activations="float"))
 
     def _sensitive(self, recipe: Recipe) -> Iterable[tuple[Operator, str]]:
         for operator in self.bench.graph.operators:

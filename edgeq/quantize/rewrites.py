@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import tflite
 
-from edgeq.formats.tflite.graph import Graph, Operator, constant
+from edgeq.formats.tflite.graph import Graph, Operator, Tensor, constant
 from edgeq.quantize.operators import RELU, RELU6, fused_activation, row_of
 from edgeq.quantize.weights import weights_of
 
@@ -31,16 +31,17 @@ def as_dense(operator: Operator) -> Operator:
 
 def matmul_as_dense(graph: Graph) -> Graph:
     """A product with a constant matrix gains per-channel scales and compensated rounding."""
-    changes, transposes = {}, {}
+    changes = {}
+    transposes: dict[tuple[Tensor, bool], Tensor] = {}
     for operator in graph.operators:
-        if operator.kind == "BATCH_MATMUL" and row_of(operator) and not operator.options.get("AdjX"):
-            x, matrix = operator.operands
-            if matrix.data is not None and x.data is None and 2 <= len(matrix.shape) <= len(x.shape):
-                if matrix.size == matrix.shape[-1] * matrix.shape[-2]:
-                    rows = matrix.data.reshape(matrix.shape[-2:])
-                    flipped = not operator.options.get("AdjY")
-                    weights = transposes.setdefault((matrix, flipped), constant(rows.T if flipped else rows))
-                    changes[operator] = replace(as_dense(operator), inputs=(x, weights, None))
+        if operator.kind != "BATCH_MATMUL" or not row_of(operator) or operator.options.get("AdjX"):
+            continue
+        x, matrix = operator.operands[:2]
+        one_matrix = 2 <= len(matrix.shape) <= len(x.shape) and set(matrix.shape[:-2]) <= {1}
+        if matrix.data is not None and x.data is None and one_matrix:
+            rows, flipped = matrix.data.reshape(matrix.shape[-2:]), not operator.options.get("AdjY")
+            weights = transposes.setdefault((matrix, flipped), constant(rows.T if flipped else rows))
+            changes[operator] = replace(as_dense(operator), inputs=(x, weights, None))
     return _replaced(graph, changes)
 
 

@@ -42,7 +42,7 @@ def taken(planner: Planner, recipe: Recipe, steps: Sequence[Step], why: str) -> 
         layer = recipe.plan[step.operator.name]
         if step.setting == "activations" or WEIGHT_BITS[step.value] > WEIGHT_BITS[layer.weights]:
             recipe = planner.changed(recipe, [(step.operator, why)], **{step.setting: step.value})
-    return recipe
+    return planner.without_islands(recipe)
 
 
 def all_steps(planner: Planner, recipe: Recipe, wide: str = "float", top: str = "float32") -> list[Step]:
@@ -159,7 +159,7 @@ def _towards_target(planner: Planner, recipe: Recipe, steps: list[Step], floor: 
     why = f"raised to keep a quality of {planner.bench.request.target_quality:g}"
     allowed = max(_allowed_noise(planner) - floor, NEGLIGIBLE * floor)
     chosen: list[Step] = []
-    tried = set()
+    tried: set[int] = set()
     while len(tried) < planner.bench.effort.trials and len(chosen) not in tried and len(chosen) < len(steps):
         tried.add(len(chosen))
         predicted = sum(step.gain for step in steps[len(chosen) :])

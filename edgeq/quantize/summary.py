@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from edgeq.quantize import guards
 from edgeq.quantize.layer import FLOAT_LAYER
 from edgeq.quantize.operators import CONVERSIONS
 from edgeq.quantize.pipeline import FLOOR_REASON, Variant
@@ -13,7 +14,8 @@ from edgeq.quantize.recipe import Recipe, recipe_text
 from edgeq.quantize.weights import has_weights, weighted, weights_of
 from edgeq.units import format_bytes
 
-NAMED_LAYERS = 6
+NAMED_LAYERS = 2
+ROUTINE = (guards.AFTER_WEIGHTS, guards.BETWEEN_FLOATS)  # the recipe and the report have these
 
 
 def saved_recipe(planner: Planner, recipe: Recipe) -> str:
@@ -28,9 +30,8 @@ def saved_recipe(planner: Planner, recipe: Recipe) -> str:
     return recipe_text(recipe, default, exceptions)
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - NAMED_LAYERS} more" if len(names) > NAMED_LAYERS else ""
-    return ", ".join(names[:NAMED_LAYERS]) + more
+def _listed(names: list[str], why: str) -> str:
+    return ", ".join(names) if why == FLOOR_REASON or len(names) <= NAMED_LAYERS else f"{len(names)} layers"
 
 
 def notes_on(planner: Planner, variant: Variant) -> list[str]:
@@ -40,11 +41,11 @@ def notes_on(planner: Planner, variant: Variant) -> list[str]:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for operator in graph.operators:
         layer = plan.get(operator.name, FLOAT_LAYER)
-        if layer.why and (has_weights(operator) or layer.why == FLOOR_REASON or planner.default.is_static):
+        if layer.why and (has_weights(operator) or not layer.why.startswith(ROUTINE)):
             kept = f"{layer.activations} activations"
             kept = f"{layer.weights} weights, {kept}" if has_weights(operator) else kept
             by_reason.setdefault((kept, layer.why), []).append(operator.name)
-    notes = [f"{kept} ({why}): {_listed(names)}" for (kept, why), names in by_reason.items()]
+    notes = [f"{kept} for {_listed(names, why)}: {why}." for (kept, why), names in by_reason.items()]
     others = Counter(op.label for op in graph.operators if op.name not in plan and op.kind not in CONVERSIONS)
     if others:
         notes.append(f"Left as they are: {', '.join(f'{n} × {label}' for label, n in others.items())}.")

@@ -24,9 +24,11 @@ def _candidates(planner: Planner, recipe: Recipe) -> Iterator[Rewrite]:
         return  # an accelerator's speed cannot be timed on the CPU
     if "pointwise_as_dense" not in planner.file.settings and planner.can_use_dense(recipe):
         yield lambda recipe: replace(recipe, pointwise_as_dense=True)
-    if recipe.io in (None, "float32"):
+    if recipe.io in (None, "float32") and recipe.ranges != "source":
         stems = [(op, "a first layer on so few channels runs faster in float") for op in guards.stems(graph)]
-        yield lambda recipe: planner.changed(recipe, stems, weights="int8", activations="float")
+        yield lambda recipe: planner.without_islands(
+            planner.changed(recipe, stems, weights="int8", activations="float")
+        )
     depthwise = [
         (operator, "XNNPACK runs a depthwise layer in float, but not in dynamic range")
         for operator in weighted(graph)

@@ -60,7 +60,8 @@ def _labels(root: Path, files: list[Path], hints: Hints) -> tuple[NDArray[np.int
 
 
 def samples_from_folder(root: Path, ports: Sequence[Port], hints: Hints) -> Samples:
-    files, skipped = [], []
+    files: list[Path] = []
+    skipped: list[Path] = []
     for file in _files(root):
         (files if file.suffix.lower() in (*images.SUFFIXES, *ARRAY_SUFFIXES) else skipped).append(file)
         if len(files) + len(skipped) > MAX_SAMPLES:

@@ -40,7 +40,7 @@ def assumptions(port: Port, hints: Hints) -> str:
     mean, deviation = hints.normalisation or DEFAULT_NORMALISATION
     if {len(mean), len(deviation)} - {1, channels}:
         raise InputError(
-            f"The model takes {channels} channel(s). Give --image-mean and --image-std 1 or {channels} values."
+            f"The model takes {channels} channel(s). Give the mean and std 1 or {channels} values."
         )
     mean_text, deviation_text = (" ".join(f"{value:g}" for value in values) for values in (mean, deviation))
     origin = (

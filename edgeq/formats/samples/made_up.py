@@ -23,7 +23,8 @@ def _picture(rng: np.random.RandomState, height: int, width: int, channels: int)
         top, left = rng.randint(height - rows + 1), rng.randint(width - columns + 1)
         patch = picture[top : top + rows, left : left + columns]
         patch += rng.uniform(0.2, 1) * (rng.uniform() + rng.normal(0, 0.1, channels) - patch)
-    return (picture + rng.normal(0, 0.02, (height, width, 1))).clip(0, 1)
+    picture += rng.normal(0, 0.02, (height, width, 1))
+    return picture.clip(0, 1)
 
 
 def _values(rng: np.random.RandomState, port: Port, position: int, hints: Hints) -> NDArray[Any]:

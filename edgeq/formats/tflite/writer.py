@@ -125,7 +125,7 @@ class _Writer:
         ordered = list(graph.tensors)
         tensors = []
         for tensor in ordered:  # grows, as group scales are tensors of their own
-            quantization = tensor.quantization and self._quantization(tensor.quantization, ordered)
+            quantization = self._quantization(tensor.quantization, ordered) if tensor.quantization else None
             tensors.append(self._tensor(tensor, quantization, self._keep_names or tensor in ports))
         return self._table(
             "SubGraph",

@@ -1,0 +1,76 @@
+"""The report's charts, as inline SVG."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+
+import numpy as np
+
+from edgeq.kernels.calibrators import Range
+from edgeq.kernels.statistics import Statistics
+
+WIDTH, HEIGHT, MARGIN = 460, 300, 56
+HISTOGRAM_WIDTH, HISTOGRAM_HEIGHT, BARS = 220, 40, 55
+TICKS = 4
+LINE_HEIGHT = 14
+
+
+def _span(values: Sequence[float], from_zero: bool) -> Range:
+    low, high = 0 if from_zero else min(values), max(values)
+    room = (high - low) * 0.1 or abs(high) * 0.01 or 1
+    return (0 if from_zero else low - room), high + room
+
+
+def scatter(
+    points: Sequence[tuple[str, float, float]], chosen: str, x_title: str, y_title: str, y_from_zero: bool
+) -> str:
+    (x0, x1), (y0, y1) = _span([p[1] for p in points], True), _span([p[2] for p in points], y_from_zero)
+    left, right, top, bottom = MARGIN + 8, WIDTH - MARGIN, 12, HEIGHT - MARGIN + 12
+    parts = []
+    for share in np.linspace(0, 1, TICKS + 1):
+        x, y = left + share * (right - left), bottom - share * (bottom - top)
+        parts.append(
+            f'<path class="grid" d="M{left} {y:.0f}H{right}"/>'
+            f'<text x="{left - 6}" y="{y + 4:.0f}" text-anchor="end">{y0 + share * (y1 - y0):.4g}</text>'
+            f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle">{float(f"{share * x1:.3g}"):,g}</text>'
+        )
+    labels: list[tuple[float, float]] = []
+    for name, across, up in sorted(points, key=lambda point: -point[2]):
+        x, y = (
+            left + (across - x0) / (x1 - x0) * (right - left),
+            bottom - (up - y0) / (y1 - y0) * (bottom - top),
+        )
+        label_y = max(
+            [y + 4, *(other_y + LINE_HEIGHT for other_x, other_y in labels if abs(other_x - x) < 70)]
+        )
+        labels.append((x, label_y))
+        parts.append(
+            f'<circle class="{"chosen" if name == chosen else "other"}" cx="{x:.1f}" cy="{y:.1f}" r="5"/>'
+            f'<text x="{x + 9:.0f}" y="{label_y:.0f}">{escape(name)}</text>'
+        )
+    return (
+        f'<svg class="plot" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{y_title} against {x_title}">'
+        f'{"".join(parts)}<text x="{(left + right) // 2}" y="{HEIGHT - 8}" text-anchor="middle">{x_title}</text>'
+        f'<text transform="translate(12 {(top + bottom) // 2}) rotate(-90)" text-anchor="middle">{y_title}</text></svg>'
+    )
+
+
+def histogram(statistics: Statistics, clip: Range | None) -> str:
+    """Counts on a log scale, so that the tail that a calibrator cuts can be seen."""
+    centres, counts = statistics.histogram()
+    low, high = min(statistics.minimum, *(clip or (0,))), max(statistics.maximum, *(clip or (0,)))
+    if high <= low:
+        return "always 0"
+    bars = np.log1p(np.histogram(centres, BARS, (low, high), weights=counts)[0])
+    tops = HISTOGRAM_HEIGHT * (1 - bars / (bars.max() or 1))
+    outline = "".join(f"V{top:.0f}h{HISTOGRAM_WIDTH // BARS}" for top in tops)
+    marks = "".join(
+        f'<path class="clip" d="M{(edge - low) / (high - low) * HISTOGRAM_WIDTH:.1f} 0V{HISTOGRAM_HEIGHT}"/>'
+        for edge in clip or ()
+    )
+    return (
+        f'<svg width="{HISTOGRAM_WIDTH + 4}" height="{HISTOGRAM_HEIGHT}" viewBox="-2 0 {HISTOGRAM_WIDTH + 4} '
+        f'{HISTOGRAM_HEIGHT}" role="img" aria-label="values from {low:.3g} to {high:.3g}">'
+        f'<path class="other" d="M0 {HISTOGRAM_HEIGHT}{outline}V{HISTOGRAM_HEIGHT}z"/>{marks}</svg>'
+    )
