@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edgeq.kernels.linear import Floats
@@ -26,14 +28,17 @@ def factor_in_place(matrices: Floats) -> Floats:
     return matrices
 
 
-def solve(lower: Floats, right: Floats) -> Floats:
-    """The X for which L Lᵀ X = right."""
-    x = right.copy()
+def solver(lower: Floats) -> Callable[[Floats], Floats]:
+    """A function that replaces B with the X for which L Lᵀ X = B."""
     blocks = [slice(start, start + BLOCK) for start in range(0, lower.shape[-1], BLOCK)]
     inverses = [np.linalg.inv(lower[:, block, block]) for block in blocks]
-    for block, inverse in zip(blocks, inverses, strict=True):
-        x[:, block] = inverse @ (x[:, block] - lower[:, block, : block.start] @ x[:, : block.start])
-    for block, inverse in zip(blocks[::-1], inverses[::-1], strict=True):
-        known = transposed(lower[:, block.stop :, block]) @ x[:, block.stop :]
-        x[:, block] = transposed(inverse) @ (x[:, block] - known)
-    return x
+
+    def solve(x: Floats) -> Floats:
+        for block, inverse in zip(blocks, inverses, strict=True):
+            x[:, block] = inverse @ (x[:, block] - lower[:, block, : block.start] @ x[:, : block.start])
+        for block, inverse in zip(blocks[::-1], inverses[::-1], strict=True):
+            known = transposed(lower[:, block.stop :, block]) @ x[:, block.stop :]
+            x[:, block] = transposed(inverse) @ (x[:, block] - known)
+        return x
+
+    return solve

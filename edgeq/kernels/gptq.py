@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.kernels.cholesky import factor_in_place, solve, transposed
+from edgeq.kernels.cholesky import factor_in_place, solver, transposed
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
 
@@ -54,7 +54,7 @@ def pose(weights: Floats, moments: Moments, damping: float = DAMPING) -> Problem
     hessian /= level[..., None]
     np.einsum("gii->gi", hessian)[:] = diagonal
     lower = factor_in_place(hessian)
-    target = transposed(weights)[:, order] + solve(lower, moments.drift[:, order] / level[..., None])
+    target = transposed(weights)[:, order] + solver(lower)(moments.drift[:, order] / level[..., None])
     return Problem(np.ascontiguousarray(target), lower, diagonal[..., None], order)
 
 

@@ -16,7 +16,7 @@ from edgeq.quantize.weights import data_of, groups_of, matrix_shape
 UNFOLDABLE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # A pooled input gives one row a sample, far too few. The positions that were pooled vary in much the
 # same directions, so they stand in for more samples, drawn this far out from their mean.
-POOLED_SPREAD = 0.3
+POOLED_SPREAD = 0.6
 
 Unfold = Callable[[Floats, int, int], Floats]  # (values, rows wanted, seed) -> groups × rows × inputs
 
