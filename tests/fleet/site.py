@@ -16,6 +16,7 @@ from edgeq.fleet.operator.session import Session
 from tests.broker import Broker, free_port, wait_for
 from tests.fleet.pretend import Pretend
 
+BUILD_PATIENCE_S = 300  # builds run at low priority, so a busy machine starves them
 ROOT = Path(__file__).parents[2]
 
 
@@ -95,7 +96,7 @@ class Site(ExitStack):
             )
 
         try:
-            wait_for(has_matched)
+            wait_for(has_matched, BUILD_PATIENCE_S)
         finally:
             session.__exit__()
         return session.devices[name]
@@ -106,5 +107,5 @@ class Site(ExitStack):
 
 def finish(process):
     """The exit code and the JSON of an operator's process."""
-    output, _ = process.communicate(timeout=120)
+    output, _ = process.communicate(timeout=BUILD_PATIENCE_S)
     return process.returncode, json.loads(output)

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import signal
 import subprocess
@@ -7,15 +8,16 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from edgeq.cli.fleet import SUBCOMMANDS
+from edgeq.cli.fleet import SUBCOMMANDS, parse
 from edgeq.cli.fleet.options import read_settings
 from edgeq.cli.fleet.watch import frame
 from edgeq.cli.main import main
+from edgeq.fleet import settings
 from edgeq.fleet.operator.session import Message, Session
 from edgeq.fleet.wire import encode
 from tests.broker import free_port, wait_for
 from tests.fleet.pretend import write_model
-from tests.fleet.site import run_fleet
+from tests.fleet.site import ROOT, run_fleet
 
 HOSTILE = '[red]\x1b[2J"}\n\ud800'
 
@@ -26,8 +28,14 @@ def test_help_has_an_example_that_parses(name, capsys):
         main(["fleet", name, "--help"])
     example = shlex.split(capsys.readouterr().out.split("example:")[1])
     assert example[:3] == ["edgeq", "fleet", name]
-    with pytest.raises(SystemExit, match="0"):
-        main([*example[1:], "--help"])
+    assert shlex.join(example) == parse(example[2:])[0].EXAMPLE
+
+
+def test_the_manuals_commands_parse_and_it_names_every_key():
+    manual = (ROOT / "docs/fleet.md").read_text() + (ROOT / "docs/security.md").read_text()
+    commands = re.findall(r"^edgeq fleet (.*)", manual, re.MULTILINE)
+    assert len([parse(shlex.split(command)) for command in commands]) > 8
+    assert not [key for key in settings._KEYS if f"`{key}`" not in manual]
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ from edgeq.files import sha256_of
 from edgeq.fleet.operator.session import Session
 from edgeq.fleet.wire import encode
 from tests.fleet.schemas import validate
-from tests.fleet.site import Site, run_fleet
+from tests.fleet.site import Site, finish, run_fleet
 from tests.tiny_models import write_classifier, write_fragile_classifier, write_samples
 
 NAMES = ("pi-1", "pi-2", "pi-3")
 
 
 @pytest.mark.slow
-def test_a_good_model_reaches_all_and_a_fragile_one_stops_at_the_first_wave(tmp_path):
+def test_a_good_model_reaches_all_a_fragile_one_stops_and_a_halted_one_is_taken_back(tmp_path):
     good, fragile = (
         write_classifier(tmp_path / "good.tflite"),
         write_fragile_classifier(tmp_path / "bad.tflite"),
@@ -40,6 +40,17 @@ def test_a_good_model_reaches_all_and_a_fragile_one_stops_at_the_first_wave(tmp_
         for name in NAMES:
             assert (tmp_path / name / "models/meter/current.tflite").resolve().parent == served[name]
             assert site.fleet("show", name, "--json").json["models"]["meter"]["sha256"] == sha256_of(good)
+
+        # A fourth device fails only after pi-1 has switched, so pi-1 must go back.
+        doomed, newer = site.device("doomed"), write_classifier(tmp_path / "newer.tflite", seed=1)
+        doomed.hold.touch()
+        rollout = site.operator_process(
+            "deploy", "meter", newer, "--device", "pi-1,doomed", "--waves", "100", *options
+        )
+        site.wait_device("pi-1", lambda device: device.models["meter"]["sha256"] == sha256_of(newer))
+        doomed.cancel()
+        assert finish(rollout)[1]["counts"] == {"failed": 1, "reverted": 1}
+        assert (tmp_path / "pi-1/models/meter/current.tflite").resolve().parent == served["pi-1"]
 
         for words in (
             "pin meter float",

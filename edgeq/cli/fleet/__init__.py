@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+from types import ModuleType
 
 from edgeq.cli.options import Parser
 from edgeq.errors import InputError, suggest
@@ -32,10 +33,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    if not arguments.words:
+def parse(words: list[str]) -> tuple[ModuleType, argparse.Namespace]:
+    if not words:
         raise InputError(f"Name a subcommand: {', '.join(SUBCOMMANDS)}. See 'edgeq fleet --help'.")
-    name, *rest = arguments.words
+    name, *rest = words
     if name not in SUBCOMMANDS:
         raise InputError(f"'{name}' is not a fleet command. {suggest(name, list(SUBCOMMANDS))}")
     module = (
@@ -45,4 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
     epilog = f"example:\n  {command.EXAMPLE}"
     parser = Parser(prog=f"edgeq fleet {name}", description=SUBCOMMANDS[name], epilog=epilog)
     command.configure(parser)
-    return int(command.run(parser.parse_intermixed_args(rest)) or 0)
+    return command, parser.parse_intermixed_args(rest)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command, own_arguments = parse(arguments.words)
+    return int(command.run(own_arguments) or 0)

@@ -63,6 +63,8 @@ class Inbox:
     def on_connect(self) -> None:
         if self._releases.download:
             self._releases.download.ask()
+        elif self._settings.trusted_keys:
+            self._releases.advance()
 
     def take(self, topic: str, payload: bytes, retained: bool) -> None:
         source, kind = split_topic(topic)

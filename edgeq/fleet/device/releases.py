@@ -22,13 +22,14 @@ from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.orders import Blob, Desired, Release
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import MAX_TEXT, Rejected
+from edgeq.fleet.wire import MAX_TEXT, Rejected, shelf_topic
 from edgeq.units import format_bytes
 
 MAX_ATTEMPTS = 5  # a release that keeps taking the device down is given up
 MAX_OLD_RECORDS = 8
 SPARE_DISK_BYTES = 16_000_000
 SETTLED = ("live", "rejected", "failed", "reverted", "stuck")
+PASSED = ("ready", "switching")
 REPORTED = ("name", "status", "message", "quality", "latency_ms")
 
 
@@ -129,12 +130,18 @@ class Releases:
         return self._transfers / blob.file_name
 
     def _pursue(self, release: Release) -> None:
+        if self._status(release.id) in PASSED:
+            # It may have been halted while this device was off or cut off. The broker answers in order,
+            # so once it has answered any request, such a halt has arrived.
+            unused = shelf_topic(self._settings.name, release.model.sha256, 0)
+            self._link.unsubscribe([unused], then=partial(self._switch_if_wanted, release))
+            return
         if self._status(release.id) is None:
             self._record(release.id, "fetching", name=release.name, sha256=release.model.sha256, attempts=0)
         try:
             missing = [blob for blob in release.blobs if size_of(self._path(blob)) < blob.bytes]
-            if not missing or self._status(release.id) == "switching":
-                self._work(release.id, partial(self._install, release))
+            if not missing:
+                self._work(release.id, partial(self._build, release))
                 return
             self._make_room(release)
             finished = partial(self._on_download, release)
@@ -170,16 +177,13 @@ class Releases:
             self._record(release.id, "failed", message=str(error)[:MAX_TEXT])
         self._loop.call(self.advance)
 
-    def _install(self, release: Release) -> None:
-        """On a worker thread, as are `_build`, `_revert` and `_set_profile`."""
-        if self._status(release.id) != "switching" and not self._build(release):
-            return
-        if self._actions.live_sha256(release.name) != release.model.sha256 or release.data:
-            self._actions.activate(release.name, release.model.sha256)
-        self._record(release.id, "live")
+    def _switch_if_wanted(self, release: Release) -> None:
+        is_free = not (self._working or self.stopping or self.download)
+        if is_free and release in self._desired().releases and self._status(release.id) in PASSED:
+            self._work(release.id, partial(self._switch, release))
 
-    def _build(self, release: Release) -> bool:
-        """Whether the release may go live."""
+    def _build(self, release: Release) -> None:
+        """On a worker thread, as are the steps below."""
         attempts = self._ledger.entries.releases[release.id]["attempts"] + 1
         if attempts > MAX_ATTEMPTS:
             raise EdgeqError(f"It arrived damaged or was interrupted {MAX_ATTEMPTS} times. Deploy it again.")
@@ -187,17 +191,23 @@ class Releases:
         for blob in release.blobs:
             if sha256_of(self._path(blob)) != blob.sha256:
                 self._path(blob).unlink()
-                return False
+                return
         data = self._path(release.data) if release.data else None
         staged = self._actions.stage(release.name, self._path(release.model), data, lambda message: None)
         verdict = judge(staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name))
         figures = {"quality": verdict.quality, "latency_ms": verdict.latency_ms}
         if verdict.objection:
             self._record(release.id, "rejected", message=verdict.objection[:MAX_TEXT], **figures)
-        elif release in self._desired().releases:  # it may have been halted during the build
-            self._record(release.id, "switching", previous=self._actions.live_sha256(release.name), **figures)
-            return True
-        return False
+        else:
+            self._record(release.id, "ready", **figures)
+
+    def _switch(self, release: Release) -> None:
+        live = self._actions.live_sha256(release.name)
+        if self._status(release.id) == "ready":
+            self._record(release.id, "switching", previous=live)
+        if live != release.model.sha256 or release.data:  # the same model may come with new samples
+            self._actions.activate(release.name, release.model.sha256)
+        self._record(release.id, "live")
 
     def _revert(self, identity: str) -> None:
         record = self._ledger.entries.releases[identity]

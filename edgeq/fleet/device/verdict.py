@@ -31,7 +31,11 @@ def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verd
     latency_ms = staged["chosen"]["latency_ms"]
     if not quantized and staged["refused"]:
         precision, reason = next(iter(staged["refused"].items()))
-        return Verdict(None, latency_ms, f"No quantized variant passed here. {precision}: {reason}")
+        cause = reason.split(". ")[0].rstrip(".")  # its fix names options of `quantize`
+        objection = (
+            f"No quantized variant passed here ({precision}: {cause}). Check the model and its samples."
+        )
+        return Verdict(None, latency_ms, objection)
     quality = min(max(quantized, default=1.0), staged["chosen"]["quality"])
     return Verdict(quality, latency_ms, _objection(quality, latency_ms, gates, live_latency_ms))
 

@@ -51,7 +51,8 @@ class Device:
             name: {
                 "sha256": dig(model, str, "sha256"),
                 "active": dig(model, str, "active"),
-                "latency_ms": dig(self.metrics, float, "models", name, "latency_ms"),
+                "latency_ms": dig(self.metrics, float, "models", name, "latency_ms")
+                or dig(self.metrics, float, "models", name, "card_latency_ms"),  # no application reports
                 "rate_hz": dig(self.metrics, float, "models", name, "rate_hz"),
             }
             for name, model in (dig(self.state, dict, "models") or {}).items()

@@ -11,7 +11,7 @@ def ladder(refused=(), latency_ms=5.0, **qualities):
 
 def test_the_float_rung_cannot_hide_a_model_that_quantizes_badly():
     assert "0.920" in judge(ladder(float=1, fp16=1, int8=0.92), Gates(), None).objection
-    assert "int8: Too poor." in judge(ladder(["int8"], float=1, fp16=1), Gates(), None).objection
+    assert "int8: Too poor" in judge(ladder(["int8"], float=1, fp16=1), Gates(), None).objection
 
 
 def test_one_good_quantized_rung_is_enough():

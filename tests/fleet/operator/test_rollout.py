@@ -129,7 +129,7 @@ def test_a_wave_that_runs_out_of_time_halts(site, new):
 
 
 @pytest.mark.parametrize("victim", ["broker", "device", "operator"])
-@pytest.mark.parametrize("moment", ["transfer", "build"])
+@pytest.mark.parametrize("moment", [pytest.param("transfer", marks=pytest.mark.slow), "build"])
 def test_a_kill_in_mid_rollout_loses_nothing_and_switches_once(site, tmp_path, victim, moment):
     model = write_model(tmp_path / "large.tflite", size=12_000_000 if moment == "transfer" else 1000)
     running = {name: site.device_process(name) for name in ("pi-1", "pi-2")}
@@ -212,3 +212,18 @@ def test_a_device_that_is_ahead_of_this_operator_is_skipped_with_the_cause(site,
     site.broker.subscribe("none").publish("edgeq/v1/default/ahead/desired", order)
     site.wait_device("ahead", lambda reported: reported.revision)
     assert "clock" in deploy(site, new).json["devices"]["ahead"]["message"]
+
+
+def test_a_device_that_is_cut_off_builds_but_switches_only_once_it_is_back(site, new):
+    device = site.device("pi-1")
+    device.hold.touch()
+    operator = site.operator_process("deploy", "meter", new, "--no-check", "--json")
+    wait_for(device.calls)
+    site.broker.stop()
+    device.hold.unlink()
+    wait_for(lambda: '"status": "ready"' in (device.folder / "fleet/ledger.json").read_text())
+    device.stop()
+    assert not device.calls("activate")
+    site.broker.start()
+    site.device("pi-1")
+    assert finish(operator)[1]["counts"] == {"live": 1} and len(device.calls("stage")) == 1
