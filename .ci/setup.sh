@@ -1,4 +1,4 @@
-# Sourced by the checks beside it, from which it takes their name. They run as root on Debian 12.
+# Sourced by the checks beside it. They run as root on Debian 12.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work="${EDGEQ_CI_DIR:-${TMPDIR:-/tmp}/edgeq-ci}/$(basename "$0")"
@@ -16,12 +16,12 @@ make_venv() {
     debian_packages python3-venv
     /usr/bin/python3 -m venv "$work/venv"
     python="$work/venv/bin/python"
-    "$python" -m pip install -q pytest packaging
+    "$python" -m pip install -qq pytest packaging
 }
 
 install_for() {
     local machine=$1
     shift
     "$python" .ci/requirements.py "$machine" >"$work/$machine.txt"
-    "$python" -m pip install -q -r "$work/$machine.txt" "$@"
+    "$python" -m pip install -qq -r "$work/$machine.txt" "$@"
 }

@@ -104,6 +104,10 @@ class Device:
 
         return describe(Store(self.state))["models"].get(name)
 
+    def variant(self, name="m"):
+        """The active variant, on whichever back end measured best on this machine."""
+        return self.model(name)["active"].partition("@")[0]
+
     def cards(self, name="m"):
         return {each["name"]: each for each in self.model(name)["variants"]}
 

@@ -29,16 +29,19 @@ def _host_cpu() -> Cpu:
     return identify_cpu(Sysroot())
 
 
+def usable_accelerators(store: Store, watch: Watch) -> list[Backend]:
+    """Those found here, less the ones set aside whose library has not changed since."""
+    found = find_accelerators(watch.snapshot, watch.config.delegates, watch.config.gpu)
+    aside = read_set_aside(store) if found else {}
+    return [each for each in found if aside.get(each.name, {}).get("stamp") != backend_stamp(each)]
+
+
 class Measurer:
     def __init__(self, store: Store, watch: Watch, report: Report) -> None:
         self._store, self._watch, self._report = store, watch, report
 
     def accelerators(self) -> list[Backend]:
-        """Those found here, less the ones set aside whose library has not changed since."""
-        config = self._watch.config
-        found = find_accelerators(self._watch.snapshot, config.delegates, config.gpu)
-        aside = read_set_aside(self._store) if found else {}
-        return [each for each in found if aside.get(each.name, {}).get("stamp") != backend_stamp(each)]
+        return usable_accelerators(self._store, self._watch)
 
     def stale(self, release: Release) -> list[str]:
         ground = self._ground()
@@ -81,7 +84,7 @@ class Measurer:
         self._record(name, release, results, "throttled" if any(throttled) else None)
 
     def _record(self, name: str, measured: Release, results: dict[str, Any], doubt: str | None) -> None:
-        ground = self._ground()
+        ground, stamps = self._ground(), {each.name: backend_stamp(each) for each in self.accelerators()}
         with self._store.locked():
             release = self._store.release(name, measured.id)
             variants, refused = dict(release.variants), {}
@@ -89,7 +92,9 @@ class Measurer:
                 if (variant := variants.get(key)) is None or variant.sha256 != measured.variants[key].sha256:
                     continue
                 if "error" not in result:
-                    variants[key] = replace(_with_figures(key, variant, result, doubt), measured_on=ground)
+                    variants[key] = replace(
+                        _with_figures(key, variant, result, doubt), measured_on=ground, verified_with=stamps
+                    )
                 elif key == FLOAT:
                     variants[key] = replace(variant, measured_on=ground)
                 else:

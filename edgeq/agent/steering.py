@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from edgeq.agent.events import Report, event
+from edgeq.agent.measuring import usable_accelerators
 from edgeq.agent.usage import Usage
 from edgeq.agent.watch import Watch
 from edgeq.card import Card
@@ -14,7 +15,7 @@ from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.policy.budget import memory_budget, share_budget
 from edgeq.policy.decide import Decision, Needs, above_floor, decide
 from edgeq.policy.pace import Pace, steady
-from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend, find_accelerators
+from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend, backend_stamp
 from edgeq.store.integrity import Integrity, sweep
 from edgeq.store.records import Active, Entry, Release
 from edgeq.store.sealed import Damaged
@@ -29,10 +30,17 @@ class Standing:
 
     entry: Entry
     release: Release
-    cards: list[Card]  # those whose file is whole and whose back end is here
+    cards: list[Card]  # those whose file is whole and whose back end is the one that was verified
+    backends: dict[str, Backend]
 
     def file_of(self, card: Card) -> str:
         return f"releases/{self.release.id}/{self.release.variants[card.variant].file}"
+
+    @property
+    def pinned(self) -> Card | None:
+        """Where the pinned rung's back end is gone, the same variant on the CPU."""
+        by_name, pin = {card.name: card for card in self.cards}, self.entry.pinned or ""
+        return by_name.get(pin) or by_name.get(pin.partition("@")[0])
 
     @property
     def active(self) -> Card | None:
@@ -118,19 +126,25 @@ class Steering:
             if pinned != entry.pinned:
                 self._store.save_entry(name, replace(entry, pinned=pinned))
 
-    def _backends(self) -> dict[str, Backend]:
-        config = self._watch.config
-        accelerators = find_accelerators(self._watch.snapshot, config.delegates, config.gpu)
-        return {backend.name: backend for backend in (XNNPACK, BUILTIN, *accelerators)}
-
     def _whole_variants(self, name: str, release: Release) -> set[str]:
         folder, is_whole = self._store.release_folder(name, release.id), self.integrity.is_whole
         return {key for key, each in release.variants.items() if is_whole(folder / each.file, each.sha256)}
 
     def _standing(self, name: str, entry: Entry, release: Release) -> Standing:
-        whole, backends = self._whole_variants(name, release), self._backends()
-        cards = [card for card in release.cards if card.variant in whole and card.backend in backends]
-        return Standing(entry, release, cards)
+        whole = self._whole_variants(name, release)
+        backends = {
+            backend.name: backend
+            for backend in (XNNPACK, BUILTIN, *usable_accelerators(self._store, self._watch))
+        }
+
+        def runs(card: Card) -> bool:
+            backend, verified = backends.get(card.backend), release.variants[card.variant].verified_with
+            return backend in (XNNPACK, BUILTIN) or bool(
+                backend and verified.get(backend.name) == backend_stamp(backend)
+            )
+
+        cards = [card for card in release.cards if card.variant in whole and runs(card)]
+        return Standing(entry, release, cards, backends)
 
     def _read(self, name: str) -> Standing | None:
         entry = self._store.entry(name)
@@ -150,7 +164,7 @@ class Steering:
         return self._read(name)
 
     def _want(self, name: str, standing: Standing, memory_cap_bytes: int | None = None) -> Decision:
-        if pinned := next((card for card in standing.cards if card.name == standing.entry.pinned), None):
+        if pinned := standing.pinned:
             return Decision(
                 pinned, f"Pinned to {pinned.name}. 'edgeq unpin {name}' lets the strategy choose."
             )
@@ -167,7 +181,7 @@ class Steering:
             {
                 name: above_floor(standing.cards, watch.profile)
                 for name, standing in usable.items()
-                if standing.entry.pinned != wanted[name].card.name
+                if not standing.pinned
             },
             memory_budget(watch.config.memory_budget_bytes, watch.snapshot),
         )
@@ -188,7 +202,7 @@ class Steering:
 
     def _active(self, standing: Standing, decision: Decision) -> Active:
         card = decision.card
-        sha256, backend = standing.release.variants[card.variant].sha256, self._backends()[card.backend]
+        sha256, backend = standing.release.variants[card.variant].sha256, standing.backends[card.backend]
         return Active(
             card.name, standing.file_of(card), sha256, card.threads, asdict(backend), decision.reason
         )

@@ -90,7 +90,10 @@ def above_floor(cards: Sequence[Card], profile: Profile) -> list[Card]:
 
 
 def _expected_ms(card: Card, needs: Needs) -> float:
-    return (card.latency_p95_ms or card.latency_ms or 0) * needs.slowdown
+    tail_ms = (
+        None if card.doubt else card.latency_p95_ms
+    )  # on a busy device, the tail is other programs' time
+    return (tail_ms or card.latency_ms or 0) * needs.slowdown
 
 
 def _meets(card: Card, budget_ms: float, needs: Needs) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgeq.card import Card
+from edgeq.card import FLOAT, Card
 
 # A card's field, and its name in a reason. The first that every card has is used, so that like is
 # compared with like.
@@ -41,7 +41,7 @@ def best_quality(cards: Sequence[Card]) -> Card:
     top = max(cards, key=lambda card: (card.quality, card.quality_low))
     tied = [card for card in cards if card.quality_high >= top.quality_low or card is top]
     work = cost_for("battery", tied)
-    return min(tied, key=lambda card: (card.divergence, card.precision != "float", work.of(card)))
+    return min(tied, key=lambda card: (card.divergence, card.precision != FLOAT, card.threads, work.of(card)))
 
 
 def ladder_of(cards: Sequence[Card]) -> list[Card]:
@@ -53,4 +53,4 @@ def ladder_of(cards: Sequence[Card]) -> list[Card]:
         gaps += [one.quality - other.quality, other.divergence - one.divergence]
         return min(gaps) >= 0 < max(gaps)
 
-    return [card for card in cards if card.name == "float" or not any(beats(other, card) for other in cards)]
+    return [card for card in cards if card.name == FLOAT or not any(beats(other, card) for other in cards)]

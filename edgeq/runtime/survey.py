@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ SAME_DB = 30.0  # half-precision arithmetic passes this, and a wrong kernel is n
 ROUNDING_DB = 6.0  # how far two correct runs of one quantized model may differ in their agreement
 WORTHWHILE = 0.85  # of the latency so far
 TURNS_S = 0.06
+TOGETHER_SHARE = 0.6  # of the job's memory, for all rungs loaded at once
 BUSY_RATIO = 1.3  # of wall time to CPU time on one thread: something else had the core
 
 Emit = Callable[[dict[str, Any]], None]
@@ -72,14 +74,9 @@ def survey(
         results[name] = {"agreement_db": round(agreement, 1)}
 
     busy = None
-    if trials and 2 * sum(each[0].peak_memory_bytes or 0 for each in trials.values()) < (
-        memory_bytes or 1e18
-    ):
-        timings, busy = isolated(
-            partial(_time_in_turns, [Path(variants[name]["path"]) for name in trials], inputs)
-        )
-        for rungs, timing in zip(trials.values(), timings, strict=True):
-            rungs[0] = replace(rungs[0], timing=timing)
+    held_bytes = sum(trial.peak_memory_bytes or 0 for rungs in trials.values() for trial in rungs)
+    if trials and held_bytes < TOGETHER_SHARE * (memory_bytes or math.inf):
+        trials, busy = _retimed({name: Path(variants[name]["path"]) for name in trials}, trials, inputs)
     for name, rungs in trials.items():
         kept = [each for each in rungs if each.backend.name not in bench.set_aside]
         results[name]["rungs"] = [_figures(each, rungs[0], busy) for each in kept]
@@ -147,10 +144,34 @@ class _Bench:
         return None
 
 
-def _time_in_turns(paths: list[Path], inputs: Inputs) -> tuple[list[Timing], bool]:
-    calls = [partial(Session(path).run, inputs[0]) for path in paths]
+def _retimed(
+    paths: dict[str, Path], trials: dict[str, list[Trial]], inputs: Inputs
+) -> tuple[dict[str, list[Trial]], bool]:
+    """Trials ran one after another, each under its own noise. The CPU's rungs now take turns."""
+    turns = [(paths[name], rungs[0]) for name, rungs in trials.items()]
+    timings, busy = isolated(partial(_time_in_turns, turns, inputs))
+    retimed = {}
+    for (name, (base, *rivals)), timing in zip(trials.items(), timings, strict=True):
+        retimed[name] = [replace(base, timing=timing)]
+        for rival in rivals:
+            if rival.backend in (XNNPACK, BUILTIN):
+                # Against its base alone, since idle worker threads spin into the next contender's CPU time.
+                (plain, own), _ = isolated(
+                    partial(_time_in_turns, [(paths[name], base), (paths[name], rival)], inputs)
+                )
+                if own.latency_ms >= WORTHWHILE * plain.latency_ms:
+                    continue
+                scale = timing.latency_ms / plain.latency_ms
+                rival = replace(rival, timing=Timing(*(round(figure * scale, 4) for figure in astuple(own))))
+            retimed[name].append(rival)
+    return retimed, busy
+
+
+def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[list[Timing], bool]:
+    """Also whether the device was busy."""
+    sessions = [Session(path, trial.threads, xnnpack=trial.backend == XNNPACK) for path, trial in turns]
     wall, cpu = time.perf_counter(), time.process_time()
-    timings = time_calls(calls, TURNS_S)
+    timings = time_calls([partial(session.run, inputs[0]) for session in sessions], TURNS_S)
     return timings, time.perf_counter() - wall > BUSY_RATIO * (time.process_time() - cpu)
 
 

@@ -135,15 +135,27 @@ def sweep(store: Store) -> None:
         for pattern in ("", "quarantine/", "models/", "models/*/", "models/*/releases/*/"):
             for leftover in store.root.glob(f"{pattern}{TEMPORARY_PREFIX}*"):
                 delete(leftover)
+        # Jobs and applications write these without the lock.
+        for pattern in ("cache/", f"models/*/{CAPTURED}/"):
+            for leftover in filter(_writer_is_gone, store.root.glob(f"{pattern}{TEMPORARY_PREFIX}*")):
+                delete(leftover)
         for name in store.names():
             with suppress(Damaged, OSError):
                 _sweep_model(store, name)
 
 
+def _writer_is_gone(temporary: Path) -> bool:
+    try:
+        os.kill(int(temporary.name.removeprefix(TEMPORARY_PREFIX).partition("-")[0]), 0)
+    except PermissionError:
+        return False
+    except (ProcessLookupError, ValueError, OverflowError):
+        return True
+    return False
+
+
 def _sweep_model(store: Store, name: str) -> None:
     entry, linked = store.entry(name), store.linked_file(name) or ""
-    for leftover in (store.folder(name) / CAPTURED).glob(f"{TEMPORARY_PREFIX}*"):
-        delete(leftover)  # at worst, the application loses the one input that it is writing
     for folder in (store.folder(name) / "releases").iterdir():
         if folder.name not in entry.releases:
             if folder.name not in linked:

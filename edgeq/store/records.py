@@ -18,6 +18,7 @@ class Variant:
     samples: str | None = None  # what it was built and judged on
     agreement_db: float | None = None  # with the source, when first measured; a new runtime must match it
     measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
+    verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
 
 
 @dataclass(frozen=True)

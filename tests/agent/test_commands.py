@@ -19,7 +19,7 @@ def command(device, *words):
 
 def test_a_ladder_is_measured_and_a_cool_device_runs_the_source(device, stocked):
     model = device.json("run", "--once")["models"]["m"]
-    assert model["active"] == "float" and "No pressure" in model["reason"]
+    assert device.variant() == "float" and "No pressure" in model["reason"]
     assert device.current().read_bytes() == stocked.source.read_bytes()
     cards = device.cards()
     assert cards["int8"]["bytes"] < cards["fp16"]["bytes"] < cards["float"]["bytes"]
@@ -46,9 +46,9 @@ def test_short_memory_moves_the_link_to_a_smaller_rung(device):
 def test_a_pin_holds_under_pressure_until_it_is_lifted(device):
     device.sense(available_kb=40_000)
     assert command(device, "pin", "m", "FP16") == command(device, "run", "--once") == 0
-    assert device.model()["active"] == "fp16" and "Pinned" in device.model()["reason"]
+    assert device.variant() == "fp16" and "Pinned" in device.model()["reason"]
     assert command(device, "unpin", "m") == 0
-    assert device.model()["active"] == "int8"
+    assert device.variant() == "int8"
 
 
 def test_removing_leaves_nothing(device):
@@ -137,7 +137,7 @@ def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
     words = ("simulate", "m", "--scenario", "memory-squeeze", "--profile", "adaptive")
     assert command(device, *words, "--json", "--plot", tmp_path / "day.svg") == 0
     played = json.loads(capsys.readouterr().out)
-    assert [each["active"] for each in played["decisions"]] == ["float", "int8", "float"]
+    assert [each["active"].startswith("float") for each in played["decisions"]] == [True, False, True]
     assert "always int8" in (tmp_path / "day.svg").read_text()
 
 

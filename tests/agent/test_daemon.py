@@ -17,14 +17,14 @@ def test_it_follows_the_sensors_and_reports_over_mqtt(device, tmp_path):
             messages.wait("state", lambda each: "of memory" in each["models"]["m"]["reason"])
             broker.stop()
             device.sense(available_kb=3_000_000)
-            eventually(lambda: device.model()["active"] == "float")
+            eventually(lambda: device.variant() == "float")
 
 
 def test_run_once_reports_and_exits(device, tmp_path):
     with Broker(tmp_path) as broker:
         messages = broker.subscribe()
         device.json("run", "--once", "--broker", broker.url)
-        assert messages.wait("metrics")["models"]["m"]["active"] == "float"
+        assert messages.wait("metrics")["models"]["m"]["active"].startswith("float")
 
 
 def test_idle_it_writes_nothing_and_it_has_the_store_to_itself(device):
@@ -57,7 +57,7 @@ def test_a_damaged_active_variant_is_left_set_aside_and_rebuilt(device):
     with device.daemon():
         device.current().write_bytes(b"rot")
         eventually(lambda: list(device.state.glob("quarantine/m-int8*")))
-        eventually(lambda: device.model()["active"] == "int8" and device.cards().get("int8"))
+        eventually(lambda: device.variant() == "int8" and device.cards().get("int8"))
         assert device.current().stat().st_size == device.cards()["int8"]["bytes"]
 
 

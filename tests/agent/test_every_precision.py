@@ -31,7 +31,7 @@ def test_each_precision_is_right_or_refused_and_pressure_moves_the_link(tmp_path
         assert main(["pin", "m", name, *config]) == 0
         assert np.abs(answers(device.current()) - expected).mean() < 0.03, name
 
-    assert main(["unpin", "m", *config]) == 0 and device.model()["active"] == "float"
+    assert main(["unpin", "m", *config]) == 0 and device.variant() == "float"
     device.sense(celsius=85)
     assert main(["run", "--once", *config]) == 0
     assert cards[device.model()["active"]]["cpu_ms"] <= cards["float"]["cpu_ms"]

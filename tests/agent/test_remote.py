@@ -1,0 +1,68 @@
+"""What a fleet may ask, called as the fleet's endpoint calls it."""
+
+import threading
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from edgeq.agent.agent import Agent
+from edgeq.agent.config import load_config
+from edgeq.agent.jobs import Cancelled, JobQueue
+from edgeq.agent.remote import RemoteActions
+from edgeq.errors import InputError
+from edgeq.files import sha256_of
+from tests.devices import eventually
+from tests.tiny_models import write_classifier
+
+
+def start(device):
+    agent = Agent(load_config(Namespace(config=device.config)), lambda event: None)
+    jobs = JobQueue(agent.watch, agent.report, lambda: None)
+    return agent, RemoteActions(agent, jobs, agent.steering.steer)
+
+
+def test_a_staged_model_goes_live_only_when_activated_and_can_be_rolled_back(device, stocked, tmp_path):
+    _, actions = start(device)
+    old, new = (
+        sha256_of(stocked.source),
+        sha256_of(newer := write_classifier(tmp_path / "new.tflite", seed=1)),
+    )
+    assert actions.stage("m", newer, None, lambda stage: None)["chosen"]["precision"] == "float"
+    assert actions.live_sha256("m") == sha256_of(device.current()) == old
+    actions.activate("m", new)
+    assert actions.live_sha256("m") == sha256_of(device.current()) == new
+    actions.roll_back("m")
+    assert sha256_of(device.current()) == old and device.cards() == stocked.cards()
+
+
+def test_the_fleets_profile_outlives_a_restart_and_is_never_a_path(device):
+    _, actions = start(device)
+    with pytest.raises(InputError):
+        actions.set_profile(str(device.folder / "quick.yaml"))
+    actions.set_profile("solar")
+    actions.set_strategy("thermal")
+    profile = start(device)[0].watch.profile
+    assert (profile.name, profile.strategy) == ("solar", "thermal")
+
+
+def test_a_job_is_stopped_while_the_device_is_hot_and_can_be_cancelled(device):
+    psutil = pytest.importorskip("psutil")
+    (agent, actions), heated = start(device), threading.Event()
+
+    def heat_up(stage):
+        device.sense(celsius=85)
+        agent.watch.read()
+        heated.set()
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(actions.requantize, "m", "mixed4_8", heat_up)
+        try:
+            eventually(heated.is_set)
+            eventually(
+                lambda: psutil.STATUS_STOPPED in [child.status() for child in psutil.Process().children()]
+            )
+        finally:
+            actions.cancel()
+        assert isinstance(job.exception(), Cancelled)
+    assert not list(device.state.glob("work/*"))
