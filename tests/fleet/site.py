@@ -16,7 +16,7 @@ from edgeq.fleet.operator.session import Session
 from tests.broker import Broker, free_port, wait_for
 from tests.fleet.pretend import Pretend
 
-BUILD_PATIENCE_S = 300  # builds run at low priority, so a busy machine starves them
+BUILD_PATIENCE_S = 180
 ROOT = Path(__file__).parents[2]
 
 

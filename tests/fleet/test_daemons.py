@@ -23,8 +23,10 @@ def test_a_good_model_reaches_all_a_fragile_one_stops_and_a_halted_one_is_taken_
     (board := tmp_path / "board").mkdir()  # no sensors, so a busy test machine defers no build
     site = Site(tmp_path, secure=True)
     configs = {name: site.enrol(name) for name in NAMES}
+    site.enrol("doomed")  # the broker reads its passwords as it starts
     with site:
         for name, config in configs.items():
+            config.write_text(config.read_text() + "jobs: {low_priority: off}\n")  # or other tests starve it
             site.process(
                 "edgeq", "run", "--config", config, "--state-dir", tmp_path / name, "--sysroot", board
             )

@@ -14,7 +14,7 @@ from edgeq.fleet.operator.rollout import Pace, Rollout, plan_rollout
 from edgeq.fleet.orders import Gates
 from edgeq.fleet.wire import parse_local_name
 from edgeq.quantize.request import CHECK_JOB, Request
-from edgeq.runtime.child import run_job
+from edgeq.runtime.child import Limits, run_job
 from edgeq.units import parse_fraction, parse_quantity, parse_seconds
 
 EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
@@ -102,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
     _check_files(arguments.model, arguments.data)
     if not arguments.no_check:
         request = Request(str(arguments.model), str(arguments.data) if arguments.data else None)
-        for note in run_job(CHECK_JOB, {"request": asdict(request)})["notes"]:
+        for note in run_job(CHECK_JOB, {"request": asdict(request)}, Limits(low_priority=False))["notes"]:
             warn(note)
     gates = Gates(arguments.min_quality, arguments.max_latency, arguments.max_slowdown)
     pace = Pace(arguments.waves, arguments.max_failures, arguments.timeout)
