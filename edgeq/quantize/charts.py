@@ -50,9 +50,10 @@ def scatter(
             f'<text x="{x + 9:.0f}" y="{label_y:.0f}">{escape(name)}</text>'
         )
     return (
-        f'<svg class="plot" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{y_title} against {x_title}">'
-        f'{"".join(parts)}<text x="{(left + right) // 2}" y="{HEIGHT - 8}" text-anchor="middle">{x_title}</text>'
-        f'<text transform="translate(12 {(top + bottom) // 2}) rotate(-90)" text-anchor="middle">{y_title}</text></svg>'
+        f'<svg class="plot" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{y_title} by {x_title}">'
+        f'{"".join(parts)}<g text-anchor="middle">'
+        f'<text x="{(left + right) // 2}" y="{HEIGHT - 8}">{x_title}</text>'
+        f'<text transform="translate(12 {(top + bottom) // 2}) rotate(-90)">{y_title}</text></g></svg>'
     )
 
 

@@ -22,6 +22,7 @@ from edgeq.quantize.workbench import Workbench
 from edgeq.units import format_bytes
 
 LADDER = ("fp16", "dynamic", "int8", "int4")
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 STYLE = """
 :root { color-scheme: light dark; --line: #8884; --other: #7a93b3; --chosen: #d9480f }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
@@ -52,7 +53,8 @@ def _ladder(planner: Planner, chosen: Variant) -> list[Card]:
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """The cells are already HTML."""
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f'<div class="scroll"><table><tr>{"".join(f"<th>{h}</th>" for h in headings)}</tr>{body}</table></div>'
+    head = "".join(f"<th>{heading}</th>" for heading in headings)
+    return f'<div class="scroll"><table><tr>{head}</tr>{body}</table></div>'
 
 
 def _ladder_section(cards: list[Card], chosen: str) -> str:
@@ -95,7 +97,8 @@ def _activations(bench: Workbench, recipe: Recipe, operator: Operator) -> str:
     if not layer.is_static:
         return f"{charts.histogram(statistics, None)}<small>{seen}, not clipped</small>"
     calibrator, clip = bench.clip(recipe, operator.outputs[0], layer)
-    return f"{charts.histogram(statistics, clip)}<small>{seen}; {calibrator} keeps {clip[0]:.3g} to {clip[1]:.3g}</small>"
+    kept = f"{calibrator} keeps {clip[0]:.3g} to {clip[1]:.3g}"
+    return f"{charts.histogram(statistics, clip)}<small>{seen}; {kept}</small>"
 
 
 def _layers_section(bench: Workbench, recipe: Recipe) -> str:
@@ -135,7 +138,7 @@ def write_report(path: Path, planner: Planner, variant: Variant, notes: list[str
     page = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>"
         f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>"
         "<h2>The ladder</h2><p>Measured on this device, on one thread.</p>"

@@ -36,6 +36,7 @@ from edgeq.runtime.quality import Yardstick
 HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise
 HELD_SHARE = 0.2  # of a memory limit
 YARDSTICK_SAMPLES = 256
+FEW_VALUES, FEW_VALUES_ROOM = 20_000, 5.0
 INT16_HEADROOM = 2.0  # one of sixteen bits buys room for inputs larger than any sample
 
 
@@ -119,17 +120,23 @@ class Workbench:
             return "source", representable_range(own)
         if layer.calibrator == "minmax" or (layer.activations == "int16" and layer.calibrator == "auto"):
             room = INT16_HEADROOM if layer.activations == "int16" else 1
-            low, high = self._extremes(recipe, tensor)
-            return "minmax", (low * room, high * room)
+            return "minmax", self._widened(tensor, self._extremes(recipe, tensor), room)
         target = Target(ACTIVATION_BITS[layer.activations], layer.scheme == "symmetric", recipe.percentile)
         clips, key = self.equalised(recipe.equalise).clips, (tensor, layer.calibrator, target)
         if key not in clips:
             statistics = self.histogram(recipe, tensor)
             if layer.calibrator == "auto":
-                clips[key] = calibrators.choose(statistics, target)
+                name, span = calibrators.choose(statistics, target)
+                clips[key] = name, self._widened(tensor, span)
             else:
                 clips[key] = layer.calibrator, calibrators.CALIBRATORS[layer.calibrator](statistics, target)
         return clips[key]
+
+    def _widened(self, tensor: Tensor, span: Range, room: float = 1.0) -> Range:
+        """The fewer values a range was taken from, the sooner a new input leaves it."""
+        seen = tensor.size * len(self.samples)
+        room *= 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
+        return span[0] * room, span[1] * room
 
     def _extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
         channels = self.channels(recipe, tensor)

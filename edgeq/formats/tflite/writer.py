@@ -185,7 +185,12 @@ class _Writer:
         if (table := operator.options_table) is None:
             return {}
         fields = {field.name: field for field in schema.fields_of(table)}
-        values = dict(operator.options)
+        values = {name: operator.options.get(name) for name in fields}
+        values = {
+            name: value
+            for name, value in values.items()
+            if value != fields[name].default and value is not None
+        }
         for name, value in values.items():
             if isinstance(value, bytes):
                 item_bytes = fields[name].item_bytes
