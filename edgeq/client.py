@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgeq.errors import EdgeqError, InputError
 from edgeq.formats.port import Port
-from edgeq.runtime.backends import XNNPACK, Backend
+from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.runner import Runner, open_runner
 from edgeq.store.control import ask_daemon
@@ -35,6 +35,7 @@ from edgeq.units import format_shape
 FOLLOW_EVERY_S = 0.1
 REPORT_EVERY_S = 2.0
 RETRY_AFTER_S = 5.0
+GAP_WAIT_S, GAP_POLL_S = 0.5, 0.002
 KEPT_LATENCIES = 1024
 
 log = logging.getLogger("edgeq")
@@ -56,9 +57,14 @@ class Model:
         scores = model(image)
 
     Calls from several threads take turns. Make the Model after a fork, not before.
+
+    The runtime stops all Python threads while it prepares a rung. That is timed to fall just after a
+    call; `preload` prepares every rung on the CPU at the start instead, at the price of their memory.
     """
 
-    def __init__(self, name: str, state_dir: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, name: str, state_dir: str | os.PathLike[str] | None = None, preload: bool = False
+    ) -> None:
         self.name = name
         self.rate_scale = 1.0  # below 1 when no rung is enough: the advised share of the inference rate
         self._store = Store(Path(state_dir) if state_dir else default_state_dir())
@@ -66,6 +72,7 @@ class Model:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._calls, self._reported = 0, (0, time.monotonic())
         self._seen_version, self._retry_at = self._entry_version(), math.inf
+        self._ready = self._preload() if preload else {}
         self._active, self._rung = self._load_first()
         threading.Thread(
             target=_follow, args=(weakref.ref(self), self._closed), name=f"edgeq {name}", daemon=True
@@ -139,8 +146,29 @@ class Model:
                 return None, _open(name, _read_verified(path, variant.sha256))
         raise Damaged(folder / CURRENT)
 
+    def _preload(self) -> dict[tuple[str, str], _Rung]:
+        ready, backends = {}, {backend.name: backend for backend in (XNNPACK, BUILTIN)}
+        with suppress(EdgeqError, OSError):  # whatever is left out is loaded when it is needed
+            release = self._store.live(self.name)[1]
+            for variant in release.variants.values():
+                path = self._store.release_folder(self.name, release.id) / variant.file
+                model = _read_verified(path, variant.sha256)
+                for card in variant.cards:
+                    if backend := backends.get(card.backend):
+                        ready[variant.sha256, card.name] = _open(card.name, model, backend, card.threads)
+        return ready
+
+    def _await_gap(self) -> None:
+        """Just after a call ends, the next is furthest away."""
+        calls, deadline = self._calls, time.monotonic() + GAP_WAIT_S
+        while calls and calls == self._calls and time.monotonic() < deadline:
+            time.sleep(GAP_POLL_S)
+
     def _load(self, active: Active) -> _Rung:
+        if ready := self._ready.get((active.sha256, active.rung)):
+            return ready
         model = _read_verified(self._store.folder(self.name) / active.file, active.sha256)
+        self._await_gap()
         try:
             return _open(active.rung, model, Backend(**active.backend), active.threads)
         except ModelRefused as error:

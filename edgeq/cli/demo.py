@@ -28,7 +28,8 @@ from edgeq.policy.simulation import Plant, Switch, simulate, source_card
 EXAMPLE = "edgeq demo"
 NAME = "meter"
 PRECISIONS = ("int8", "int4", "dynamic", "fp16")
-SAMPLES = 400
+SAMPLES = 240
+STEP_S = 15.0  # of the simulated day
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,21 +54,21 @@ def run(arguments: argparse.Namespace) -> None:
         config = Config(state_dir, sysroot=arguments.sysroot, profile_flag=arguments.profile or "adaptive")
         agent = Agent(replace(config, gpu=False), lambda _: None)
         cards = _build_ladder(agent, Path(folder, "digits.npz"))
-    plant, profile, source = Plant(), agent.watch.profile, source_card(cards)
+    plant, profile, source = Plant(), replace(agent.watch.profile, poll_s=STEP_S), source_card(cards)
     day = load_scenario("day", footprint_bytes(source), plant.float_warming_celsius)
     steered = simulate(cards, profile, day, plant)
     if arguments.json:
         decisions = [
             {"at_s": switch.at_s, "reason": switch.decision.reason, "metrics": _metrics(switch)}
-            for switch in steered.switches
+            for switch in steered.decisions
         ]
         print_json({"variants": [card.to_json() for card in cards], "decisions": decisions})
         return
     say()
     print_cards(cards)
     say()
-    say("A simulated day (cool, hot, low battery, low memory), with each switch and the metrics it sends:")
-    for switch in steered.switches:
+    say("A simulated day (cool, hot, low battery, low memory), with each decision and the metrics it sends:")
+    for switch in steered.decisions:
         say(f"{clock(switch.at_s)}  {switch.decision.reason}")
         say(f"       {json.dumps(_digest(_metrics(switch)))}")
     say()

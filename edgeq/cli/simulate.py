@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         decisions = [
             {"at_s": switch.at_s, "active": switch.decision.card.name, "reason": switch.decision.reason}
-            for switch in steered.switches
+            for switch in steered.decisions
         ]
         results = {outcome.name: outcome.summary() for outcome in (steered, *fixed)}
         print_json(
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     say(title)
     say()
-    for switch in steered.switches:
+    for switch in steered.decisions:
         say(f"{clock(switch.at_s)}  {switch.decision.reason}")
     for line in ("", *text_plot(plotted), ""):
         say(line)

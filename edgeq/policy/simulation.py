@@ -65,6 +65,11 @@ class Outcome:
     name: str
     steps: list[Step] = field(default_factory=list)
     switches: list[Switch] = field(default_factory=list)  # the first is the starting decision
+    holds: list[Switch] = field(default_factory=list)  # a new emergency, and the rung stays
+
+    @property
+    def decisions(self) -> list[Switch]:
+        return sorted((*self.switches, *self.holds), key=lambda each: each.at_s)
 
     def summary(self) -> dict[str, float]:
         count, hours = len(self.steps), (self.steps[-1].at_s - self.steps[0].at_s) / HOUR_S
@@ -105,7 +110,7 @@ def simulate(
     source, work, time = source_card(cards), cost_for("battery", cards), cost_for("latency", cards)
     step_s, noise = max(LEAST_STEP_S, profile.poll_s), random.Random(seed)
     outcome = Outcome(f"always {fixed.name}" if fixed else profile.name)
-    pilot = None if fixed else _Pilot(cards, profile, outcome.switches)
+    pilot = None if fixed else _Pilot(cards, profile, outcome)
     card, throttled, slowdown, percent, passed = fixed or source, False, 1.0, 100.0, None
     celsius = scenario.moments[0].ambient_celsius + plant.float_warming_celsius
     for count in range(math.ceil(scenario.duration_s / step_s) + 1):
@@ -159,8 +164,10 @@ def simulate(
 class _Pilot:
     """The daemon's own policy, on simulated readings."""
 
-    def __init__(self, cards: Sequence[Card], profile: Profile, switches: list[Switch]) -> None:
-        self._cards, self._profile, self._switches = cards, profile, switches
+    def __init__(self, cards: Sequence[Card], profile: Profile, outcome: Outcome) -> None:
+        self._cards, self._profile = cards, profile
+        self._switches, self._holds = outcome.switches, outcome.holds
+        self._emergency_at_s: dict[str, float] = {}
         self._conditions, self._pace, self._needs = Conditions(), Pace(), Needs()
         self._settled_on: object = None
 
@@ -176,4 +183,7 @@ class _Pilot:
         self._settled_on = premises if wanted.card is active else None
         if decision.card is not active:
             self._switches.append(Switch(now_s, decision, reading))
+        elif any(now_s - self._emergency_at_s.get(kind, -math.inf) > HOUR_S for kind in decision.emergencies):
+            self._holds.append(Switch(now_s, decision, reading))
+        self._emergency_at_s |= dict.fromkeys(decision.emergencies, now_s)
         return decision.card

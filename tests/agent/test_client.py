@@ -36,6 +36,15 @@ def test_calls_from_several_threads_never_fail_across_switches(device):
         assert all(0 < caller.result() < 0.1 for caller in callers)
 
 
+def test_preloaded_rungs_are_switched_to_without_loading(device, monkeypatch):
+    with edgeq.Model("m", device.state, preload=True) as model:
+        before = model(images(1))
+        monkeypatch.delattr("edgeq.client.open_runner")
+        device.json("pin", "m", "int8")
+        eventually(lambda: model.variant == "int8")
+        assert 0 < np.abs(model(images(1)) - before).max() < 0.1
+
+
 def test_a_wrong_input_is_named(device):
     with edgeq.Model("m", device.state) as model, pytest.raises(InputError, match="1×12×12×3 and got 3×3"):
         model(np.zeros((3, 3)))

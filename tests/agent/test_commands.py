@@ -137,7 +137,8 @@ def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
     words = ("simulate", "m", "--scenario", "memory-squeeze", "--profile", "adaptive")
     assert command(device, *words, "--json", "--plot", tmp_path / "day.svg") == 0
     played = json.loads(capsys.readouterr().out)
-    assert [each["active"].startswith("float") for each in played["decisions"]] == [True, False, True]
+    first, squeezed, *_, last = (each["active"].partition("@")[0] for each in played["decisions"])
+    assert first == last == "float" != squeezed
     assert "always int8" in (tmp_path / "day.svg").read_text()
 
 
