@@ -24,7 +24,8 @@ def edgeq(tmp_path, monkeypatch):
 
 def test_quantize_compare_and_inspect_agree(edgeq, tmp_path):
     done = edgeq(
-        "quantize model.tflite -o out.tflite -p INT8 --data samples.npz --effort fast --save-recipe r.yaml --json"
+        "quantize model.tflite -o out.tflite -p INT8 --data samples.npz --effort fast "
+        "--save-recipe r.yaml --json"
     )
     card = json.loads(done.stdout)
     assert (card["precision"], card["bytes"]) == ("int8", (tmp_path / "out.tflite").stat().st_size)

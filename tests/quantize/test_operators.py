@@ -20,17 +20,38 @@ def ints(values):
 
 # Operands ("a" and "b" are activations), output shapes, options table, options.
 CASES = {
-    "CONV_2D": (["a", weights(RNG, 8, 3, 3, 8), bias(RNG, 8)], [IMAGE], "Conv2DOptions", {"StrideW": 1, "StrideH": 1}),
-    "DEPTHWISE_CONV_2D": (["a", weights(RNG, 1, 3, 3, 16), bias(RNG, 16)], [(1, 4, 4, 16)], "DepthwiseConv2DOptions", {"StrideW": 1, "StrideH": 1, "DepthMultiplier": 2, "DilationWFactor": 2}),
-    "TRANSPOSE_CONV": ([ints([1, 8, 8, 4]), weights(RNG, 4, 2, 2, 8), "a", bias(RNG, 4)], [(1, 8, 8, 4)], "TransposeConvOptions", {"StrideW": 2, "StrideH": 2}),
+    "CONV_2D": (
+        ["a", weights(RNG, 8, 3, 3, 8), bias(RNG, 8)],
+        [IMAGE],
+        "Conv2DOptions",
+        {"StrideW": 1, "StrideH": 1},
+    ),
+    "DEPTHWISE_CONV_2D": (
+        ["a", weights(RNG, 1, 3, 3, 16), bias(RNG, 16)],
+        [(1, 4, 4, 16)],
+        "DepthwiseConv2DOptions",
+        {"StrideW": 1, "StrideH": 1, "DepthMultiplier": 2, "DilationWFactor": 2},
+    ),
+    "TRANSPOSE_CONV": (
+        [ints([1, 8, 8, 4]), weights(RNG, 4, 2, 2, 8), "a", bias(RNG, 4)],
+        [(1, 8, 8, 4)],
+        "TransposeConvOptions",
+        {"StrideW": 2, "StrideH": 2},
+    ),
     "FULLY_CONNECTED": (["a", weights(RNG, 6, 128), None], [(1, 6)], "FullyConnectedOptions", {}),
     "GATHER": (["a", ints([2, 0])], [(1, 2, 4, 8)], "GatherOptions", {"Axis": 1}),
     "BATCH_MATMUL": (["a", "b"], [(1, 4, 4, 4)], "BatchMatMulOptions", {"AdjY": True}),
     **{kind: (["a", "b"], [IMAGE], f"{kind.title()}Options", {}) for kind in ("ADD", "SUB", "MUL")},
     **{kind: (["a", "b"], [IMAGE], None, {}) for kind in ("SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM")},
-    **{kind: (["a"], [IMAGE], None, {}) for kind in ("ABS", "RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "LOGISTIC", "TANH")},
+    **{
+        kind: (["a"], [IMAGE], None, {})
+        for kind in ("ABS", "RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "LOGISTIC", "TANH")
+    },
     **{kind: (["a"], [(1, 2, 2, 8)], "Pool2DOptions", POOL) for kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D")},
-    **{kind: (["a", ints([1, 2])], [(1, 8)], "ReducerOptions", {}) for kind in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")},
+    **{
+        kind: (["a", ints([1, 2])], [(1, 8)], "ReducerOptions", {})
+        for kind in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+    },
     "GELU": (["a"], [IMAGE], "GeluOptions", {}),
     "LEAKY_RELU": (["a"], [IMAGE], "LeakyReluOptions", {"Alpha": 0.2}),
     "PRELU": (["a", np.linspace(0.1, 0.5, 8, dtype=np.float32).reshape(1, 1, 8)], [IMAGE], None, {}),
@@ -44,9 +65,19 @@ CASES = {
     "PACK": (["a", "b"], [(2, *IMAGE)], "PackOptions", {"ValuesCount": 2}),
     "UNPACK": (["a"], [(1, 4, 8)] * 4, "UnpackOptions", {"Num": 4, "Axis": 1}),
     "SPLIT": ([ints(3), "a"], [(1, 4, 4, 4)] * 2, "SplitOptions", {"NumSplits": 2}),
-    "SPLIT_V": (["a", ints([2, 6]), ints(3)], [(1, 4, 4, 2), (1, 4, 4, 6)], "SplitVOptions", {"NumSplits": 2}),
+    "SPLIT_V": (
+        ["a", ints([2, 6]), ints(3)],
+        [(1, 4, 4, 2), (1, 4, 4, 6)],
+        "SplitVOptions",
+        {"NumSplits": 2},
+    ),
     "SLICE": (["a", ints([0, 1, 1, 0]), ints([1, 2, 2, 8])], [(1, 2, 2, 8)], None, {}),
-    "STRIDED_SLICE": (["a", ints([0] * 4), ints(IMAGE), ints([1, 2, 2, 1])], [(1, 2, 2, 8)], "StridedSliceOptions", {}),
+    "STRIDED_SLICE": (
+        ["a", ints([0] * 4), ints(IMAGE), ints([1, 2, 2, 1])],
+        [(1, 2, 2, 8)],
+        "StridedSliceOptions",
+        {},
+    ),
     "RESHAPE": (["a", ints([1, 128])], [(1, 128)], None, {}),
     "SQUEEZE": (["a"], [(4, 4, 8)], "SqueezeOptions", {"SqueezeDims": ints([0]).tobytes()}),
     "EXPAND_DIMS": (["a", ints(0)], [(1, *IMAGE)], None, {}),
@@ -55,7 +86,7 @@ CASES = {
     "SPACE_TO_DEPTH": (["a"], [(1, 2, 2, 32)], "SpaceToDepthOptions", {"BlockSize": 2}),
     "SPACE_TO_BATCH_ND": (["a", ints([2, 2]), ints([[0, 0], [0, 0]])], [(4, 2, 2, 8)], None, {}),
     "BATCH_TO_SPACE_ND": (["a", ints([1, 1]), ints([[1, 0], [0, 0]])], [(1, 3, 4, 8)], None, {}),
-}  # fmt: skip
+}
 
 
 def test_every_row_has_a_case():

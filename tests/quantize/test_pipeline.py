@@ -84,7 +84,7 @@ def test_equalisation_rescues_channels_of_unlike_size(tmp_path, kind):
 
 
 def test_a_higher_target_or_a_larger_limit_buys_a_better_model(tmp_path):
-    small, large = (quantize(tmp_path, METER, "mixed4_8", DIGITS, target_quality=q) for q in (0.8, 0.9999))
+    small, large = (quantize(tmp_path, METER, "mixed4_8", DIGITS, target_quality=q) for q in (0.8, 1.0))
     sizes = [result.path.stat().st_size for result in (small, large)]
     limited = quantize(tmp_path, METER, "mixed4_8", DIGITS, max_bytes=sum(sizes) // 2)
     assert sizes[0] < limited.path.stat().st_size <= sum(sizes) // 2 < sizes[1]
