@@ -23,7 +23,9 @@ def scenario(reference):
     return load_scenario(str(reference), CARDS[0].bytes, Plant().float_warming_celsius)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("day" in name)) for name in BUILT_IN]
+)
 def test_adaptive_switches_rarely_and_is_beaten_by_no_fixed_rung(name):
     fixed = [simulate(CARDS, PROFILE, scenario(name), Plant(), fixed=each).summary() for each in CARDS]
     for seed, noise in enumerate((1.5, 4.0)):
