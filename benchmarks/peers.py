@@ -7,6 +7,7 @@ Each peer is installed into its own environment under benchmarks/.work on the fi
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import shutil
 import subprocess
@@ -117,6 +118,7 @@ def main() -> None:
     if not sources:
         parser.error(f"{arguments.folder} holds no such .tflite file")
     WORK.mkdir(exist_ok=True)
+    compileall.compile_dir(HERE.parent / "edgeq", quiet=1)  # as pip has done for the peers
     results = {source.stem: measure(source, arguments.evaluate) for source in sources}
     (WORK / "peers.json").write_text(json.dumps(results, indent=2))
     print_tables(results)

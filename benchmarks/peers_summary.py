@@ -86,8 +86,9 @@ def plot(results: Results) -> str:
         for row, run in enumerate(runs):
             if key in means[run]:
                 length, top = (PANEL_WIDTH - 52) * means[run][key] / largest, ROW_HEIGHT * (row + 1) + 6
+                colour = COLOURS[run.split()[0]]
                 parts.append(
-                    f'<rect x="{left}" y="{top}" width="{length:.0f}" height="15" fill="{COLOURS[run.split()[0]]}"/>'
+                    f'<rect x="{left}" y="{top}" width="{length:.0f}" height="15" fill="{colour}"/>'
                     f'<text x="{left + length + 4:.0f}" y="{top + 12}">{_shown(means[run][key], key)}</text>'
                 )
     return (

@@ -43,9 +43,11 @@ def _source_outcome(bench: Workbench) -> Document:
     return {"built": FLOAT, "card": _source_card(bench, timing), "recipe": None, "notes": []}
 
 
-def _variant_outcome(planner: Planner, output: Path, report: str | None) -> Document:
+def _variant_outcome(planner: Planner, output: Path, report: str | None, is_last: bool) -> Document:
     bench, precision = planner.bench, planner.precision
     variant = make_variant(planner)
+    if is_last and not report:
+        bench.forget()  # timing loads the source as well, and is the job's peak of memory
     bench.context.progress("timing", 0, 0)
     source_timing, timing = bench.reference.time([bench.inputs.path, variant.content], bench.effort.timing_s)
     card = card_for(precision, precision, len(variant.content), variant.quality, timing)
@@ -89,7 +91,14 @@ def build(
                 outcomes.append(_source_outcome(bench))
             else:
                 planner = Planner(bench, building, recipe_file)
-                outcomes.append(_variant_outcome(planner, Path(output), (reports or {}).get(building)))
+                outcomes.append(
+                    _variant_outcome(
+                        planner,
+                        Path(output),
+                        (reports or {}).get(building),
+                        len(outcomes) + 1 == len(outputs),
+                    )
+                )
         except EdgeqError as error:
             outcomes.append({"refused": building, "reason": str(error), "exit_code": error.exit_code})
         emit(outcomes[-1])

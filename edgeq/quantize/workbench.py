@@ -98,7 +98,12 @@ class Workbench:
             self._equalised = Equalised(
                 kind, *((self.graph, {}) if kind == "none" else equalise(self.graph, observed, bits))
             )
+            self.inputs.model.release_pages()
         return self._equalised
+
+    def forget(self) -> None:
+        """Free the working copy of the weights, once nothing more is to be built."""
+        self._equalised = None
 
     def channels(self, recipe: Recipe, tensor: Tensor) -> Channels | None:
         found, factors = self.observed.get(tensor), self.equalised(recipe.equalise).factors.get(tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -171,6 +172,12 @@ class Model:
     metadata: tuple[tuple[str, bytes], ...] = ()
     packed_files: tuple[tuple[ZipInfo, bytes], ...] = ()
     description: str = ""
+    mapping: mmap.mmap | None = None  # the file that the constants are views of
+
+    def release_pages(self) -> None:
+        """Hand the file's pages back to the kernel, which reads them again if they are needed."""
+        if self.mapping is not None:
+            self.mapping.madvise(mmap.MADV_DONTNEED)
 
     @property
     def main(self) -> Graph:
@@ -181,7 +188,7 @@ class Model:
 
     def scratch(self, graph: Graph) -> Model:
         """A throwaway model around `graph`, which may call this one's other subgraphs."""
-        return Model((graph, *self.graphs[1:]))
+        return Model((graph, *self.graphs[1:]), mapping=self.mapping)
 
     def input_ports(self) -> tuple[Port, ...]:
         """The main graph's inputs, which also answer to their names in its signatures."""

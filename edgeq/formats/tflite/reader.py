@@ -86,6 +86,7 @@ class _Reader:
             ),
             packed_files=read_packed_files(self._content, self._origin),
             description=_text(root.Description()),
+            mapping=self._content if isinstance(self._content, mmap.mmap) else None,
         )
 
     def _length(self, table: Any, vector: str) -> int:

@@ -26,7 +26,9 @@ LARGEST_OLD_CODE = 127
 
 
 def serialise(model: Model, keep_names: bool = False) -> bytes:
-    return append_packed_files(_Writer(keep_names).write(model), model.packed_files)
+    content = _Writer(keep_names).write(model)
+    model.release_pages()
+    return append_packed_files(content, model.packed_files)
 
 
 class _Writer:
