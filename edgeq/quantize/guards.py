@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.quantize.observe import Channels
-from edgeq.quantize.operators import ROWS, Role, row_of
+from edgeq.quantize.operators import ROWS, Role
 from edgeq.quantize.patches import pool_before
-from edgeq.quantize.weights import data_of, has_weights, weighted
+from edgeq.quantize.weights import data_of, has_weights, weighted, weights_of
 
 Reasons = Iterator[tuple[Operator, str]]
 
 LARGEST_VALUE = 1e15
 WIDEST_LOGITS = 64.0  # beyond this one int8 step moves a probability by a quarter
 UNLIKE_JOIN = 16.0  # the smaller part would keep under 4 of its 8 bits
-FEW_CHANNELS = 3
+SMALL_PART = 0.2
 AFTER_WEIGHTS = "after the last weights, float costs little and keeps small values"
 BETWEEN_FLOATS = "it lies between float layers"
 STEEP_NEAR_ZERO = ("LOG", "RSQRT", "SQRT", "DIV")
@@ -112,18 +112,20 @@ def head(graph: Graph) -> Reasons:
             yield operator, "the classifier scales its input at run time and gives float scores"
 
 
-def stems(graph: Graph) -> list[Operator]:
-    """First convolutions on so few channels that integer kernels, which take 8 or more at once, idle."""
-    after_weights: set[Tensor] = set()
+def first_layers(graph: Graph, most_channels: int) -> list[Operator]:
+    """The convolutions from the input on that read few channels, if they are a small part of the model."""
+    beyond: set[Tensor] = set()
     found = []
     for operator in graph.operators:
-        first = after_weights.isdisjoint(operator.operands)
-        if not first or has_weights(operator):
-            after_weights.update(operator.outputs)
-        if first and operator.kind == "CONV_2D" and row_of(operator):
+        thin = (
+            has_weights(operator) and "CONV" in operator.kind and data_of(operator).shape[-1] <= most_channels
+        )
+        if not beyond.isdisjoint(operator.operands) or (has_weights(operator) and not thin):
+            beyond.update(operator.outputs)
+        elif thin:
             found.append(operator)
-    few = [operator for operator in found if data_of(operator).shape[-1] <= FEW_CHANNELS]
-    return few if len(weighted(graph)) > 1 else []
+    sizes = [sum(weights_of(operator).size for operator in part) for part in (found, weighted(graph))]
+    return found if sizes[0] <= SMALL_PART * sizes[1] else []
 
 
 def islands(graph: Graph, static: set[Operator]) -> Reasons:

@@ -49,7 +49,12 @@ def _variant_outcome(planner: Planner, output: Path, report: str | None, is_last
     if is_last and not report:
         bench.forget()  # timing loads the source as well, and is the job's peak of memory
     bench.context.progress("timing", 0, 0)
-    source_timing, timing = bench.reference.time([bench.inputs.path, variant.content], bench.effort.timing_s)
+    contenders: list[bytes | Path] = [bench.inputs.path, variant.content]
+    # Taking turns is fairer, but holds both models in memory at once.
+    rounds = [[one] for one in contenders] if bench.request.effort == "fast" else [contenders]
+    source_timing, timing = (
+        each for models in rounds for each in bench.reference.time(models, bench.effort.timing_s)
+    )
     card = card_for(precision, precision, len(variant.content), variant.quality, timing)
     notes = notes_on(planner, variant)
     write_atomically(output, variant.content)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tflite
+from numpy.typing import NDArray
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
@@ -17,6 +18,7 @@ UNFOLDABLE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # A pooled input gives one row a sample, far too few. The positions that were pooled vary in much the
 # same directions, so they stand in for more samples, drawn this far out from their mean.
 POOLED_SPREAD = 0.6
+GOLDEN = (5**0.5 - 1) / 2
 
 Unfold = Callable[[Floats, int, int], Floats]  # (values, rows wanted, seed) -> groups × rows × inputs
 
@@ -32,10 +34,11 @@ def pool_before(graph: Graph, operator: Operator) -> Operator | None:
     return before if pooled.shape[-1:] == (tensor.size,) == matrix_shape(operator)[1:] else None
 
 
-def _pick(available: int, wanted: int, seed: int) -> np.typing.NDArray[np.intp]:
+def _pick(available: int, wanted: int, seed: int) -> NDArray[np.intp]:
+    """Positions spread by the golden ratio, each sample going on where the last one stopped."""
     if wanted >= available:
         return np.arange(available)
-    return np.sort(np.random.RandomState(seed).permutation(available)[:wanted])
+    return np.sort((np.arange(seed * wanted, (seed + 1) * wanted) * GOLDEN % 1 * available).astype(np.intp))
 
 
 def unfolder(graph: Graph, operator: Operator) -> tuple[Tensor, Unfold]:
@@ -77,4 +80,4 @@ def _windows(operator: Operator, values: Floats, wanted: int, seed: int) -> Floa
     rows[(ys != inside_y)[:, :, None] | (xs != inside_x)[:, None, :]] = 0
     groups = groups_of(operator)
     by_group = rows.reshape(len(rows), -1, groups, channels // groups).transpose(2, 0, 1, 3)
-    return np.asarray(by_group.reshape(groups, len(rows), -1))
+    return np.ascontiguousarray(by_group).reshape(groups, len(rows), -1)  # BLAS is many times faster so

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from edgeq.formats.tflite.graph import Operator
 from edgeq.formats.tflite.writer import serialise
 from edgeq.quantize import guards
 from edgeq.quantize.plan import Planner
@@ -12,53 +13,65 @@ from edgeq.quantize.recipe import Recipe
 from edgeq.quantize.weights import weighted
 from edgeq.runtime.interpreter import ModelRefused
 
-# Each rewrite is also the more accurate form, so it is dropped only if it is clearly slower.
-CLEARLY_FASTER = 0.96
+CLEARLY_FASTER = 0.97  # a smaller gap may be noise
+# Integer kernels take 8 or more channels at once, and end each output with a costly rescaling.
+COLOUR_CHANNELS, THIN_CHANNELS = 3, 16
 
-Rewrite = Callable[[Recipe], Recipe]
+
+@dataclass(frozen=True)
+class Rewrite:
+    apply: Callable[[Recipe], Recipe]
+    usual: bool = True  # kept unless it is clearly slower; any other must be clearly faster
+
+
+def _in_float(
+    planner: Planner, operators: list[Operator], why: str, **changes: str
+) -> Callable[[Recipe], Recipe]:
+    reasons = [(operator, why) for operator in operators]
+    return lambda recipe: planner.without_islands(
+        planner.changed(recipe, reasons, activations="float", **changes)
+    )
 
 
 def _candidates(planner: Planner, recipe: Recipe) -> Iterator[Rewrite]:
-    graph, strict = planner.bench.graph, planner.bench.request.strict
-    if strict:
-        return  # an accelerator's speed cannot be timed on the CPU
+    graph = planner.bench.graph
     if "pointwise_as_dense" not in planner.file.settings and planner.can_use_dense(recipe):
-        yield lambda recipe: replace(recipe, pointwise_as_dense=True)
-    if recipe.io in (None, "float32") and recipe.ranges != "source":
-        stems = [(op, "a first layer on so few channels runs faster in float") for op in guards.stems(graph)]
-        yield lambda recipe: planner.without_islands(
-            planner.changed(recipe, stems, weights="int8", activations="float")
-        )
-    depthwise = [
-        (operator, "XNNPACK runs a depthwise layer in float, but not in dynamic range")
-        for operator in weighted(graph)
-        if operator.kind == "DEPTHWISE_CONV_2D" and recipe.plan[operator.name].activations == "dynamic"
-    ]
-    yield lambda recipe: planner.changed(recipe, depthwise, activations="float")
+        yield Rewrite(lambda recipe: replace(recipe, pointwise_as_dense=True))
+    if recipe.io in (None, "float32") and recipe.ranges != "source" and planner.precision != "int16":
+        why = "first layers on so few channels run faster in float here"
+        stem, thin = (guards.first_layers(graph, most) for most in (COLOUR_CHANNELS, THIN_CHANNELS))
+        yield Rewrite(_in_float(planner, stem, why, weights="int8"))
+        if thin != stem and recipe.effort != "fast":
+            yield Rewrite(_in_float(planner, thin, why, weights="int8"), usual=False)
+    dynamic = (op for op in weighted(graph) if recipe.plan[op.name].activations == "dynamic")
+    depthwise = [operator for operator in dynamic if operator.kind == "DEPTHWISE_CONV_2D"]
+    yield Rewrite(
+        _in_float(planner, depthwise, "XNNPACK runs a depthwise layer in float, but not in dynamic range")
+    )
 
 
 def tuned(planner: Planner, recipe: Recipe) -> Recipe:
-    if planner.precision == "fp16":
-        return recipe
     bench = planner.bench
-    rewrites = [rewrite for rewrite in _candidates(planner, recipe) if rewrite(recipe) != recipe]
-
-    def applied(without: list[Rewrite]) -> Recipe:
-        result = recipe
-        for rewrite in rewrites:
-            result = result if rewrite in without else rewrite(result)
-        return result
-
+    # A strict model is for an accelerator, whose speed the CPU says nothing about.
+    if planner.precision == "fp16" or bench.request.strict:
+        return recipe
+    rewrites = [rewrite for rewrite in _candidates(planner, recipe) if rewrite.apply(recipe) != recipe]
     if not rewrites:
         return recipe
+
+    def applied(flipped: list[Rewrite]) -> Recipe:
+        result = recipe
+        for rewrite in rewrites:
+            result = rewrite.apply(result) if rewrite.usual != (rewrite in flipped) else result
+        return result
+
     bench.context.progress("timing rewrites", 0, 0)
-    drafts = [serialise(bench.draft(applied(without))) for without in ([], *([one] for one in rewrites))]
+    drafts = [serialise(bench.draft(applied(flipped))) for flipped in ([], *([one] for one in rewrites))]
     try:
-        with_all, *without_one = (
-            timing.latency_ms for timing in bench.reference.time(drafts, bench.effort.timing_s)
-        )
+        timings = bench.reference.time(drafts, bench.effort.timing_s)
     except ModelRefused:
         return recipe
+    usual_ms, *flipped_ms = (min(t.latency_ms, t.cpu_ms) for t in timings)  # other work inflates only one
     return applied(
-        [one for one, ms in zip(rewrites, without_one, strict=True) if ms < CLEARLY_FASTER * with_all]
+        [one for one, ms in zip(rewrites, flipped_ms, strict=True) if ms < CLEARLY_FASTER * usual_ms]
     )

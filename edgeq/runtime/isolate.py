@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import pickle
 import signal
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from edgeq.runtime.interpreter import ModelRefused
@@ -15,7 +17,14 @@ from edgeq.runtime.worker import die_with_parent
 Result = TypeVar("Result")
 
 
+def _return_free_memory() -> None:
+    """glibc keeps freed arrays for reuse, and a fork that reuses them doubles them."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def isolated(work: Callable[[], Result]) -> Result:
+    _return_free_memory()
     reading, writing = os.pipe()
     parent = os.getpid()
     with warnings.catch_warnings():

@@ -51,7 +51,7 @@ class _Writer:
             for name, raw in model.metadata
         ]
         placeholder = self._string("")
-        buffers = [self._table("Buffer", shared=False, Data=placeholder) for _ in self._buffers]
+        buffers = [self._new_table("Buffer", Data=placeholder) for _ in self._buffers]
         root = self._table(
             "Model",
             Version=SCHEMA_VERSION,
@@ -88,14 +88,17 @@ class _Writer:
         alike.append(len(self._buffers))
         return len(self._buffers)
 
-    def _table(self, name: str, shared: bool = True, **values: Any) -> int:
+    def _new_table(self, name: str, /, **values: Any) -> int:
+        getattr(tflite, f"{name}Start")(self._builder)
+        for field, value in values.items():
+            if value is not None:
+                getattr(tflite, f"{name}Add{field}")(self._builder, value)
+        return int(self._builder.EndObject())
+
+    def _table(self, name: str, /, **values: Any) -> int:
         key = (name, *values.items())
-        if not shared or key not in self._shared:
-            getattr(tflite, f"{name}Start")(self._builder)
-            for field, value in values.items():
-                if value is not None:
-                    getattr(tflite, f"{name}Add{field}")(self._builder, value)
-            self._shared[key] = self._builder.EndObject()
+        if key not in self._shared:
+            self._shared[key] = self._new_table(name, **values)
         return self._shared[key]
 
     def _string(self, text: str | bytes) -> int:
