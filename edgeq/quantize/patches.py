@@ -16,7 +16,7 @@ from edgeq.quantize.weights import data_of, groups_of, matrix_shape
 
 UNFOLDABLE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # A pooled input gives one row a sample, far too few. The positions that were pooled vary in much the
-# same directions, so they stand in for more samples, drawn this far out from their mean.
+# same directions, so they stand in for more samples, drawn up to this far from their mean.
 POOLED_SPREAD = 0.6
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -41,9 +41,10 @@ def _pick(available: int, wanted: int, seed: int) -> NDArray[np.intp]:
     return np.sort((np.arange(seed * wanted, (seed + 1) * wanted) * GOLDEN % 1 * available).astype(np.intp))
 
 
-def unfolder(graph: Graph, operator: Operator) -> tuple[Tensor, Unfold]:
+def unfolder(graph: Graph, operator: Operator, samples: int) -> tuple[Tensor, Unfold]:
     """The tensor to watch, and how to take rows from it."""
     inputs = matrix_shape(operator)[1]
+    spread = POOLED_SPREAD * min(inputs / samples, 1) ** 0.5
 
     def dense(values: Floats, wanted: int, seed: int) -> Floats:
         rows = values.reshape(-1, inputs)
@@ -51,7 +52,7 @@ def unfolder(graph: Graph, operator: Operator) -> tuple[Tensor, Unfold]:
 
     def pooled(values: Floats, wanted: int, seed: int) -> Floats:
         rows, mean = dense(values, wanted, seed), values.reshape(-1, inputs).mean(0)
-        return np.asarray(mean + POOLED_SPREAD * (rows - rows.mean(1)), np.float32)
+        return np.asarray(mean + spread * (rows - rows.mean(1)), np.float32)
 
     def windows(values: Floats, wanted: int, seed: int) -> Floats:
         return _windows(operator, values, wanted, seed)

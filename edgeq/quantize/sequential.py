@@ -92,7 +92,7 @@ def _moments(
     moments = Moments(matrix_of(operator).reshape(groups, -1, inputs), centred)
     rows = max(budget.rows // (4 if groups > 1 else 1), budget.rows_per_input * inputs)
     each = -(-rows // len(samples))
-    watched, unfold = unfolder(graph, operator)
+    watched, unfold = unfolder(graph, operator, len(samples))
     batch: list[tuple[Floats, Floats, Floats]] = []
 
     def flush() -> None:

@@ -15,6 +15,7 @@ Vector = NDArray[np.float64]
 
 Z = 1.96
 PROBABILITY_FLOOR = 1e-7
+VANISHED = 2.0**-120
 UNLIKE_RATIO = 4.0  # one side of an axis peaks this far above the other: boxes beside scores
 WORST_DIVERGENCE = 1e6
 RIVALS = 3  # the classes that compete with the top one
@@ -65,15 +66,15 @@ def class_output(reference: Outputs, labels: NDArray[np.int64] | None) -> int | 
     return best if correct > by_chance + math.sqrt(by_chance) else None
 
 
-def _log_scores(output: NDArray[Any], reference: NDArray[Any]) -> Vector:
+def _log_scores(output: NDArray[Any], reference: NDArray[Any], floor: float = PROBABILITY_FLOOR) -> Vector:
     """Logits, as samples × classes. One score stands for the second of two classes."""
     rows = _rows(output)
     if rows.shape[1] == 1:
         if reference.min() < 0 or reference.max() > 1:
             return np.hstack([np.zeros_like(rows), rows])
-        return np.log(np.maximum(np.hstack([1 - rows, rows]), PROBABILITY_FLOOR))
+        return np.log(np.maximum(np.hstack([1 - rows, rows]), floor))
     bounded = reference.min() >= 0 and reference.max() <= 1
-    return np.log(np.maximum(rows, PROBABILITY_FLOOR)) if bounded else rows
+    return np.log(np.maximum(rows, floor)) if bounded else rows
 
 
 def _predictions(output: NDArray[Any], reference: NDArray[Any]) -> NDArray[np.intp]:
@@ -200,6 +201,19 @@ def agreement_db(reference: Outputs, outputs: Outputs) -> float:
     return -10 * math.log10(worst)
 
 
+def _rival_noise(wanted: NDArray[Any], got: NDArray[Any], reference: NDArray[Any], weights: Vector) -> float:
+    """The mean square change of the gaps between the top logit and its rivals."""
+    before, after = (_log_scores(x, reference, VANISHED) for x in (wanted, got))
+    ranked = np.argsort(-before)[:, : RIVALS + 1]
+    before, after = (np.take_along_axis(x, ranked, 1) for x in (before, after))
+    changes = np.square((after - before)[:, 1:] - (after - before)[:, :1])
+    # A probability that was rounded to zero says nothing about its logit.
+    known = (np.minimum(before, after)[:, 1:] != np.log(VANISHED)) * weights[:, None]
+    if known.any():
+        return float(np.average(changes, weights=known))
+    return float(np.average(_kl(_softmax(before), _softmax(after)), weights=weights))
+
+
 class Yardstick:
     """The search's smooth measure. Its noise adds up over layers, and is steady on a few samples."""
 
@@ -218,9 +232,7 @@ class Yardstick:
         noises = [0.0]
         for n, (wanted, got) in enumerate(zip(reference, outputs, strict=True)):
             if n == self._scored:
-                before, after = (_log_scores(x, self._reference[n]) for x in (wanted, got))
-                moved = np.take_along_axis(after - before, np.argsort(-before)[:, : RIVALS + 1], 1)
-                noises.append(float(np.average(2 * moved.var(1, ddof=1), weights=weights)))
+                noises.append(_rival_noise(wanted, got, self._reference[n], weights))
             elif wanted.size:
                 noises += [view[2] for view in _agreements(wanted, got, weights)]
         return min(max(noises), WORST_DIVERGENCE)

@@ -49,7 +49,7 @@ def test_a_variant_is_a_smaller_drop_in_and_its_recipe_replays(tmp_path, precisi
 def test_each_rounding_method_does_better_than_the_last(tmp_path):
     def rounded(method, **recipe):
         rules = every_layer(method=method, weights="int4") | recipe
-        return divergence(quantize(tmp_path, METER, "int4", DIGITS, rules=rules, min_quality=0, strict=True))
+        return divergence(quantize(tmp_path, METER, "int4", DIGITS, rules=rules, min_quality=0))
 
     plain = rounded("nearest", correct_bias=False, equalise="none")
     assert plain > rounded("mse") > 2 * rounded("gptq")

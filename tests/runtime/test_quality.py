@@ -60,3 +60,9 @@ def test_nan_is_no_agreement():
 def test_labels_in_another_numbering_are_not_used():
     source, variant, labels, weights = task(200, seed=1)
     assert judge([source], [variant], (labels + 1) % 10, weights).basis == "agreement"
+
+
+def test_an_int8_softmax_does_not_read_as_noise_in_the_logits():
+    source, variant, labels, weights = task(200, seed=1)
+    yardstick = Yardstick([source], labels, weights)
+    assert yardstick.noise([np.rint(variant * 256) / 256]) == pytest.approx(2 * 0.7**2, rel=0.3)
