@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from html import escape
 
@@ -16,31 +17,35 @@ TICKS = 4
 LINE_HEIGHT = 14
 
 
-def _span(values: Sequence[float], from_zero: bool) -> Range:
-    low, high = 0 if from_zero else min(values), max(values)
-    room = (high - low) * 0.1 or abs(high) * 0.01 or 1
-    return (0 if from_zero else low - room), high + room
+def _ticks(values: Sequence[float], from_zero: bool) -> list[float]:
+    """Round numbers that enclose the values."""
+    low, high = 0 if from_zero else min(*values, max(values) - 0.01), max(*values, 1e-6)
+    power = 10 ** math.floor(math.log10((high - low) / TICKS))
+    step = next(size * power for size in (1, 2, 5, 10) if size * power * TICKS >= high - low)
+    return [n * step for n in range(math.floor(low / step), math.ceil(high / step - 1e-9) + 1)]
 
 
 def scatter(
     points: Sequence[tuple[str, float, float]], chosen: str, x_title: str, y_title: str, y_from_zero: bool
 ) -> str:
-    (x0, x1), (y0, y1) = _span([p[1] for p in points], True), _span([p[2] for p in points], y_from_zero)
+    xs, ys = _ticks([point[1] for point in points], True), _ticks([point[2] for point in points], y_from_zero)
     left, right, top, bottom = MARGIN + 8, WIDTH - MARGIN, 12, HEIGHT - MARGIN + 12
-    parts = []
-    for share in np.linspace(0, 1, TICKS + 1):
-        x, y = left + share * (right - left), bottom - share * (bottom - top)
-        parts.append(
-            f'<path class="grid" d="M{left} {y:.0f}H{right}"/>'
-            f'<text x="{left - 6}" y="{y + 4:.0f}" text-anchor="end">{y0 + share * (y1 - y0):.4g}</text>'
-            f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle">{float(f"{share * x1:.3g}"):,g}</text>'
-        )
-    labels: list[tuple[float, float]] = []
-    for name, across, up in sorted(points, key=lambda point: -point[2]):
+
+    def place(across: float, up: float) -> tuple[float, float]:
         x, y = (
-            left + (across - x0) / (x1 - x0) * (right - left),
-            bottom - (up - y0) / (y1 - y0) * (bottom - top),
+            np.interp(across, (xs[0], xs[-1]), (left, right)),
+            np.interp(up, (ys[0], ys[-1]), (bottom, top)),
         )
+        return round(float(x), 1), round(float(y), 1)
+
+    parts = [f'<text x="{place(x, 0)[0]}" y="{bottom + 16}" text-anchor="middle">{x:,g}</text>' for x in xs]
+    for tick in ys:
+        y = place(0, tick)[1]
+        parts.append(f'<path class="grid" d="M{left} {y}H{right}"/>')
+        parts.append(f'<text x="{left - 6}" y="{y + 4:.0f}" text-anchor="end">{tick:g}</text>')
+    labels: list[tuple[float, float]] = []
+    for name, across, up in sorted(points, key=lambda point: (-point[2], point[0] == chosen)):
+        x, y = place(across, up)
         label_y = max(
             [y + 4, *(other_y + LINE_HEIGHT for other_x, other_y in labels if abs(other_x - x) < 70)]
         )

@@ -11,7 +11,8 @@ from edgeq.quantize.operators import CONVERSIONS
 from edgeq.quantize.pipeline import FLOOR_REASON, Variant
 from edgeq.quantize.plan import Planner
 from edgeq.quantize.recipe import Recipe, recipe_text
-from edgeq.quantize.weights import has_weights, weighted, weights_of
+from edgeq.quantize.support import is_table_lookup
+from edgeq.quantize.weights import has_weights, weights_of
 from edgeq.units import format_bytes
 
 NAMED_LAYERS = 2
@@ -60,6 +61,8 @@ def notes_on(planner: Planner, variant: Variant) -> list[str]:
 
 def weight_shares(planner: Planner, recipe: Recipe) -> dict[str, float]:
     sizes: Counter[str] = Counter()
-    for operator in weighted(planner.bench.graph):
-        sizes[recipe.plan[operator.name].weights] += weights_of(operator).size
+    for operator in planner.bench.graph.operators:
+        if has_weights(operator) or is_table_lookup(operator):
+            weights = weights_of(operator) if has_weights(operator) else operator.operands[0]
+            sizes[recipe.plan[operator.name].weights] += weights.size
     return {type: round(size / sizes.total(), 4) for type, size in sizes.most_common()}
