@@ -204,7 +204,10 @@ class Model:
 
 def _follow(reference: weakref.ref[Model], closed: threading.Event) -> None:
     """All that touches the disk or the daemon happens here, off the application's threads."""
-    while not closed.wait(FOLLOW_EVERY_S) and (model := reference()):
+    while True:
+        time.sleep(FOLLOW_EVERY_S)  # before Python 3.11, an event's time-out follows the wall clock
+        if closed.is_set() or (model := reference()) is None:
+            return
         for step in (model._take_up_switch, model._report, model._ring.save):
             try:
                 step()

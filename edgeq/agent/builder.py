@@ -22,8 +22,9 @@ from edgeq.runtime.backends import runtime_stamp
 from edgeq.store import intake
 from edgeq.store.integrity import Integrity, sweep
 from edgeq.store.locks import Busy, holding
-from edgeq.store.quota import EVICTED, OverQuota, make_room
-from edgeq.store.records import Release, Variant
+from edgeq.store.quota import OverQuota, make_room
+from edgeq.store.records import EVICTED, Release, Variant
+from edgeq.store.removal import Removed, noticing_removal
 from edgeq.store.store import SOURCE, Store
 
 
@@ -49,6 +50,7 @@ class Builder:
         store.create()
         sweep(store)
         if name in store.names():
+            intake.mend(store, name, arrival)
             for finding in self._integrity.repair(name):
                 self._report(event("damage", name, finding))
         if holder != name:  # the float rung is a second copy of the model
@@ -70,7 +72,7 @@ class Builder:
         if release.samples and any(backend.int8_only for backend in self.measurer.accelerators()):
             wanted.append(STRICT_INT8)
         done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
-        done.update(release.refused if release.refused and release.refused_by == runtime_stamp() else ())
+        done.update(release.refusals(runtime_stamp()) if release.refused else ())
         return [each for each in dict.fromkeys((FLOAT, *wanted, *release.variants)) if each not in done]
 
     def complete(self, name: str, release_id: str, job: Job, asked: Sequence[str] = ()) -> dict[str, str]:
@@ -96,24 +98,23 @@ class Builder:
     @contextmanager
     def working_on(self, name: str, release_id: str, job: Job) -> Iterator[None]:
         """Keeps the CLI and the daemon from building the same thing at once."""
-        with ExitStack() as stack:
+        folder = self._store.release_folder(name, release_id)
+        with noticing_removal(self._store, name), ExitStack() as stack:
 
             def taken() -> str | None:
                 try:
-                    stack.enter_context(holding(self._store.release_folder(name, release_id)))
+                    stack.enter_context(holding(folder))
                 except Busy:
                     return "another edgeq is building this model"
                 return None
 
+            job.wait_while(taken)
+            held = folder.stat()
             try:
-                job.wait_while(taken)
                 yield
             except (EdgeqError, OSError) as error:
-                if (
-                    not isinstance(error, InputError)
-                    and not self._store.release_folder(name, release_id).exists()
-                ):
-                    raise EdgeqError(f"'{name}' was removed or replaced while it was being built.") from None
+                if not isinstance(error, InputError) and not os.path.samestat(held, folder.stat()):
+                    raise Removed(name) from None  # and added again since
                 raise
 
     def build(self, name: str, release_id: str, precisions: Sequence[str], job: Job) -> dict[str, str]:
@@ -159,13 +160,8 @@ class Builder:
         folder = self._store.release_folder(name, release.id)
         if not self._integrity.is_whole(folder / SOURCE, release.sha256):
             self._integrity.repair(name)
-        samples = folder / release.samples if release.samples else None
-        if not self._integrity.is_whole(folder / SOURCE, release.sha256) or (
-            samples and not (samples.exists() and intake.samples_sha256(samples) == release.samples_sha256)
-        ):
-            raise EdgeqError(
-                f"The stored source or samples of '{name}' are damaged. Remove it and add it again."
-            )
+        if not intake.has_whole_inputs(folder, release):
+            raise EdgeqError(f"The stored source or samples of '{name}' are damaged. Add or deploy it again.")
 
     def _run(self, name: str, release: Release, batch: list[str], remaining: list[str], job: Job) -> None:
         with self._store.scratch() as scratch:
@@ -176,6 +172,8 @@ class Builder:
                     key = STRICT_INT8 if batch == [STRICT_INT8] else precision
                     if "built" in update:
                         self._keep(name, release, key, scratch / f"{precision}.tflite", update)
+                    elif str(scratch) in update["reason"]:  # about the disk, so no verdict on the model
+                        raise EdgeqError(update["reason"])
                     elif key == FLOAT:
                         raise InputError(update["reason"])
                     else:
@@ -217,7 +215,7 @@ class Builder:
     def _refuse(self, name: str, release_id: str, key: str, reason: str) -> None:
         with self._store.locked():
             release, runtime = self._store.release(name, release_id), runtime_stamp()
-            refused = (release.refused if release.refused_by == runtime else {}) | {key: reason}
+            refused = release.refusals(runtime) | {key: reason}
             self._store.save_release(name, replace(release, refused=refused, refused_by=runtime))
         self._report(event("refusal", name, f"No {key} variant: {reason}", variant=key))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
+import select
 import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from queue import Empty, SimpleQueue
 
 from edgeq.agent.agent import Agent
 from edgeq.agent.config import Config
@@ -58,10 +59,25 @@ def run_once(agent: Agent) -> Document:
     return describe(agent.store, agent.live() | {"broker_problem": node.problem if node else None})
 
 
+class _Wakes:
+    """A pipe, since before Python 3.11 a queue's time-out follows the wall clock when that is set back."""
+
+    def __init__(self) -> None:
+        self._reading, self._writing = os.pipe()
+        os.set_blocking(self._writing, False)
+
+    def put(self, cause: int) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._writing, bytes([cause]))
+
+    def take(self, timeout_s: float) -> int | None:
+        return os.read(self._reading, 1)[0] if select.select([self._reading], [], [], timeout_s)[0] else None
+
+
 class Daemon:
     def __init__(self, agent: Agent, reload_config: Callable[[], Config]) -> None:
         self._agent, self._reload_config = agent, reload_config
-        self._wakes: SimpleQueue[int] = SimpleQueue()  # the one queue that a signal handler may use
+        self._wakes = _Wakes()
         self._notifier = Notifier()
         self._jobs = JobQueue(agent.watch, agent.report, on_done=lambda: self._wakes.put(0))
         self._upkeep = Upkeep(
@@ -85,10 +101,10 @@ class Daemon:
                     f"A daemon already runs on {agent.store.root}. Stop it, or use another --state-dir."
                 ) from None
             with agent.lock:  # no order from the fleet is obeyed before the store is checked
-                self._node = _connect(agent, RemoteActions(agent, self._jobs, self.poll))
-                if self._node:
-                    stack.callback(self._node.close, FLUSH_S)
                 stack.callback(self._jobs.close)
+                self._node = _connect(agent, RemoteActions(agent, self._jobs, self.poll))
+                if self._node:  # closed before the jobs, or it would take a cancelled build for a failed one
+                    stack.callback(self._node.close, FLUSH_S)
                 agent.recover()
                 self.poll()
             try:
@@ -106,9 +122,7 @@ class Daemon:
             self._notifier.send("WATCHDOG=1")
             due_at = polled_at + self._agent.watch.profile.poll_s
             wait_s = min(due_at - time.monotonic(), self._notifier.watchdog_every_s or math.inf)
-            wake = None
-            with suppress(Empty):
-                wake = self._wakes.get(timeout=max(0, wait_s))
+            wake = self._wakes.take(max(0, wait_s))
             if wake in (signal.SIGTERM, signal.SIGINT):
                 return
             if wake == signal.SIGHUP:

@@ -102,7 +102,8 @@ class Measurer:
                     refused[key] = result["error"]
             release = replace(release, variants=variants)
             if refused:
-                release = replace(release, refused=release.refused | refused, refused_by=runtime_stamp())
+                runtime = runtime_stamp()
+                release = replace(release, refused=release.refusals(runtime) | refused, refused_by=runtime)
             self._store.save_release(name, release)
         for key, reason in refused.items():
             self._report(

@@ -16,6 +16,7 @@ from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.quantize.request import EFFORTS
 from edgeq.store.location import parse_name
+from edgeq.store.removal import noticing_removal
 from edgeq.units import parse_fraction, parse_number
 
 EXAMPLE = "edgeq add meter meter.tflite --data samples.npz"
@@ -64,8 +65,8 @@ def run(arguments: argparse.Namespace) -> None:
         pauses[0] = why is not None
         return pauses[0]
 
-    with progress() as show:
-        limits = job_limits(watch)
+    with noticing_removal(agent.store, name), progress() as show:
+        limits = replace(job_limits(watch), attended=True)
         job = Job(replace(limits, low_priority=False) if arguments.now else limits, show, should_pause)
         release_id, notes = builder.stage(name, arguments.model, arguments.data, options, job, promote=True)
         if not arguments.now and (why := watch.obstacle()):
@@ -77,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
             notes += [
                 f"{what} failed, and the daemon tries it again: {why}" for what, why in failures.items()
             ]
-    agent.go_live(name, release_id)
+        agent.go_live(name, release_id)
     for note in notes:
         warn(note)
     print_status(agent.settle(), arguments.json, name)

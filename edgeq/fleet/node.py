@@ -47,6 +47,7 @@ class Node:
     def close(self, flush_s: float = 2.0) -> None:
         """Send what is waiting and say goodbye, for at most `flush_s`. Unsent events stay on disk."""
         self._flush_s = flush_s
+        self._endpoint.stop_work()
         self._loop.call(lambda: setattr(self, "_stopped", True))  # after every report handed over so far
         self._thread.join(flush_s + 0.2)  # the thread may be stuck in a connect to a silent address
 

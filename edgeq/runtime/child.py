@@ -32,10 +32,11 @@ class JobDied(EdgeqError):
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: float | None = 6 * 3600  # time spent paused does not count
+    seconds: float | None = 6 * 3600  # time spent paused or waiting for a core does not count
     memory_bytes: int | None = None
     low_priority: bool = True
     threads: int = 1
+    attended: bool = False  # a person waits, so even at low priority it gets a share of a busy core
 
 
 def run_job(
@@ -95,9 +96,10 @@ def _start(target: str, arguments: dict[str, Any], limits: Limits) -> subprocess
         start_new_session=True,
     )
     assert child.stdin
-    order = {"target": target, "arguments": arguments, "low_priority": limits.low_priority}
+    order = {"target": target, "arguments": arguments, "parent": os.getpid()}
+    order |= {"low_priority": limits.low_priority, "attended": limits.attended}
     with suppress(BrokenPipeError), child.stdin:
-        child.stdin.write(json.dumps(order | {"parent": os.getpid()}).encode())
+        child.stdin.write(json.dumps(order).encode())
     return child
 
 
@@ -121,37 +123,49 @@ class _Watch:
     def __init__(self, pid: int, limits: Limits) -> None:
         self._pid, self._limits = pid, limits
         self._paused = False
-        self._running_s = 0.0
+        self._running_s = self._cpu_s = 0.0
         self._checked_at = time.monotonic()
 
     def enforce(self, pause: bool) -> None:
-        now = time.monotonic()
-        self._running_s += 0 if self._paused else now - self._checked_at
-        self._checked_at = now
+        now, (wants_core, cpu_s) = time.monotonic(), _activity(self._pid)
+        elapsed_s = 0 if self._paused else now - self._checked_at
+        self._running_s += min(elapsed_s, max(0, cpu_s - self._cpu_s)) if wants_core else elapsed_s
+        self._checked_at, self._cpu_s = now, cpu_s
         if pause != self._paused:
             _signal_group(self._pid, signal.SIGSTOP if pause else signal.SIGCONT)
             self._paused = pause
         seconds, memory_bytes = self._limits.seconds, self._limits.memory_bytes
         if seconds is not None and self._running_s > seconds:
             raise JobDied(f"The job passed its time limit of {seconds:g} s. Raise it, or use less effort.")
-        if memory_bytes is not None and _tree_memory_bytes(self._pid) > memory_bytes:
+        if memory_bytes is not None and sum(map(_memory_bytes, _tree(self._pid))) > memory_bytes:
             raise JobDied(
                 f"The job passed its memory limit of {format_bytes(memory_bytes)}. "
                 "Raise it, or use a smaller model."
             )
 
 
-def _tree_memory_bytes(pid: int) -> int:
-    """Proportional set size of a process and its children; 0 where /proc is closed."""
-    try:
-        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-        own = int(rollup.partition("\nPss:")[2].split()[0]) * 1024
-    except (OSError, IndexError):
-        try:
-            own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        except (OSError, IndexError):
-            return 0
+def _tree(pid: int) -> list[int]:
     with suppress(OSError):
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return own + sum(_tree_memory_bytes(int(child)) for child in children)
-    return own
+        return [pid, *(each for child in children for each in _tree(int(child)))]
+    return [pid]
+
+
+def _activity(pid: int) -> tuple[bool, float]:
+    """Whether a job runs or waits for a core, and its CPU seconds so far. Where /proc is closed, neither."""
+    wants_core, ticks = False, 0
+    for each in _tree(pid):
+        with suppress(OSError, IndexError):
+            fields = Path(f"/proc/{each}/stat").read_bytes().rpartition(b")")[2].split()
+            wants_core |= fields[0] == b"R"
+            ticks += sum(map(int, fields[11:15]))  # user and system, its own and its ended children's
+    return wants_core, ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _memory_bytes(pid: int) -> int:
+    """Proportional set size; 0 where /proc is closed."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("\nPss:")[2].split()[0]) * 1024
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0

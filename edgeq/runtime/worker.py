@@ -15,6 +15,7 @@ from typing import Any
 from edgeq.errors import EdgeqError
 
 PR_SET_PDEATHSIG = 1
+ATTENDED_NICENESS = 5  # a quarter of a core that something else wants; idle priority gets a 300th
 
 
 def die_with_parent(parent: int) -> None:
@@ -24,12 +25,13 @@ def die_with_parent(parent: int) -> None:
         os._exit(1)
 
 
-def _yield_to_the_application() -> None:
-    os.nice(19)
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+def _yield_to_the_application(attended: bool) -> None:
+    os.nice(niceness := ATTENDED_NICENESS if attended else 19)
+    if not attended:
+        with suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     # A new session has its own scheduling group, whose share ignores the process's niceness.
-    for path, value in (("autogroup", "19"), ("oom_score_adj", "1000")):
+    for path, value in (("autogroup", str(niceness)), ("oom_score_adj", "1000")):
         with suppress(OSError), open(f"/proc/self/{path}", "w") as file:
             file.write(value)
 
@@ -38,7 +40,7 @@ def serve() -> None:
     order = json.load(sys.stdin)
     die_with_parent(order["parent"])
     if order["low_priority"]:
-        _yield_to_the_application()
+        _yield_to_the_application(order["attended"])
     # Native libraries print to stdout, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

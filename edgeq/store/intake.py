@@ -16,7 +16,7 @@ from edgeq.errors import InputError
 from edgeq.files import replacing, require_file, sha256_of, sync_directory
 from edgeq.store.records import Entry, Release
 from edgeq.store.sealed import Damaged, write_sealed
-from edgeq.store.store import ENTRY, ORIGIN, RELEASE, SOURCE, Store
+from edgeq.store.store import ENTRY, ORIGIN, RELEASE, SOURCE, Store, delete
 
 MAX_SAMPLE_FILES = 200_000
 
@@ -35,9 +35,11 @@ def _sample_files(samples: Path) -> Iterator[Path]:
     if not samples.is_dir():
         yield samples
         return
-    count = 0
+    count, seen = 0, set()
     for folder, folders, files in os.walk(samples, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        seen.add(os.path.realpath(folder))  # a link may lead back up
+        visible = (name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in visible if os.path.realpath(Path(folder, name)) not in seen)
         count += len(files) + len(folders)
         if count > MAX_SAMPLE_FILES:
             raise InputError(f"{samples}: holds over {MAX_SAMPLE_FILES:,} files. A few hundred are enough.")
@@ -110,6 +112,43 @@ def stage(store: Store, name: str, arrival: Arrival, promote: bool) -> None:
                 store.save_entry(name, wanted)
 
 
+def has_whole_inputs(folder: Path, release: Release) -> bool:
+    with suppress(InputError, OSError):
+        return sha256_of(folder / SOURCE) == release.sha256 and (
+            not release.samples or samples_sha256(folder / release.samples) == release.samples_sha256
+        )
+    return False
+
+
+def mend(store: Store, name: str, arrival: Arrival) -> None:
+    """A release that arrives again replaces whatever of its source, samples or record has rotted."""
+    fresh, home = arrival.release, store.release_folder(name, arrival.release.id)
+    if not home.exists():
+        return
+    if not has_whole_inputs(home, fresh):
+        with store.scratch() as scratch:
+            _copy_in(arrival, scratch)
+            with store.locked():
+                os.replace(scratch / SOURCE, home / SOURCE)
+                if fresh.samples:
+                    (home / "samples").mkdir(0o700, exist_ok=True)
+                    delete(home / fresh.samples)
+                    os.rename(scratch / fresh.samples, home / fresh.samples)
+                    sync_directory(home / "samples")
+                sync_directory(home)
+    with store.locked():
+        try:
+            known = store.release(name, fresh.id)
+        except Damaged:
+            if home.exists():
+                store.save_release(name, fresh)
+            return
+        if known.samples != fresh.samples and not has_whole_inputs(home, known):  # kept inputs rotted
+            store.save_release(
+                name, replace(known, samples=fresh.samples, samples_sha256=fresh.samples_sha256)
+            )
+
+
 def _copy_in(arrival: Arrival, draft: Path) -> None:
     release = arrival.release
     copy_durably(arrival.model, draft / SOURCE)
@@ -120,6 +159,8 @@ def _copy_in(arrival: Arrival, draft: Path) -> None:
             target = draft / release.samples / file.relative_to(arrival.samples)
             target.parent.mkdir(0o700, parents=True, exist_ok=True)
             copy_durably(file, target, 0o600)
+        for folder, _, _ in os.walk(draft / "samples"):  # a new folder's own name must be durable too
+            sync_directory(Path(folder))
         whole &= samples_sha256(draft / release.samples) == release.samples_sha256
     if not whole:
         raise InputError(f"{arrival.model}: it or its samples changed while being copied. Add it again.")

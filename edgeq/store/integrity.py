@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError
-from edgeq.files import TEMPORARY_PREFIX, sha256_of
+from edgeq.files import TEMPORARY_PREFIX, sha256_of, sync_directory
 from edgeq.store.intake import copy_durably
 from edgeq.store.locks import Busy, holding
 from edgeq.store.records import Entry, Release
@@ -79,7 +79,7 @@ class Integrity:
             findings.append("The cards were damaged, so the ladder is built again from the source.")
         elif not release:
             findings.append(
-                f"Both records of release {release_id} are damaged. Remove the model and add it again."
+                f"Both records of release {release_id} are damaged. Add or deploy the model again."
             )
         return release
 
@@ -98,12 +98,11 @@ class Integrity:
             with self._store.scratch() as scratch:
                 copy_durably(good, scratch / SOURCE)
                 os.replace(scratch / SOURCE, bad)
+            sync_directory(folder)
             damaged.pop(FLOAT, None)
             findings.append("A copy of the source was damaged and is restored from the other.")
         elif not source_whole and folder.exists():
-            findings.append(
-                "The source is damaged, so nothing can be built. Remove the model and add it again."
-            )
+            findings.append("The source is damaged, so nothing can be built. Add or deploy the model again.")
         if damaged:
             with self._store.locked():
                 now = self._store.release(name, release.id)

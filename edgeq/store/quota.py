@@ -10,10 +10,9 @@ from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import ladder_of
 from edgeq.store.integrity import sweep
+from edgeq.store.records import EVICTED
 from edgeq.store.store import Store, delete
 from edgeq.units import format_bytes
-
-EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
 
 
 class OverQuota(EdgeqError):

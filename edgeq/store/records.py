@@ -7,6 +7,8 @@ from typing import Any
 
 from edgeq.card import Card
 
+EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -37,6 +39,10 @@ class Release:
     @property
     def cards(self) -> list[Card]:
         return [card for variant in self.variants.values() for card in variant.cards]
+
+    def refusals(self, runtime: str) -> dict[str, str]:
+        """Those that hold under this runtime. An eviction holds under any."""
+        return {key: why for key, why in self.refused.items() if runtime == self.refused_by or why == EVICTED}
 
     def card(self, name: str | None) -> Card | None:
         return next((card for card in self.cards if card.name == name), None)

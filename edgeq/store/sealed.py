@@ -18,6 +18,7 @@ Value = TypeVar("Value")
 class Damaged(EdgeqError):
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path}: is missing or damaged. 'edgeq run --once' repairs the store.")
+        self.path = path
 
 
 class NewerStore(InputError):

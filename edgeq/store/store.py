@@ -83,7 +83,8 @@ class Store:
 
     def names(self) -> list[str]:
         try:
-            return sorted(filter(is_name, os.listdir(self.models)))
+            with os.scandir(self.models) as found:
+                return sorted(each.name for each in found if is_name(each.name) and each.is_dir())
         except FileNotFoundError:
             return []
 

@@ -60,10 +60,14 @@ class Endpoint:
             with suppress(Rejected):
                 self._on_status(decode(payload))
 
-    def close(self, flush_s: float) -> None:
-        link = self.link
+    def stop_work(self) -> None:
+        """From any thread. A build that ends badly after this is taken up again at the next start."""
         if self._inbox:
             self._inbox.stop()
+
+    def close(self, flush_s: float) -> None:
+        link = self.link
+        self.stop_work()
 
         def is_over() -> bool:
             if not link.connected:

@@ -1,0 +1,93 @@
+"""Workers that die, hang or starve."""
+
+import os
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from edgeq.agent import jobs
+from edgeq.agent.jobs import Chore, JobQueue
+from edgeq.errors import EdgeqError
+from edgeq.quantize.request import BUILD_JOB
+from edgeq.runtime import child
+from edgeq.runtime.child import JobDied, Limits, run_job
+from tests.devices import Device, eventually
+from tests.endurance.operations import WHOLE_LADDER
+from tests.endurance.stores import assert_serves, assert_tidy, catch_up, command, ladder, start_agent
+
+JOBS = "tests.endurance.bad_jobs"
+PLAIN = Limits(low_priority=False)
+
+
+@pytest.mark.parametrize(
+    ("job", "limits", "message"),
+    [
+        ("killed", PLAIN, "lack of memory"),
+        ("aborting", PLAIN, "crashed"),
+        ("greedy", replace(PLAIN, memory_bytes=60_000_000), "memory limit"),
+        *((each, replace(PLAIN, seconds=0.4), "time limit") for each in ("asleep", "spinning_in_a_fork")),
+    ],
+)
+def test_a_bad_end_costs_one_variant_until_the_next_try(
+    device, stocked, playback, monkeypatch, capsys, job, limits, message
+):
+    def run(target, arguments, *rest):
+        if target == BUILD_JOB and "int8" in (outputs := list(arguments["outputs"])):
+            before = {each: arguments["outputs"][each] for each in outputs[: outputs.index("int8")]}
+            playback(target, arguments | {"outputs": before}, *rest)
+            run_job(f"{JOBS}:{job}", {}, limits)
+        return playback(target, arguments, *rest)
+
+    assert command(device, "remove", "m") == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "run_job", run)
+        assert command(device, "add", "m", stocked.source, "--data", stocked.samples) == 0
+    assert message in capsys.readouterr().err
+    assert assert_serves(device, playback.verified) and ladder(device) == {"float", "fp16"}
+    catch_up(device)
+    assert_tidy(device)
+    assert ladder(device) == WHOLE_LADDER
+
+
+def test_time_spent_waiting_for_a_core_does_not_count(monkeypatch):
+    """The job really runs. The watcher's clock runs 100,000 times faster, as if it got that little CPU."""
+    looks, clock = [], SimpleNamespace(monotonic=time.monotonic)
+
+    def speed_up(event):
+        looks.append(started := time.monotonic())
+        clock.monotonic = lambda: started + (time.monotonic() - started) * 100_000
+
+    def has_looked_enough():
+        looks.extend(looks[:1])
+        return len(looks) > 5
+
+    monkeypatch.setattr(child, "time", clock)
+    with pytest.raises(JobDied, match="cancelled"):
+        run_job(
+            f"{JOBS}:spinning", {}, replace(PLAIN, seconds=600), speed_up, should_cancel=has_looked_enough
+        )
+
+
+def test_a_person_at_the_terminal_is_not_left_to_idle_time(tmp_path, stocked, monkeypatch):
+    device, seen = Device(tmp_path), []
+    device.config.write_text("state_dir: state\nsysroot: board\n")
+
+    def run(target, arguments, limits, *_):
+        seen.append(run_job(f"{JOBS}:priority", {}, limits))
+        raise EdgeqError("That is all.")
+
+    monkeypatch.setattr(jobs, "run_job", run)
+    assert command(device, "add", "m", stocked.source) == 1
+    assert seen == [[min(os.nice(0) + 5, 19), os.sched_getscheduler(0)]]
+
+
+def test_work_that_always_fails_is_tried_ever_more_rarely(device, monkeypatch):
+    now, events = [0.0], []
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    queue = JobQueue(start_agent(device).watch, events.append, lambda: None)
+    for now[0] in range(0, 3 * 86400, 30):
+        if queue.offer(Chore("build", "m", lambda job: 1 / 0)):
+            eventually(lambda: queue.idle)
+    assert [event["retry_s"] // 60 for event in events] == [1, 4, 16, 64, 256, 1024, 1440, 1440, 1440]
