@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,9 @@ from edgeq.files import require_file
 
 MAX_DOCUMENT_BYTES = 2_000_000
 MAX_NESTING = 32
+MAX_VALUES = 250_000
+MAX_VALUE_CHARACTERS = 4096
+_NO_TEXT = re.compile("[\0\ud800-\udfff]")
 
 Value = TypeVar("Value")
 Default = TypeVar("Default")
@@ -27,15 +31,16 @@ def read_document(path: Path) -> Section:
 
 def parse_document(content: bytes, origin: str) -> Section:
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = content.decode(json.detect_encoding(content)).replace("\xa0", " ")  # pasted from a web page
     except UnicodeDecodeError:
         raise InputError(f"{origin}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     with suppress(ValueError, RecursionError):
         json.loads(text)
         text = text.replace("\t", " ")  # JSON allows tabs between values and YAML does not
     try:
-        _refuse_deep_nesting(text, origin)
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = _BoundedLoader(text, origin).get_single_node()
+    except InputError:
+        raise
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
@@ -46,12 +51,25 @@ def parse_document(content: bytes, origin: str) -> Section:
     return Section(root, origin)
 
 
-def _refuse_deep_nesting(text: str, origin: str) -> None:
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_NESTING:
-            raise InputError(f"{origin}: is nested deeper than the limit of {MAX_NESTING}. Flatten it.")
+class _BoundedLoader(yaml.SafeLoader):
+    """An alias counts as all that it stands for, so a small file cannot ask for endless work."""
+
+    def __init__(self, text: str, origin: str) -> None:
+        super().__init__(text)
+        self._origin, self._depth, self._values = origin, 0, 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        if self._depth > MAX_NESTING:
+            raise InputError(f"{self._origin}: is nested deeper than the limit of {MAX_NESTING}. Flatten it.")
+        self._depth, before = self._depth + 1, self._values
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._values += self._sizes.get(node, 1)
+        self._sizes.setdefault(node, self._values - before)
+        if self._values > MAX_VALUES:
+            raise InputError(f"{self._origin}: has more values than the limit of {MAX_VALUES:,}. Shorten it.")
+        return node
 
 
 def _is_null(node: yaml.Node | None) -> bool:
@@ -154,6 +172,12 @@ class Section:
     def _text(self, node: yaml.Node, what: str) -> str:
         if not isinstance(node, yaml.ScalarNode):
             raise self._error_at(node, f"{what} takes a single value. Remove the list or nested keys.")
+        if len(node.value) > MAX_VALUE_CHARACTERS:
+            raise self._error_at(
+                node, f"{what} is over the limit of {MAX_VALUE_CHARACTERS:,} characters. Shorten it."
+            )
+        if _NO_TEXT.search(node.value):  # YAML's escapes can spell what no path or terminal takes
+            raise self._error_at(node, f"{what} holds a character that is no text. Remove its '\\' escape.")
         return str(node.value)
 
     def _parse(self, node: yaml.Node, key: str, parse: Callable[[str], Value]) -> Value:

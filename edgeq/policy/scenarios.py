@@ -17,6 +17,7 @@ from edgeq.units import parse_bytes, parse_flag, parse_seconds
 HOUR_S = 3600.0
 MAX_DURATION_S = 14 * 24 * HOUR_S
 MAX_TRACE_BYTES = 200_000_000
+FIRST_READING_BYTES = 16_000
 PLENTY_BYTES = 2e9
 FORMAT_VERSION = 1
 BUILT_IN = ("day", "hot-afternoon", "battery-day", "memory-squeeze")
@@ -58,7 +59,7 @@ def load_scenario(reference: str, float_bytes: int, float_warming_celsius: float
         raise InputError(f"'{reference[:40]}' is not a scenario. {suggest(name[:40], BUILT_IN)}")
     require_file(path, MAX_TRACE_BYTES)
     with path.open("rb") as file:
-        is_trace = b'{"time_s"' in file.read(16)
+        is_trace = b'"time_s"' in file.read(FIRST_READING_BYTES)
     moments = _read_trace(path, float_bytes, float_warming_celsius) if is_trace else _read_moments(path)
     if len(moments) < 2 or moments[-1].at_s > MAX_DURATION_S:
         raise InputError(f"{path}: needs at least two moments, within 14 days. Add some, or shorten it.")

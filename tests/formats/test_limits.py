@@ -1,0 +1,78 @@
+"""Past a limit, a file is refused by its header, and the refusal names the limit."""
+
+import io
+import struct
+import zipfile
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgeq.errors import InputError
+from edgeq.formats.port import Port
+from edgeq.formats.samples import open_samples
+from edgeq.formats.tflite import reader
+from edgeq.formats.tflite.builder import GraphBuilder
+from edgeq.quantize.inputs import open_model
+from tests.tiny_models import SHAPE, classifier, save, write_classifier
+
+PORT = Port("image", SHAPE, np.dtype(np.float32))
+
+
+def sparse_file(path, head, size):
+    with path.open("wb") as file:
+        file.write(head)
+        file.truncate(size)  # takes no room on the disk
+    return path
+
+
+def test_a_model_file_over_2_gb_is_refused(tmp_path):
+    with pytest.raises(InputError, match="limit of 2,147,483,647"):
+        open_model(sparse_file(tmp_path / "m.tflite", b"\0\0\0\0TFL3", 2**31))
+
+
+def test_too_many_tensors_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_ENTRIES", 10)
+    with pytest.raises(InputError, match="limit of 10"):
+        open_model(write_classifier(tmp_path / "m.tflite"))
+
+
+def test_a_huge_activation_is_refused(tmp_path):
+    net = GraphBuilder()
+    with pytest.raises(InputError, match="limit of 500,000,000"):
+        open_model(save(net.model(y=net.softmax(net.input("x", (1, 2**30)))), tmp_path / "m.tflite"))
+
+
+def test_packed_files_that_expand_too_far_are_refused(tmp_path):
+    model = replace(classifier(), packed_files=((zipfile.ZipInfo("labels.txt"), b"cat"),))
+    content = bytearray((path := save(model, tmp_path / "m.tflite")).read_bytes())
+    struct.pack_into("<I", content, content.rindex(b"PK\x01\x02") + 24, 2**31)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="limit of 64,000,000"):
+        open_model(path)
+
+
+def test_arrays_that_expand_too_far_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "s.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", b"")
+        archive.filelist[0].file_size = 2**40
+    with pytest.raises(InputError, match="16,000,000,000 expanded bytes"):
+        open_samples(tmp_path / "s.npz", [PORT])
+
+
+def test_too_many_samples_are_refused(tmp_path):
+    header, shape = io.BytesIO(), (1_000_001, *SHAPE[1:])
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": shape})
+    with pytest.raises(InputError, match="limit of 1,000,000"):
+        open_samples(sparse_file(tmp_path / "s.npy", header.getvalue(), 2**29), [PORT])
+
+
+def test_a_huge_picture_is_refused(tmp_path):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    head = chunk(b"IHDR" + struct.pack(">IIBBBBB", 12_000, 12_000, 8, 2, 0, 0, 0))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT"))
+    with pytest.raises(InputError, match="limit of 120,000,000"):
+        list(open_samples(tmp_path, [PORT]))
