@@ -3,6 +3,7 @@ from __future__ import annotations
 import argparse
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from edgeq.cli.fleet.options import above_zero, add_connection, add_targets, operating, targets
 from edgeq.cli.fleet.outcomes import report
@@ -15,9 +16,10 @@ from edgeq.fleet.orders import Gates
 from edgeq.fleet.wire import parse_local_name
 from edgeq.quantize.request import CHECK_JOB, Request
 from edgeq.runtime.child import Limits, run_job
-from edgeq.units import parse_fraction, parse_quantity, parse_seconds
+from edgeq.units import parse_fraction, parse_number, parse_quantity, parse_seconds
 
 EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
+PACK_JOB = "edgeq.fleet.operator.packing_job:pack"
 MAX_FILE_BYTES = 2_000_000_000
 
 
@@ -44,7 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", type=argument(parse_local_name))
     add("model", metavar="MODEL", type=Path, help="a float .tflite file")
-    add("--data", metavar="SAMPLES", type=Path, help="a .npz or .npy file to calibrate and verify on")
+    add("--data", metavar="SAMPLES", type=Path, help=".npz, .npy or a folder, to calibrate and verify on")
+    for flag in ("--image-mean", "--image-std"):
+        add(flag, metavar="N", nargs="+", type=argument(parse_number), help="for a folder, on a 0..255 scale")
     add(
         "--waves",
         type=argument(_parse_waves),
@@ -94,11 +98,26 @@ def _check_files(model: Path, data: Path | None) -> None:
             raise InputError(f"{model}: is not a TFLite model. Pass a .tflite file.")
     if data:
         if data.suffix.lower() not in (".npz", ".npy"):
-            raise InputError(f"{data}: samples travel as one file. Save them as a .npz or .npy.")
+            raise InputError(f"{data}: is no .npz or .npy file. Pass one, or a folder of images.")
         require_file(data, MAX_FILE_BYTES)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not (arguments.data and arguments.data.is_dir()):
+        if arguments.image_mean or arguments.image_std:
+            raise InputError("--image-mean and --image-std apply to a folder of images. Leave them out.")
+        return _deploy(arguments)
+    pixels = {"image_mean": arguments.image_mean, "image_std": arguments.image_std}
+    request = asdict(Request(str(arguments.model), str(arguments.data), **pixels))
+    with TemporaryDirectory() as scratch:
+        arguments.data = Path(scratch, "samples.npz")
+        order = {"request": request, "output": str(arguments.data)}
+        for note in run_job(PACK_JOB, order, Limits(low_priority=False)):
+            warn(note)
+        return _deploy(arguments)
+
+
+def _deploy(arguments: argparse.Namespace) -> int:
     _check_files(arguments.model, arguments.data)
     if not arguments.no_check:
         request = Request(str(arguments.model), str(arguments.data) if arguments.data else None)

@@ -1,0 +1,39 @@
+"""Turn a folder of samples into the one file that a transfer carries. It runs in a child process."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeq.errors import InputError
+from edgeq.formats.samples import Samples
+from edgeq.quantize.inputs import checked_samples, open_model
+from edgeq.quantize.request import Request
+
+
+def pack(emit: object, request: dict[str, Any], output: str) -> list[str]:
+    """The same folder gives the same bytes, so that a repeated deploy resumes. Returns what was assumed."""
+    asked = Request(**request)
+    model = open_model(Path(asked.model))
+    samples, ports = checked_samples(str(asked.data), model, asked), model.input_ports()
+    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
+        for position, port in enumerate(ports):
+            _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, str(asked.data))
+        if samples.labels is not None:
+            with archive.open("y.npy", "w") as member:
+                np.save(member, samples.labels)
+    return list(samples.notes)
+
+
+def _write_rows(archive: zipfile.ZipFile, name: str, samples: Samples, position: int, origin: str) -> None:
+    first = samples.inputs(0)[position]
+    header = {"descr": first.dtype.str, "fortran_order": False, "shape": (len(samples), *first.shape)}
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, header)
+        for inputs in samples:
+            if inputs[position].shape != first.shape:
+                raise InputError(f"{origin}: its samples differ in size. Give them one size to deploy them.")
+            member.write(inputs[position].tobytes())

@@ -1,0 +1,29 @@
+from dataclasses import asdict
+
+import numpy as np
+from PIL import Image
+
+from edgeq.cli.fleet import deploy
+from edgeq.fleet.operator.packing_job import pack
+from edgeq.formats.samples import open_samples
+from edgeq.formats.tflite.reader import read_model
+from edgeq.quantize.request import Request
+from tests.fleet.site import run_fleet
+from tests.tiny_models import write_classifier
+
+
+def test_a_folder_of_pictures_is_deployed_as_one_file_that_is_the_same_each_time(tmp_path, monkeypatch):
+    model, sent = write_classifier(tmp_path / "model.tflite"), tmp_path / "sent.npz"
+    for label in range(4):
+        (folder := tmp_path / f"pictures/{label}").mkdir(parents=True)
+        Image.new("RGB", (20, 20), (50 * label,) * 3).save(folder / "a.png")
+    monkeypatch.setattr(deploy, "_deploy", lambda given: sent.write_bytes(given.data.read_bytes()) and 0)
+    ran = run_fleet("deploy", "m", model, "--data", folder.parent, "--image-mean", "0", "--image-std", "50")
+    assert ran.code == 0 and "resized to 12×12" in ran.err
+
+    samples = open_samples(sent, read_model(model).input_ports())
+    assert sorted(samples.labels) == [0, 1, 2, 3]
+    assert all(np.all(x == label) for (x,), label in zip(samples, samples.labels, strict=True))
+    request = Request(str(model), str(folder.parent), image_mean=[0], image_std=[50])
+    pack(None, asdict(request), str(tmp_path / "again.npz"))
+    assert (tmp_path / "again.npz").read_bytes() == sent.read_bytes()
