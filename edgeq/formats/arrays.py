@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import shutil
@@ -24,6 +25,7 @@ from edgeq.files import require_file
 
 MAX_ARRAYS = 4096
 MAX_EXPANDED_BYTES = 16_000_000_000
+MAX_HEADER_BYTES = 10_240  # NumPy reads as much as a header claims before it checks that
 ZIP_HEADER_BYTES = 30
 # /tmp is often memory on a board.
 SCRATCH_FOLDER = "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
@@ -83,9 +85,16 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: is cut short or damaged. Save or copy it again.") from None
 
 
+def require_bounded_methods(members: list[zipfile.ZipInfo], origin: object) -> None:
+    """zipfile expands a block of bzip2 or LZMA whole, however large, whatever size the archive states."""
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+        raise InputError(f"{origin}: is damaged, or zipped by another method than deflate. Save it again.")
+
+
 def _members(path: Path, file: IO[bytes], size: int) -> dict[str, StoredArray]:
     archive = zipfile.ZipFile(file)
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    require_bounded_methods(members, path)
     expanded = sum(m.file_size for m in members if m.compress_type != zipfile.ZIP_STORED)
     if len(members) > MAX_ARRAYS or expanded > MAX_EXPANDED_BYTES:
         raise InputError(
@@ -119,12 +128,12 @@ def _scratch_file(path: Path, size_bytes: int) -> IO[bytes]:
 
 
 def _array(path: Path, file: IO[bytes], start: int, end: int) -> StoredArray:
-    file.seek(start)
-    npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(file)
+    npy, head = np.lib.format, io.BytesIO(os.pread(file.fileno(), MAX_HEADER_BYTES, start))
+    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+    shape, column_major, dtype = read_header(head)
+    start += head.tell()
     if dtype.hasobject:
         raise InputError(f"{path}: holds Python objects, which are never loaded. Save arrays of numbers.")
-    if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize > end:
+    if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize > end:
         raise ValueError("the header promises more than the file holds")
-    return StoredArray(file, file.tell(), shape, dtype, column_major and 0 not in shape)
+    return StoredArray(file, start, shape, dtype, column_major and 0 not in shape)

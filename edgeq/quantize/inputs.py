@@ -30,13 +30,16 @@ class Inputs:
 
 def _table_rows(model: Model, tensor: Tensor) -> int | None:
     """The size of the table that an integer input indexes."""
-    for operator in model.main.consumers[tensor]:
+    indices = {tensor}
+    for operator in model.main.operators:
+        if indices.isdisjoint(operator.operands):
+            continue
         if operator.kind in ("GATHER", "EMBEDDING_LOOKUP") and len(operator.operands) == 2:
             table = operator.operands[operator.kind == "EMBEDDING_LOOKUP"]
-            if table is not tensor and table.shape:
+            if table not in indices and table.shape:
                 return table.shape[operator.options.get("Axis", 0) % len(table.shape)] or None
-        elif operator.kind in (*RESHAPES, "CAST") and (rows := _table_rows(model, operator.outputs[0])):
-            return rows
+        elif operator.kind in (*RESHAPES, "CAST"):
+            indices.update(operator.outputs[:1])
     return None
 
 

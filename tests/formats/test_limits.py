@@ -14,7 +14,10 @@ from edgeq.formats.port import Port
 from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite import reader
 from edgeq.formats.tflite.builder import GraphBuilder
-from edgeq.quantize.inputs import open_model
+from edgeq.formats.tflite.graph import constant
+from edgeq.quantize.inputs import hints_for, open_model
+from edgeq.quantize.request import Request
+from tests.endurance.fuzzing import fuzz
 from tests.tiny_models import SHAPE, classifier, save, write_classifier
 
 PORT = Port("image", SHAPE, np.dtype(np.float32))
@@ -76,3 +79,29 @@ def test_a_huge_picture_is_refused(tmp_path):
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT"))
     with pytest.raises(InputError, match="limit of 120,000,000"):
         list(open_samples(tmp_path, [PORT]))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_an_archive_whose_expansion_cannot_be_bounded_is_refused(tmp_path, method):
+    member = zipfile.ZipInfo("x.npy")
+    member.compress_type = method
+    with zipfile.ZipFile(tmp_path / "s.npz", "w") as archive:
+        archive.writestr(member, b"cat")
+    with pytest.raises(InputError, match="deflate"):
+        open_samples(tmp_path / "s.npz", [PORT])
+    with pytest.raises(InputError, match="deflate"):
+        open_model(save(replace(classifier(), packed_files=((member, b"cat"),)), tmp_path / "m.tflite"))
+
+
+def test_a_header_that_claims_4_gb_is_not_given_them(tmp_path):
+    (path := tmp_path / "s.npy").write_bytes(b"\x93NUMPY\x02\x00\xff\xff\xff\xff{")
+    assert fuzz(1, lambda _: path, lambda path: open_samples(path, [PORT])) == {"refused": 1}
+
+
+def test_a_chain_of_thousands_of_reshapes_is_followed_to_its_table():
+    net = GraphBuilder()
+    x = net.input("tokens", (1, 4))
+    for _ in range(2000):
+        x = net.add("RESHAPE", [x], (1, 4), None)
+    model = net.model(y=net.add("GATHER", [constant(np.zeros((7, 2), np.float32)), x], (1, 4, 2), None))
+    assert hints_for(model, Request("")).index_limits == {0: 7}

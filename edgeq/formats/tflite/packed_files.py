@@ -9,6 +9,7 @@ import zipfile
 import zlib
 
 from edgeq.errors import InputError
+from edgeq.formats.arrays import require_bounded_methods
 
 MAX_PACKED_BYTES = 64_000_000
 END_RECORD = b"PK\x05\x06"
@@ -34,6 +35,7 @@ def read_packed_files(content: bytes | mmap.mmap, origin: str) -> PackedFiles:
     try:
         with zipfile.ZipFile(io.BytesIO(content[-2 * MAX_PACKED_BYTES :])) as archive:
             members = archive.infolist()
+            require_bounded_methods(members, origin)
             if sum(member.file_size for member in members) > MAX_PACKED_BYTES:
                 raise InputError(
                     f"{origin}: its packed files expand past the limit of {MAX_PACKED_BYTES:,} bytes. "

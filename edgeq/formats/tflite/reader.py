@@ -60,10 +60,6 @@ def parse_model(content: bytes | mmap.mmap, origin: str) -> Model:
         raise InputError(f"{origin}: the model is cut short or damaged. Copy or export it again.") from None
 
 
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="surrogateescape")
-
-
 class _Reader:
     def __init__(self, content: bytes | mmap.mmap, origin: str) -> None:
         self._content, self._origin = content, origin
@@ -81,11 +77,11 @@ class _Reader:
             graphs=tuple(map(self._graph, subgraphs)),
             signatures=tuple(self._signature(s, subgraphs) for s in self._items(root, "SignatureDefs")),
             metadata=tuple(
-                (_text(entry.Name()), self._copy(self._buffer(entry.Buffer())))
+                (self._text(entry.Name()), self._copy(self._buffer(entry.Buffer())))
                 for entry in self._items(root, "Metadata")
             ),
             packed_files=read_packed_files(self._content, self._origin),
-            description=_text(root.Description()),
+            description=self._text(root.Description()),
             mapping=self._content if isinstance(self._content, mmap.mmap) else None,
         )
 
@@ -114,6 +110,10 @@ class _Reader:
                 f"{self._origin}: expands past the limit of {MAX_SPARSE_EXPANSION} times its size. "
                 "Export it with dense weights."
             )
+
+    def _text(self, raw: bytes | None) -> str:
+        self._expand(len(raw or b""))  # many entries may point at one long string
+        return (raw or b"").decode(errors="surrogateescape")
 
     def _copy(self, raw: NDArray[Any]) -> bytes:
         self._expand(raw.nbytes)
@@ -146,7 +146,7 @@ class _Reader:
             operators.append(replace(operator, name=f"{stem}#{names[stem]}" if names[stem] > 1 else stem))
         inputs = tuple(tensors[index] for index in self._numbers(subgraph, "Inputs"))
         outputs = tuple(tensors[index] for index in self._numbers(subgraph, "Outputs"))
-        return Graph(tuple(operators), inputs, outputs, _text(subgraph.Name()))
+        return Graph(tuple(operators), inputs, outputs, self._text(subgraph.Name()))
 
     def _tensor(self, table: Any, subgraph: Any) -> Tensor:
         schema.refuse_unknown_fields(table._tab, "Tensor")
@@ -158,10 +158,8 @@ class _Reader:
         shape = tuple(table.ShapeAsNumpy().tolist()) if table.ShapeLength() else ()
         if min(shape, default=0) < 0 or math.prod(shape) > MAX_TENSOR_ELEMENTS:
             raise ValueError("impossible shape")
-        name = table.Name() or b""
-        self._expand(len(name))
         return Tensor(
-            _text(name),
+            self._text(table.Name()),
             kind,
             shape,
             self._data(table, kind, shape),
@@ -224,7 +222,7 @@ class _Reader:
             options_table,
             options,
             code.Version(),
-            custom_code=_text(code.CustomCode()) or None,
+            custom_code=self._text(code.CustomCode()) or None,
             custom_options=custom_options,
             intermediates=tuple(tensors[index] for index in self._numbers(table, "Intermediates")),
             mutating_inputs=bytes(self._numbers(table, "MutatingVariableInputs")) or None,
@@ -233,10 +231,11 @@ class _Reader:
     def _signature(self, table: Any, subgraphs: list[Any]) -> Signature:
         def entries(side: str) -> tuple[tuple[str, int], ...]:
             ports = self._numbers(subgraphs[table.SubgraphIndex()], side)
-            return tuple((_text(e.Name()), ports.index(e.TensorIndex())) for e in self._items(table, side))
+            first_at = {tensor: at for at, tensor in reversed(list(enumerate(ports)))}
+            return tuple((self._text(e.Name()), first_at[e.TensorIndex()]) for e in self._items(table, side))
 
         return Signature(
-            _text(table.SignatureKey()), table.SubgraphIndex(), entries("Inputs"), entries("Outputs")
+            self._text(table.SignatureKey()), table.SubgraphIndex(), entries("Inputs"), entries("Outputs")
         )
 
 

@@ -11,6 +11,7 @@ import tflite
 
 IDENTIFIER = b"TFL3"
 BLOCKWISE_DETAILS = 2  # QuantizationDetails.BlockwiseQuantization, which the package lacks
+MAX_FIELDS = 64
 
 
 class UnknownToSchema(Exception):
@@ -83,6 +84,8 @@ def _slot_count(table: str) -> int:
 def refuse_unknown_fields(table: Any, name: str) -> None:
     vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
     slots = (table.Get(flatbuffers.number_types.VOffsetTFlags, vtable) - 4) // 2
+    if slots > MAX_FIELDS:
+        raise ValueError("a table has impossibly many fields")
     if any(table.Offset(vtable_offset(slot)) for slot in range(_slot_count(name), slots)):
         raise UnknownToSchema(f"a field of {name}")
 

@@ -18,6 +18,8 @@ def _indices(kind: int, table: Any) -> NDArray[np.int64]:
 
 
 def densify(values: NDArray[Any], shape: tuple[int, ...], sparsity: Any) -> NDArray[Any]:
+    if max(sparsity.TraversalOrderLength(), sparsity.BlockMapLength()) > 2 * len(shape):
+        raise ValueError("a sparse tensor has more levels than its axes and their blocks")
     order = [sparsity.TraversalOrder(n) for n in range(sparsity.TraversalOrderLength())]
     blocked_axes = [sparsity.BlockMap(n) for n in range(sparsity.BlockMapLength())]
     dense = np.zeros(shape, values.dtype)
@@ -27,13 +29,13 @@ def densify(values: NDArray[Any], shape: tuple[int, ...], sparsity: Any) -> NDAr
         level = sparsity.DimMetadata(depth)
         if level.Format() == tflite.DimensionType.DENSE:
             sizes[axis] = level.DenseSize()
-            if count * sizes[axis] > dense.size:
+            if max(count, 1) * sizes[axis] > dense.size:
                 raise ValueError("a sparse tensor is larger than its shape")
             children, index = np.full(count, sizes[axis]), np.tile(np.arange(sizes[axis]), count)
         else:
             children = np.diff(_indices(level.ArraySegmentsType(), level.ArraySegments()))
             index = _indices(level.ArrayIndicesType(), level.ArrayIndices())
-            if children.sum() != len(index):
+            if children.sum() != len(index) or len(index) > dense.size:
                 raise ValueError("a sparse tensor's segments do not match its indices")
         coordinates = {known: np.repeat(at, children) for known, at in coordinates.items()} | {axis: index}
         count = len(index)
