@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from edgeq.card import PRECISIONS, Card
 from edgeq.cli.cards import print_cards
 from edgeq.cli.foreground import add_sample_options, cache_dir, run_in_foreground
+from edgeq.cli.formats import as_runnable, drafting, print_errors
 from edgeq.cli.options import add_shared, argument
 from edgeq.cli.output import print_json, say, warn
 from edgeq.documents import one_of
 from edgeq.errors import InputError, error_for
-from edgeq.files import require_file, require_output, write_atomically
+from edgeq.files import require_output, write_atomically
+from edgeq.formats.detect import TFLITE, WEIGHTS, format_of
 from edgeq.quantize.layer import CHOICES
 from edgeq.quantize.recipe import RecipeFile, read_recipe
-from edgeq.quantize.request import BUILD_JOB, EFFORTS, PORT_TYPES, Request
+from edgeq.quantize.request import BUILD_JOB, EFFORTS, JOBS_OF, PORT_TYPES, Request
 from edgeq.units import format_bytes, parse_bytes, parse_fraction
 
 EXAMPLE = "edgeq quantize model.tflite -o small.tflite -p int8 --data samples.npz"
@@ -53,7 +55,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_paths(arguments: argparse.Namespace) -> None:
-    require_file(arguments.model)
     used = [arguments.model, *(Path(path) for path in (arguments.data, arguments.eval) if path)]
     for path in filter(None, (arguments.output, arguments.report, arguments.save_recipe)):
         require_output(path, *used, None if path is arguments.save_recipe else arguments.recipe)
@@ -125,37 +126,66 @@ def _build_auto(arguments: argparse.Namespace, request: Request) -> Document:
     return built[precision] | {"reason": decision.reason}
 
 
+def _build_tflite(arguments: argparse.Namespace, request: Request, precision: str) -> Document:
+    with as_runnable(arguments.model) as (model, format):
+        request = replace(request, model=str(model))
+        if precision == "auto":
+            outcome = _build_auto(arguments, request)
+        else:
+            reports = arguments.report and {precision: str(arguments.report)}
+            (outcome,) = _build(request, {precision: arguments.output}, reports=reports)
+        if format != TFLITE:
+            outcome["notes"].append(f"The source's figures are those of the {format} model as float TFLite.")
+        return outcome | {"source_bytes": model.stat().st_size}
+
+
+def _build_other(arguments: argparse.Namespace, request: Request, precision: str, format: str) -> Document:
+    for flag, given in (("--report", arguments.report), ("--io", arguments.io not in (None, "float32"))):
+        if given:
+            raise InputError(f"{flag} is for models that become TFLite. Leave it out.")
+    with drafting(arguments.output) as paths:
+        order = {"request": asdict(request), "precision": precision} | paths
+        job = f"{JOBS_OF[format]}:build"
+        outcome: Document = run_in_foreground(job, order, request.threads, request.memory_bytes)
+    if format == WEIGHTS and (arguments.min_quality, arguments.target_quality) != (None, None):
+        outcome["notes"].append("Warning: --min-quality and --target-quality could not be checked.")
+    return outcome
+
+
 def _print(outcome: Document, arguments: argparse.Namespace) -> None:
-    card, source_bytes = Card.from_json(outcome["card"]), arguments.model.stat().st_size
+    card = outcome["card"]
     if arguments.json:
         for note in outcome["notes"]:
             warn(note)
-        shown = {key: outcome.get(key) for key in ("source_latency_ms", "weights", "reason", "notes")}
-        print_json(card.to_json() | {"path": str(arguments.output), "source_bytes": source_bytes} | shown)
+        keys = ("source_bytes", "source_latency_ms", "weights", "reason", "notes")
+        print_json(card | {"path": str(arguments.output)} | {key: outcome.get(key) for key in keys})
         return
-    print_cards([Card.from_json(outcome["source_card"]), card])
+    if "source_card" in outcome:
+        print_cards([Card.from_json(outcome["source_card"]), Card.from_json(card)])
+    else:
+        print_errors(card)
     say()
     for note in filter(None, (outcome.get("reason"), *outcome["notes"])):
         say(note)
     mix = ", ".join(f"{share:.0%} {type}" for type, share in outcome["weights"].items() if share >= 0.005)
-    size = f"{format_bytes(card.bytes)}, {card.bytes / source_bytes:.0%} of the source"
+    size = f"{format_bytes(card['bytes'])}, {card['bytes'] / outcome['source_bytes']:.0%} of the source"
     say(f"Wrote {arguments.output}: {size}{f'; weights {mix}' if mix else ''}.")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    format = format_of(arguments.model)
     _check_paths(arguments)
-    recipe = read_recipe(arguments.recipe) if arguments.recipe else RecipeFile()
+    recipe = read_recipe(arguments.recipe, format == WEIGHTS) if arguments.recipe else RecipeFile()
     precision = arguments.precision or recipe.settings.get("precision", "auto")
     if recipe.settings.get("precision", precision) != precision:
         raise InputError(
             f"{arguments.recipe} is for {recipe.settings['precision']}, not {precision}. Leave -p out."
         )
     request = _request(arguments, recipe)
-    if precision == "auto":
-        outcome = _build_auto(arguments, request)
+    if format in JOBS_OF:
+        outcome = _build_other(arguments, request, precision, format)
     else:
-        reports = arguments.report and {precision: str(arguments.report)}
-        (outcome,) = _build(request, {precision: arguments.output}, reports=reports)
+        outcome = _build_tflite(arguments, request, precision)
     if arguments.save_recipe:
         write_atomically(arguments.save_recipe, outcome["recipe"].encode())
     _print(outcome, arguments)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.errors import InputError, suggest
 from edgeq.kernels.statistics import Statistics
 
 Range = tuple[float, float]
@@ -111,6 +112,27 @@ CALIBRATORS: dict[str, Callable[[Statistics, Target], Range]] = {
 
 def choose(statistics: Statistics, target: Target) -> tuple[str, Range]:
     """The calibrator whose range has the least error once clipping is charged extra."""
-    ranges = {name: calibrate(statistics, target) for name, calibrate in CALIBRATORS.items()}
+    ranges = {name: range_of(statistics, target) for name, range_of in CALIBRATORS.items()}
     errors = _errors(statistics, list(ranges.values()), target, CLIPPING_PENALTY)
     return list(ranges.items())[int(np.argmin(errors))]
+
+
+def calibrate(
+    statistics: Statistics,
+    calibrator: str = "auto",
+    bits: int = 8,
+    symmetric: bool = False,
+    percentile: float = 99.99,
+) -> Range:
+    """The range to quantize over, by a calibrator's name."""
+    target = Target(bits, symmetric, percentile)
+    if calibrator == "auto":
+        return choose(statistics, target)[1]
+    if calibrator not in CALIBRATORS:
+        raise InputError(f"'{calibrator}' is not a calibrator. {suggest(calibrator, ['auto', *CALIBRATORS])}")
+    return CALIBRATORS[calibrator](statistics, target)
+
+
+def expected_error(statistics: Statistics, clip: Range, target: Target) -> float:
+    """The mean squared error of quantizing what the statistics have seen."""
+    return float(_errors(statistics, [clip], target, 1.0)[0]) / statistics.weight

@@ -13,6 +13,7 @@ from edgeq.kernels.packing import code_dtype
 Floats = NDArray[np.float32]
 
 SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
+LARGEST = float(np.finfo(np.float32).max)
 CHUNK_VALUES = 1 << 16  # keeps each step's scratch in the cache
 
 
@@ -48,25 +49,34 @@ def grid_for_range(low: ArrayLike, high: ArrayLike, bits: int, symmetric: bool, 
 
 
 def quantize(values: NDArray[Any], grid: Grid) -> NDArray[Any]:
+    """Multiplies by the reciprocal and rounds ties to even, as the runtime's XNNPACK kernels do."""
     codes = np.empty(values.shape, grid.dtype)
     whole, out = np.atleast_1d(values, codes)
-    scale, zero_point = (np.broadcast_to(part, whole.shape) for part in (grid.scale, grid.zero_point))
+    inverse = np.broadcast_to(np.float32(1) / grid.scale, whole.shape)
+    zero_point = np.broadcast_to(grid.zero_point.astype(np.float32), whole.shape)
+    while whole.ndim > 1 and len(whole) == 1:  # one long row is cut into chunks too
+        whole, out, inverse, zero_point = whole[0], out[0], inverse[0], zero_point[0]
     shifted = grid.zero_point.any()
     step = max(CHUNK_VALUES * len(whole) // max(whole.size, 1), 1)
     scratch = np.empty(whole[:step].shape, np.float32)
-    for start in range(0, len(whole), step):
-        rows = slice(start, start + step)
-        part = scratch[: len(whole[rows])]
-        np.rint(np.divide(whole[rows], scale[rows], out=part), out=part)
-        if shifted:
-            part += zero_point[rows]
-        out[rows] = part.clip(grid.low, grid.high, out=part)
+    low, high = np.float32(grid.low), np.float32(grid.high)
+    with np.errstate(over="ignore"):  # what overflows is clipped
+        for start in range(0, len(whole), step):
+            rows = slice(start, start + step)
+            part = scratch[: len(whole[rows])]
+            np.rint(np.multiply(whole[rows], inverse[rows], out=part), out=part)
+            if shifted:
+                part += zero_point[rows]
+            out[rows] = part.clip(low, high, out=part)
     return codes
 
 
 def dequantize(codes: NDArray[Any], grid: Grid) -> Floats:
     values = codes.astype(np.float32)
     if grid.zero_point.any():
-        values -= grid.zero_point
-    values *= grid.scale
+        values -= grid.zero_point.astype(np.float32)
+    with np.errstate(over="ignore"):
+        values *= grid.scale
+    if np.any(grid.scale > LARGEST / (1 << 17)):  # a grid's end may lie past the largest float
+        values.clip(-LARGEST, LARGEST, out=values)
     return values

@@ -19,7 +19,10 @@ def packed_bytes(count: int, bits: int) -> int:
 
 
 def pack(codes: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    """At 8 and 16 bits the result may share the codes' memory."""
     flat = codes.reshape(-1)
+    if bits == 8 * flat.itemsize:
+        return np.ascontiguousarray(flat).view(np.uint8)
     packed = np.zeros(packed_bytes(flat.size, bits), np.uint8)
     if 8 % bits == 0:
         per_byte = 8 // bits

@@ -15,7 +15,7 @@ SMALLEST_EXPONENT = -160
 
 
 class Statistics:
-    """Extremes, moments, moving extremes and a histogram. NaN and infinity are skipped and counted.
+    """Extremes, moments, moving averages and a histogram. NaN and infinity are skipped and counted.
 
     Bins are a power of two wide and start at zero, so a wider range merges them without error.
     """
@@ -23,7 +23,7 @@ class Statistics:
     def __init__(self, momentum: float = 0.9) -> None:
         self.momentum = momentum
         self.minimum, self.maximum = math.inf, -math.inf
-        self.moving_minimum = self.moving_maximum = 0.0
+        self.moving_minimum = self.moving_maximum = self.moving_mean = 0.0
         self.weight = self.mean = 0.0
         self.skipped = 0
         self.zeros = 0.0  # exact zeros cost no error, and would swamp their bin
@@ -57,7 +57,7 @@ class Statistics:
         self._follow_extremes(low, high, weight)
         part = flat[:: _stride(flat.size, at_most)].astype(np.float64)
         each = weight * flat.size / part.size
-        self._follow_moments(part, each)
+        self._follow_moments(part, each, weight)
         zeros = part.size - np.count_nonzero(part != 0)
         part *= 1 / self.bin_width
         counts = np.bincount((part + BINS // 2).astype(np.intp).clip(0, BINS - 1), minlength=BINS)
@@ -93,12 +93,13 @@ class Statistics:
             merged = (np.arange(-BINS // 2, BINS // 2) >> shift) + BINS // 2
             self.counts, self.exponent = np.bincount(merged, self.counts, BINS).astype(np.float64), needed
 
-    def _follow_moments(self, values: NDArray[np.float64], each: float) -> None:
+    def _follow_moments(self, values: NDArray[np.float64], each: float, array_weight: float) -> None:
         """Chan, Golub and LeVeque's pairwise update."""
         weight, mean = each * values.size, float(values.mean())
         centred, gap, total = values - mean, mean - self.mean, self.weight + weight
         self._squares += each * float(centred @ centred) + gap * gap * self.weight * weight / total
         self.mean += gap * weight / total
+        self.moving_mean += (mean - self.moving_mean) * array_weight / self._moving_weight
         self.weight = total
 
 

@@ -12,7 +12,8 @@ import yaml
 
 from edgeq.card import PRECISIONS
 from edgeq.documents import Section, one_of, read_document
-from edgeq.errors import InputError
+from edgeq.errors import InputError, suggest
+from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
 from edgeq.quantize.layer import CHOICES, Layer, Plan
 from edgeq.quantize.request import EFFORTS, PORT_TYPES
 from edgeq.units import parse_flag, parse_integer, parse_number
@@ -20,6 +21,12 @@ from edgeq.units import parse_flag, parse_integer, parse_number
 RECIPE_VERSION = 1
 EQUALISATIONS = ("none", "weights", "int8", "int4")
 MAX_RULES = 20_000
+# What no runtime computes with, so that only weights with no graph can be stored this way.
+WEIGHTS_ONLY = {
+    "weights": tuple(f"int{bits}" for bits in range(FEWEST_BITS, MOST_BITS + 1) if bits not in (4, 8)),
+    "granularity": ("block",),
+    "method": LEVEL_METHODS,
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,9 @@ class Rule:
             return False
         return name == self.pattern or fnmatchcase(name, self.pattern)
 
+    def is_exactly(self, name: str) -> bool:
+        return self.pattern in (name, _literal(name))
+
 
 @dataclass(frozen=True)
 class RecipeFile:
@@ -64,6 +74,15 @@ class RecipeFile:
     def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
         """Later rules win."""
         return {k: v for rule in self.rules if rule.matches(name, operator) for k, v in rule.settings.items()}
+
+    def require_matches(self, operators: Mapping[str, str | None]) -> None:
+        """Every rule must match one of these layers, given as each name's operator."""
+        for rule in self.rules:
+            if not any(rule.matches(name, operator) for name, operator in operators.items()):
+                known = sorted({w.lower() for w in (operators.values() if rule.operator else operators) if w})
+                hint = suggest(rule.operator or rule.pattern, known)
+                hint = hint if hint.endswith("?") else "'edgeq inspect --layers' lists them."
+                raise InputError(f"{rule.where}: no layer matches '{rule.operator or rule.pattern}'. {hint}")
 
 
 def _within(parse: Callable[[str], float], low: float, high: float) -> Callable[[str], float]:
@@ -80,9 +99,15 @@ def _equalisation(text: str) -> str:
 
 
 def _type_among(choices: tuple[str, ...]) -> Callable[[str], str]:
-    other_names = {"4": "int4", "8": "int8", "fp16": "float16", "fp32": "float32"}
-    other_names |= {"float": "float32"} if "float32" in choices else {"16": "int16", "float32": "float"}
+    other_names = {choice.removeprefix("int"): choice for choice in choices}
+    other_names |= {"fp16": "float16", "fp32": "float32"}
+    other_names |= {"float": "float32"} if "float32" in choices else {"float32": "float"}
     return lambda text: one_of(*choices)(other_names.get(text.lower(), text))
+
+
+def _method(text: str) -> str:
+    method = one_of(*CHOICES["method"], "linear", *WEIGHTS_ONLY["method"])(text)
+    return "nearest" if method == "linear" else method
 
 
 SETTINGS: dict[str, Callable[[str], Any]] = {
@@ -97,7 +122,9 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "sensitive_kl": _within(parse_number, 0, 100),
 }
 LAYER_SETTINGS: dict[str, Callable[[str], Any]] = {key: one_of(*words) for key, words in CHOICES.items()} | {
-    "weights": _type_among(CHOICES["weights"]),
+    "weights": _type_among(CHOICES["weights"] + WEIGHTS_ONLY["weights"]),
+    "granularity": one_of(*CHOICES["granularity"], *WEIGHTS_ONLY["granularity"]),
+    "method": _method,
     "activations": _type_among(CHOICES["activations"]),
     "group_size": _within(parse_integer, 2, 65536),
     "why": str,
@@ -108,24 +135,31 @@ def _given(section: Section, parsers: Mapping[str, Callable[[str], Any]]) -> dic
     return {key: section.require(key, parse) for key, parse in parsers.items() if key in section}
 
 
-def _rule(section: Section) -> Rule:
+def _rule(section: Section, weights_only: bool) -> Rule:
     section.allow("name", "operator", *LAYER_SETTINGS)
     settings = _given(section, LAYER_SETTINGS)
     if not settings or ("name" not in section and "operator" not in section):
         raise section.error("name", "a rule needs a name or an operator, and a setting. Add them.")
+    for key, words in WEIGHTS_ONLY.items():
+        if settings.get(key) in words and not weights_only:
+            raise section.error(
+                key,
+                f"{key}: {settings[key]} is for weights with no graph, as no runtime computes with it. "
+                f"Choose from: {', '.join(CHOICES[key])}.",
+            )
     return Rule(
         section.get("name", str, "*"), section.get("operator", str, None), settings, section.where("name")
     )
 
 
-def read_recipe(path: Path) -> RecipeFile:
+def read_recipe(path: Path, weights_only: bool = False) -> RecipeFile:
     document = read_document(path)
     document.require_version(RECIPE_VERSION)
     document.allow("version", "layers", *SETTINGS)
     sections = document.sections("layers")
     if len(sections) > MAX_RULES:
         raise document.error("layers", f"more rules than the limit of {MAX_RULES:,}. Use name patterns.")
-    recipe = RecipeFile(_given(document, SETTINGS), tuple(map(_rule, sections)))
+    recipe = RecipeFile(_given(document, SETTINGS), tuple(_rule(each, weights_only) for each in sections))
     if not recipe.settings and not recipe.rules:
         raise InputError(f"{path}: the recipe is empty. Save one with --save-recipe and edit that.")
     return recipe
@@ -143,5 +177,14 @@ def recipe_text(recipe: Recipe, default: Layer, exceptions: Plan) -> str:
     rules = [{"name": "*"} | fields(default, None)]
     rules += [{"name": _literal(name)} | fields(layer, default) for name, layer in exceptions.items()]
     settings = {key: value for key in SETTINGS if (value := getattr(recipe, key)) is not None}
-    document = {"version": RECIPE_VERSION} | settings | {"layers": rules}
+    return _document_text(settings, rules)
+
+
+def rules_text(settings: Mapping[str, Any], layers: Mapping[str, dict[str, Any]]) -> str:
+    """A recipe with one rule for each named layer."""
+    return _document_text(settings, [{"name": _literal(name)} | rule for name, rule in layers.items()])
+
+
+def _document_text(settings: Mapping[str, Any], rules: list[dict[str, Any]]) -> str:
+    document = {"version": RECIPE_VERSION, **settings, "layers": rules}
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)

@@ -29,6 +29,20 @@ Returns {"cards": the reference's first, "notes": [...]}."""
 INSPECT_JOB = "edgeq.quantize.jobs:inspect"
 """Takes `model` (a path) and returns its description."""
 
+JOBS_OF = {"weights": "edgeq.quantize.checkpoint.jobs", "onnx": "edgeq.quantize.onnx.jobs"}
+"""For the formats that do not become TFLite: modules with `compare` and `inspect` as above, and `build`.
+
+Their `build` takes `request`, `precision` (or "auto"), `draft` (the path to write) and `output` (where
+the caller will move it). It returns {"card", "source_bytes", "weights", "recipe", "reason", "notes"}, with
+"source_card" and "source_latency_ms" if the model can be run, or raises.
+"""
+
+DEQUANTIZE_JOB = "edgeq.quantize.checkpoint.jobs:dequantize"
+"""Takes `model`, `draft` and `output`. Returns {"bytes", "source_bytes", "tensors"}."""
+
+CONVERT_JOB = "edgeq.formats.tensorflow:convert"
+"""Takes `model` (a SavedModel or a Keras file) and `output`, and writes it there as float TFLite."""
+
 
 @dataclass(frozen=True)
 class Request:

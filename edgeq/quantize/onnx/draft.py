@@ -1,0 +1,118 @@
+"""A quantized graph as it is being written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from edgeq.formats.onnx import opset_of
+from edgeq.kernels.linear import Floats
+
+FLOAT = onnx.TensorProto.FLOAT
+MICROSOFT = "com.microsoft"  # ONNX Runtime's own operators
+FEWEST_HALVED_VALUES = 64
+
+
+def nested_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            for inner in (attribute.g, *attribute.graphs):
+                yield from nested_nodes(inner)
+
+
+def halved(values: Floats) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float16)
+
+
+class Draft:
+    def __init__(self, source: Any) -> None:
+        self.source, self.opset = source, opset_of(source)
+        self.nodes: list[Any] = []
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], Any] = {}
+        self._made: dict[str, list[str]] = {}
+        graph = source.graph
+        taken = {name for node in nested_nodes(graph) for name in (*node.input, *node.output)}
+        taken |= {each.name for each in (*graph.input, *graph.initializer)}
+        self._names = (name for n in count() if (name := f"_{n:x}") not in taken)
+
+    def name(self) -> str:
+        return next(self._names)
+
+    def add_many(self, kind: str, inputs: list[str], outputs: int, **attributes: Any) -> list[str]:
+        """The same step on the same inputs is made once."""
+        key = repr((kind, inputs, attributes))
+        if key not in self._made:
+            self._made[key] = [self.name() for _ in range(outputs)]
+            self.nodes.append(helper.make_node(kind, inputs, self._made[key], **attributes))
+        return self._made[key]
+
+    def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.add_many(kind, list(inputs), 1, **attributes)[0]
+
+    def finish_as(self, output: str, kind: str, *inputs: str, **attributes: Any) -> None:
+        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+
+    def copy(self, node: Any, inputs: Mapping[int, str]) -> Any:
+        names = [inputs.get(position, name) for position, name in enumerate(node.input)]
+        self.nodes.append(helper.make_node(node.op_type, names, node.output, domain=node.domain or None))
+        self.nodes[-1].attribute.extend(node.attribute)
+        if node.name:
+            self.nodes[-1].name = node.name
+        return self.nodes[-1]
+
+    def constant(self, values: NDArray[Any]) -> str:
+        key = (values.dtype.str, values.shape, values.tobytes())
+        if key not in self._constants:
+            self._constants[key] = numpy_helper.from_array(values, self.name())
+        return str(self._constants[key].name)
+
+    def float16(self, values: Floats) -> str:
+        """Stored in half the bytes; the runtime widens it once, on loading."""
+        return self.add("Cast", self.constant(halved(values)), to=FLOAT)
+
+    def scales(self, values: Floats) -> str:
+        """As float16 where that changes none. A silent channel's scale may be anything above zero."""
+        values = np.where(values < 1e-30, np.float32(2**-14), values)
+        if values.size >= FEWEST_HALVED_VALUES and np.array_equal(halved(values), values):
+            return self.float16(values)
+        return self.constant(values)
+
+    def serialised(self) -> bytes:
+        source = self.source.graph
+        used = {name for node in self.nodes for name in node.input} | {port.name for port in source.output}
+        model = onnx.ModelProto(
+            **{field.name: value for field, value in self.source.ListFields() if field.name != "graph"}
+        )
+        graph = model.graph
+        graph.name = source.name
+        graph.node.extend(self.nodes)
+        every = list(nested_nodes(graph))
+        used |= {name for node in every for name in node.input}
+        graph.initializer.extend(
+            t for t in (*source.initializer, *self._constants.values()) if t.name in used
+        )
+        for part in ("input", "output", "sparse_initializer"):
+            getattr(graph, part).extend(getattr(source, part))
+        if MICROSOFT in {node.domain for node in every} - {entry.domain for entry in model.opset_import}:
+            model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+        if len(every) == len(graph.node) and not graph.sparse_initializer:
+            self._shorten_names(graph)
+        return bytes(model.SerializeToString())
+
+    def _shorten_names(self, graph: Any) -> None:
+        """Exporters' names for inner tensors can outweigh every scale."""
+        short = {name: name for name in ("", *(port.name for port in (*graph.input, *graph.output)))}
+        for node in graph.node:
+            for names in (node.input, node.output):
+                for position, name in enumerate(names):
+                    names[position] = short[name] = short[name] if name in short else self.name()
+        for tensor in graph.initializer:
+            tensor.name = short.get(tensor.name, tensor.name)
