@@ -176,6 +176,7 @@ def savedmodel(work: Path) -> Figures:
 
 
 def main() -> int:
+    del sys.path[0]  # transformers would take kernels.py here for a package of its own
     checks = {check.__name__: check for check in (embeddings, memory, pytorch, onnx, denoiser, savedmodel)}
     missed = False
     for name in sys.argv[1:] or checks:

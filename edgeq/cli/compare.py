@@ -34,7 +34,7 @@ def _job(paths: list[Path]) -> str:
     for path, format in zip(paths, formats, strict=True):
         if JOBS_OF.get(format) != JOBS_OF.get(formats[0]):
             raise InputError(
-                f"{path}: is not a model of the same format as {paths[0].name}. Compare variants of one model."
+                f"{path}: is not a model of {paths[0].name}'s format. Compare variants of one model."
             )
     return f"{JOBS_OF[formats[0]]}:compare" if formats[0] in JOBS_OF else COMPARE_JOB
 

@@ -30,7 +30,7 @@ def covering_grid(low: Floats, high: Floats, scheme: Scheme) -> Grid:
 
 def _steps(tiles: Floats, grid: Grid) -> Floats:
     """Each value's code less its zero point."""
-    return np.subtract(quantize(tiles, grid), grid.zero_point, dtype=np.float32)
+    return np.asarray(np.subtract(quantize(tiles, grid), grid.zero_point, dtype=np.float32))
 
 
 def _errors(tiles: Floats, grid: Grid) -> NDArray[np.float64]:

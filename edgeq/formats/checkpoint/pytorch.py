@@ -61,7 +61,7 @@ class _View:
 
 def _view(storage: _Storage, offset: int, shape: object, strides: object, *unused: object) -> _View:
     return _View(
-        storage, storage.type, *checked_shape([offset]), checked_shape(shape), checked_shape(strides)
+        storage, storage.type, checked_shape([offset])[0], checked_shape(shape), checked_shape(strides)
     )
 
 

@@ -94,7 +94,7 @@ class Bench:
                 raise
             cause = " ".join(str(error).split())[-240:]
             raise InputError(
-                f"{self.path}: ONNX Runtime cannot run it or its variant ({cause}). Check the model and samples."
+                f"{self.path}: ONNX Runtime cannot run it or a variant ({cause}). Check it and the samples."
             ) from None
 
     @cached_property

@@ -166,7 +166,7 @@ def inspect(emit: Emit, model: str) -> Document:
 
     def described(value: Any) -> Document:
         port = port_of(value, path)
-        plain = {"aliases": [], "scale": None, "zero_point": None, "free_axes": port.free_axes}
+        plain: Document = {"aliases": [], "scale": None, "zero_point": None, "free_axes": port.free_axes}
         return {"name": port.name, "shape": port.shape, "type": port.dtype.name} | plain
 
     return {

@@ -94,7 +94,10 @@ def _product(draft: Draft, x: str, matrix: Floats, layer: Layer, clips: Clips) -
             draft.scales(rounded.scale.reshape(-1)),
             draft.constant((points[:, ::2] | points[:, 1::2] << 4).reshape(-1)),
             domain=MICROSOFT,
-            **{"K": inputs, "N": outputs, "bits": 4, "block_size": size},
+            K=inputs,
+            N=outputs,
+            bits=4,
+            block_size=size,
             accuracy_level=4 if layer.activations in ("dynamic", "int8") else 0,
         )
     if layer.weights == "float16" or layer.activations in ("float", "int16"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from edgeq.errors import InputError
 from edgeq.quantize.layer import Layer, Plan
@@ -64,7 +65,7 @@ class Planner:
             plan = plan | steps
         return plan, plan
 
-    def _rules(self, name: str) -> dict[str, str]:
+    def _rules(self, name: str) -> dict[str, Any]:
         return self.recipe.layer_settings(name, self.bench.sites[name].node.op_type)
 
     def _steps(self, plan: Plan, change: Raise, why: str) -> Iterator[tuple[str, Layer]]:

@@ -1,0 +1,104 @@
+"""The stored .pt and .pth files are torch.save's own. EDGEQ_FUZZ_INPUTS sets how many are mangled."""
+
+import json
+import os
+import pickle
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from edgeq.errors import InputError
+from edgeq.formats.checkpoint import open_checkpoint
+from edgeq.kernels import ActivationQuantizer
+
+STORED = Path(__file__).parent / "stored_v1"
+INPUTS = int(os.getenv("EDGEQ_FUZZ_INPUTS", "300"))
+RAMP = np.arange(6.0).reshape(2, 3)
+
+
+def values(path):
+    tensors = open_checkpoint(path).tensors
+    return {name: t.floats(0, t.size).reshape(t.shape).tolist() for name, t in tensors.items() if t.size}
+
+
+@pytest.mark.parametrize("name", ["zip.pt", "legacy.pth"])
+def test_torch_files_give_views_and_narrow_floats_without_torch(name):
+    wanted = {"net.bf16": RAMP, "net.half": RAMP, "net.row": RAMP[1], "net.turned": RAMP.T}
+    assert values(STORED / name) == {key: array.tolist() for key, array in wanted.items()}
+
+
+def test_the_first_packed_format_still_opens():
+    tensors = values(STORED / "packed.safetensors")
+    assert set(tensors) == {"kmeans", "linear", "logarithmic", "power_of_two"}
+    for name, atol in (("kmeans", 1e-6), ("linear", 0.2), ("logarithmic", 0.15), ("power_of_two", 1)):
+        np.testing.assert_allclose(tensors[name], RAMP, atol=atol)
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_pickle_that_names_a_function_is_refused_and_not_run(tmp_path, protocol):
+    class Maker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    (tmp_path / "a.pt").write_bytes(pickle.dumps(Maker(), protocol))
+    with pytest.raises(InputError, match=r"names 'posix\.mkdir'"):
+        open_checkpoint(tmp_path / "a.pt")
+    assert not (tmp_path / "made").exists()
+
+
+def test_shards_are_joined_and_never_come_from_another_folder(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    for path, name in ((folder / "1", "a"), (folder / "2", "b"), (tmp_path / "3", "b")):
+        save_file({name: RAMP}, path)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": "1", "b": "2"}}), "utf-16")
+    assert values(folder) == {"a": RAMP.tolist(), "b": RAMP.tolist()}
+    for outside in ("../3", str(tmp_path / "3")):
+        index.write_text(json.dumps({"weight_map": {"a": "1", "b": outside}}))
+        with pytest.raises(InputError, match="not in its folder"):
+            open_checkpoint(index)
+
+
+def test_a_header_that_lies_about_a_size_is_refused(tmp_path):
+    header = json.dumps({"w": {"dtype": "F32", "shape": [2**30, 2**30], "data_offsets": [0, 4]}}).encode()
+    for length in (len(header), 2**60):
+        (tmp_path / "a").write_bytes(length.to_bytes(8, "little") + header + bytes(4))
+        with pytest.raises(InputError, match="header"):
+            open_checkpoint(tmp_path / "a")
+
+
+def mangled(content):
+    chance = random.Random(0)
+    for _ in range(INPUTS):
+        copy = bytearray(content)
+        for _ in range(chance.randint(1, 3)):
+            copy[chance.randrange(len(copy))] = chance.choice((chance.randrange(256), *b"\0\xff019"))
+        yield bytes(copy)
+
+
+@pytest.mark.parametrize("name", ["zip.pt", "legacy.pth", "packed.safetensors"])
+def test_a_cut_file_is_refused_and_a_mangled_one_is_read_or_refused(tmp_path, name):
+    content, path = (STORED / name).read_bytes(), tmp_path / "file"
+    for length in range(0, len(content), 23):
+        path.write_bytes(content[:length])
+        with pytest.raises(InputError):
+            values(path)
+    read = 0
+    for each in mangled(content):
+        path.write_bytes(each)
+        with suppress(InputError):
+            values(path)
+            read += 1
+    assert 0 < read < INPUTS
+
+
+def test_a_mangled_calibration_is_read_or_refused():
+    read = 0
+    for each in mangled((STORED.parents[2] / "kernels/stored_v1/calibration.json").read_bytes()):
+        with suppress(InputError):
+            read += np.isfinite(ActivationQuantizer.from_json(each).quantize("relu", RAMP).scale).all()
+    assert 0 < read < INPUTS
