@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -59,7 +59,7 @@ class _BoundedLoader(yaml.SafeLoader):
         self._origin, self._depth, self._values = origin, 0, 0
         self._sizes: dict[yaml.Node | None, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         if self._depth > MAX_NESTING:
             raise InputError(f"{self._origin}: is nested deeper than the limit of {MAX_NESTING}. Flatten it.")
         self._depth, before = self._depth + 1, self._values

@@ -56,7 +56,7 @@ def test_a_mangled_model_is_described_or_refused(tmp_path):
         metadata=(("TFLITE_METADATA", bytes([8, 0, 0, 0, 4, 0, 4, 0, 4, 0, 0, 0])),),
         packed_files=((zipfile.ZipInfo("labels.txt"), b"cat\ndog\n"),),
     )
-    quantized = quantize(tmp_path, mostly_structure(), "int8", effort="fast", strict=True, min_quality=0)
+    quantized = quantize(tmp_path, mostly_structure(), "int8", effort="fast", io="int8", min_quality=0)
     originals = [(".tflite", serialise(dressed, keep_names=True)), (".tflite", quantized.path.read_bytes())]
 
     def read(path):

@@ -14,7 +14,7 @@ from edgeq.formats.port import Port
 from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite import reader
 from edgeq.formats.tflite.builder import GraphBuilder
-from edgeq.formats.tflite.graph import constant
+from edgeq.formats.tflite.graph import Graph, Model, Quantization, Tensor, constant
 from edgeq.quantize.inputs import hints_for, open_model
 from edgeq.quantize.request import Request
 from tests.endurance.fuzzing import fuzz
@@ -105,3 +105,9 @@ def test_a_chain_of_thousands_of_reshapes_is_followed_to_its_table():
         x = net.add("RESHAPE", [x], (1, 4), None)
     model = net.model(y=net.add("GATHER", [constant(np.zeros((7, 2), np.float32)), x], (1, 4, 2), None))
     assert hints_for(model, Request("")).index_limits == {0: 7}
+
+
+def test_a_port_whose_scale_is_no_number_is_damage(tmp_path):
+    port = Tensor("x", "int8", (1, 4), quantization=Quantization.single(np.nan))
+    with pytest.raises(InputError, match="damaged"):
+        open_model(save(Model((Graph((), (port,), (port,)),)), tmp_path / "m.tflite"))

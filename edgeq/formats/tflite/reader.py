@@ -146,6 +146,8 @@ class _Reader:
             operators.append(replace(operator, name=f"{stem}#{names[stem]}" if names[stem] > 1 else stem))
         inputs = tuple(tensors[index] for index in self._numbers(subgraph, "Inputs"))
         outputs = tuple(tensors[index] for index in self._numbers(subgraph, "Outputs"))
+        if not all(0 <= tensor.port().scale < math.inf for tensor in (*inputs, *outputs)):
+            raise ValueError("a port's scale is negative or no number")
         return Graph(tuple(operators), inputs, outputs, self._text(subgraph.Name()))
 
     def _tensor(self, table: Any, subgraph: Any) -> Tensor:
