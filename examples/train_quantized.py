@@ -5,6 +5,8 @@ NumPy only. With PyTorch, call the same two methods from a torch.autograd.Functi
 
 from __future__ import annotations
 
+from copy import deepcopy
+
 import numpy as np
 
 from edgeq.formats.meter_digits import draw_digits
@@ -68,11 +70,18 @@ def accuracies(seed=0):
     rng, (x, y), unseen = np.random.default_rng(seed), digits(3000, seed=1), digits(1000, seed=2)
     network = Network(x, y.max() + 1, rng)
     network.train(x, y, 0.2, rng)
-    results = {"float": network.accuracy(*unseen)}
+    # Both copies get the same further training, one in float and one through the quantizers.
+    aware = deepcopy(network)
+    aware.fit_quantizers(x)
+    for each in (network, aware):
+        each.train(x, y, 0.05, np.random.default_rng(seed))
+    in_float = network.accuracy(*unseen)
     network.fit_quantizers(x)
-    results["quantized afterwards"] = network.accuracy(*unseen)
-    network.train(x, y, 0.05, rng)
-    return results | {"trained quantized": network.accuracy(*unseen)}
+    return {
+        "float": in_float,
+        "quantized afterwards": network.accuracy(*unseen),
+        "trained quantized": aware.accuracy(*unseen),
+    }
 
 
 if __name__ == "__main__":

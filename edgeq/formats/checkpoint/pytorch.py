@@ -75,10 +75,13 @@ def _known_type(type: object) -> str:
     return type
 
 
-def _ordered_dict(pairs: Any = ()) -> dict[Any, Any]:
-    if len(pairs) > MAX_ENTRIES:
-        raise ValueError("too many entries")
-    return pickles.filled({}, [part for key, value in pairs for part in (key, value)])
+def _ordered_dict(pairs: Any = None) -> dict[Any, Any]:
+    """Python 2 passed a list of pairs. It is used up, so that no file can have it copied again and again."""
+    if pairs is None:
+        return {}
+    parts = [part for key, value in pairs for part in (key, value)]
+    pairs.clear()
+    return pickles.filled({}, parts)
 
 
 def _first(value: object, *unused: object) -> object:
