@@ -22,7 +22,8 @@ from edgeq.runtime.interpreter import ModelRefused
 
 # `int4` spends what it saves by sharing zero-point tables, at most a share of the weights' bytes.
 SPARE_BYTES_PER_CHANNEL, SPARE_SHARE = 16, 0.15
-SAFETY = 0.6  # of the allowed loss: the search measures on few samples
+SAFETY = 0.8  # of the allowed loss: the search measures on few samples
+LEARNED_GAIN = 0.8  # trials round by GPTQ, and learned rounding leaves about this much of its noise
 NEGLIGIBLE = 0.25  # of the noise that no step can remove
 TRIAL_SHARE = 0.2
 NOISE_PER_4_BITS = 256
@@ -78,6 +79,23 @@ def enough(steps: Sequence[Step], remaining: float) -> list[Step]:
             return list(steps[:count])
         left -= step.gain
     return list(steps)
+
+
+def cheapest(steps: Sequence[Step], remaining: float) -> list[Step]:
+    """As `enough`, but a large last layer often overshoots, so a cheaper ending is looked for."""
+    run = enough(steps, remaining)
+    needed = sum(step.gain for step in steps) - remaining
+    options = [run]
+    for last in steps[len(run) - 1 :] if run else ():
+        option = [*run[:-1], last]
+        slack = sum(step.gain for step in option) - needed
+        if slack >= 0:
+            for step in reversed(run[:-1]):
+                if step.cost_bytes and step.gain <= slack:
+                    option.remove(step)
+                    slack -= step.gain
+            options.append(option)
+    return min(options, key=lambda option: sum(step.cost_bytes for step in option))
 
 
 def _within(steps: Sequence[Step], budget_bytes: float) -> list[Step]:
@@ -158,13 +176,14 @@ def _towards_target(planner: Planner, recipe: Recipe, steps: list[Step], floor: 
     """`floor` is the noise with every step taken."""
     why = f"raised to keep a quality of {planner.bench.request.target_quality:g}"
     allowed = max(_allowed_noise(planner) - floor, NEGLIGIBLE * floor)
+    gain = LEARNED_GAIN if any(layer.method == "learned" for layer in recipe.plan.values()) else 1
     chosen: list[Step] = []
-    tried: set[int] = set()
-    while len(tried) < planner.bench.effort.trials and len(chosen) not in tried and len(chosen) < len(steps):
-        tried.add(len(chosen))
-        predicted = sum(step.gain for step in steps[len(chosen) :])
-        measured = max(_trial(planner, taken(planner, recipe, chosen, why)) - floor, 1e-30)
-        chosen = enough(steps, predicted * allowed / measured)
+    tried: list[list[Step]] = []
+    while len(tried) < planner.bench.effort.trials and chosen not in tried and len(chosen) < len(steps):
+        tried.append(chosen)
+        predicted = sum(step.gain for step in steps) - sum(step.gain for step in chosen)
+        measured = gain * max(_trial(planner, taken(planner, recipe, chosen, why)) - floor, 1e-30)
+        chosen = cheapest(steps, predicted * allowed / measured)
     return taken(planner, recipe, chosen, why)
 
 
