@@ -127,14 +127,17 @@ def beside_onnxruntime(work: Path, name: str, source: object, samples: dict[str,
     (work / "source.onnx").write_bytes(Path(str(source)).read_bytes())
     source = work / "source.onnx"
     quantize_dynamic(source, work / "theirs.onnx")
-    edgeq("quantize", source, "-o", work / "ours.onnx", "-p", "dynamic", "--data", work / "data.npz")
-    cards = edgeq("compare", source, work / "ours.onnx", work / "theirs.onnx", "--data", work / "test.npz")[
-        "cards"
-    ]
-    _, ours, theirs = cards
-    figures = (f"{c['quality']:.4f}, {c['bytes']:,} B, {c['latency_ms']:.3g} ms" for c in cards)
-    holds = ours["quality"] >= theirs["quality"] and ours["bytes"] <= theirs["bytes"]
-    yield "{}: float {}; edgeq {}; onnxruntime {}".format(name, *figures), holds
+    command = ("quantize", source, "-p", "dynamic", "--data", work / "data.npz", "-o")
+    edgeq(*command, work / "default.onnx")
+    edgeq(*command, work / "strict.onnx", "--strict", "--min-quality", "0")
+    others = [work / f"{each}.onnx" for each in ("theirs", "default", "strict")]
+    _, theirs, *ours = cards = edgeq("compare", source, *others, "--data", work / "test.npz")["cards"]
+    figures = (
+        f"{Path(c['name']).stem} {c['quality']:.4f}, {c['bytes']:,} B, {c['latency_ms']:.3g} ms"
+        for c in cards
+    )
+    holds = all(card["quality"] >= theirs["quality"] and card["bytes"] <= theirs["bytes"] for card in ours)
+    yield f"{name}: {'; '.join(figures)}", holds
 
 
 def onnx(work: Path) -> Figures:
