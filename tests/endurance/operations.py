@@ -41,11 +41,15 @@ class Operation(ExitStack):
         self._start = device.folder / "start"
 
     def __enter__(self):
-        self.prepare()
-        if self.device.state.exists():
-            shutil.copytree(self.device.state, self._start, symlinks=True)
-        self.rehearse()
-        self.check()
+        try:
+            self.prepare()
+            if self.device.state.exists():
+                shutil.copytree(self.device.state, self._start, symlinks=True)
+            self.rehearse()
+            self.check()
+        except BaseException:
+            self.close()  # or a broker would outlive the test
+            raise
         return self
 
     def reset(self):
