@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,13 @@ class Reader:
     read: Callable[[Path], Mapping[str, ArrayLike]]  # memory-mapped arrays are read in pieces
 
 
+@cache
+def _installed() -> list[EntryPoint]:
+    return sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
+
+
 def read_registered(path: Path, head: bytes) -> Checkpoint | None:
-    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+    for entry in _installed():
         try:
             reader: Reader = entry.load()
             recognised = reader.recognises(head)
