@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import save_file
 
 from tests.broker import find_program, free_port, wait_for
 from tests.tiny_models import write_classifier, write_samples
@@ -44,6 +45,7 @@ class Shell:
             **{f"XDG_{kind}_HOME": "" for kind in ("CONFIG", "STATE", "CACHE")},
         }
         write_samples(folder / "samples.npz")
+        save_file({"weight": images().reshape(64, -1)}, folder / "model.safetensors")
         for name in ("model", "meter"):
             write_classifier(folder / f"{name}.tflite")
 

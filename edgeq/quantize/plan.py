@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from edgeq.card import NEEDS_SAMPLES
-from edgeq.errors import EdgeqError, InputError, suggest
+from edgeq.errors import EdgeqError, InputError
 from edgeq.formats.tflite.graph import Operator
 from edgeq.kernels.calibrators import Target, entropy_loss
 from edgeq.quantize import guards
@@ -148,13 +148,7 @@ class Planner:
             raise InputError(
                 f"{self.precision} needs samples to calibrate on. Pass --data, or use -p dynamic."
             )
-        operators = self.bench.graph.operators
-        for rule in self.file.rules:
-            if not any(rule.matches(operator.name, operator.label) for operator in operators):
-                known = sorted({(op.label if rule.operator else op.name).lower() for op in operators})
-                hint = suggest(rule.operator or rule.pattern, known)
-                hint = hint if hint.endswith("?") else "'edgeq inspect --layers' lists them."
-                raise InputError(f"{rule.where}: no layer matches '{rule.operator or rule.pattern}'. {hint}")
+        self.file.require_matches({operator.name: operator.label for operator in self.bench.graph.operators})
 
     def _check_recipe(self, recipe: Recipe) -> None:
         graph = self.bench.graph
