@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,6 +70,11 @@ def open_model(path: Path) -> Model:
         made.update(operator.outputs)
     if not graph.inputs or not graph.outputs:
         raise InputError(f"{path}: has no inputs or no outputs, so it cannot be verified. Export it again.")
+    if any(tensor not in made and tensor.data is None and not tensor.is_variable for tensor in graph.outputs):
+        raise InputError(f"{path}: no operator makes one of its outputs. Export the model again.")
+    # The reader keeps such bytes as surrogates, and the runtime's Python side fails on them.
+    if any(re.search("[\udc80-\udcff]", tensor.name) for tensor in graph.tensors):
+        raise InputError(f"{path}: a tensor's name is not UTF-8. Copy or export the model again.")
     for tensor in (*graph.inputs, *graph.outputs):
         if tensor.port().dtype.kind not in "fiub":
             raise InputError(

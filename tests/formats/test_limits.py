@@ -111,3 +111,12 @@ def test_a_port_whose_scale_is_no_number_is_damage(tmp_path):
     port = Tensor("x", "int8", (1, 4), quantization=Quantization.single(np.nan))
     with pytest.raises(InputError, match="damaged"):
         open_model(save(Model((Graph((), (port,), (port,)),)), tmp_path / "m.tflite"))
+
+
+def test_a_name_that_is_no_text_or_an_output_that_nothing_makes_is_refused(tmp_path):
+    model, path = classifier(), write_classifier(tmp_path / "m.tflite")
+    path.write_bytes(path.read_bytes().replace(b"scores", b"score\xff"))
+    with pytest.raises(InputError, match="not UTF-8"):
+        open_model(path)
+    with pytest.raises(InputError, match="no operator makes"):
+        open_model(save(model.with_main(model.main.with_operators(model.main.operators[:-1])), path))
