@@ -19,6 +19,7 @@ MAX_NESTING = 32
 MAX_VALUES = 250_000
 MAX_VALUE_CHARACTERS = 4096
 _NO_TEXT = re.compile("[\0\ud800-\udfff]")
+_ESCAPES = re.compile(r"(\\ud[89ab]..\\ud[c-f]..)|\\.", re.IGNORECASE)
 
 Value = TypeVar("Value")
 Default = TypeVar("Default")
@@ -36,7 +37,8 @@ def parse_document(content: bytes, origin: str) -> Section:
         raise InputError(f"{origin}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     with suppress(ValueError, RecursionError):
         json.loads(text)
-        text = text.replace("\t", " ")  # JSON allows tabs between values and YAML does not
+        # YAML allows neither JSON's tabs between values nor its surrogate pairs.
+        text = _ESCAPES.sub(_joined_pair, text.replace("\t", " "))
     try:
         root = _BoundedLoader(text, origin).get_single_node()
     except InputError:
@@ -49,6 +51,10 @@ def parse_document(content: bytes, origin: str) -> Section:
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError(f"{origin}: holds characters that YAML forbids. Save it as plain text.") from None
     return Section(root, origin)
+
+
+def _joined_pair(escape: re.Match[str]) -> str:
+    return str(json.loads(f'"{escape[0]}"')) if escape[1] else escape[0]
 
 
 class _BoundedLoader(yaml.SafeLoader):

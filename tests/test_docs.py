@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.broker import find_program, free_port, wait_for
-from tests.tiny_models import write_classifier, write_samples
+from tests.tiny_models import images, write_classifier, write_samples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

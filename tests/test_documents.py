@@ -84,3 +84,13 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
 def test_what_is_ambiguous_or_past_a_limit_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, "profile", text)
+
+
+from edgeq.documents import parse_document
+
+
+def test_json_escapes_read_as_json_reads_them():
+    text = "a 😀 and a literal \\ud83d\\ude00"
+    assert (
+        parse_document(json.dumps({"name": text}, indent="\t").encode(), "file").require("name", str) == text
+    )

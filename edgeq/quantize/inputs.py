@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,23 +101,28 @@ def checked_samples(path: str, model: Model, request: Request) -> Samples:
     return samples.shuffled()
 
 
+def split_samples(
+    request: Request, made_up: Samples, read: Callable[[str], Samples]
+) -> tuple[Samples, Samples]:
+    """Samples to calibrate and search on, and others to verify on. Made-up ones fill in for absent ones."""
+    data, other = request.data, request.eval
+    if data and other and Path(data).resolve() == Path(other).resolve():
+        raise InputError(f"{other}: is also --data, so it cannot verify. Leave --eval out.")
+    samples = read(data) if data else made_up.first(MADE_UP_SAMPLES)
+    if other or not data:
+        return samples, read(other) if other else made_up.after(MADE_UP_SAMPLES)
+    if len(samples) < 2:
+        raise InputError(f"{data}: one sample cannot both calibrate and verify. Give a few dozen.")
+    aside = min(max(round(len(samples) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
+    return samples.after(aside), samples.first(aside)
+
+
 def open_inputs(request: Request) -> Inputs:
     path = Path(request.model)
     model = open_model(path)
     made_up = made_up_samples(model.input_ports(), 2 * MADE_UP_SAMPLES, hints_for(model, request))
-    calibration, verification = made_up.first(MADE_UP_SAMPLES), made_up.after(MADE_UP_SAMPLES)
-    if request.data:
-        calibration = checked_samples(request.data, model, request)
-    if request.eval:
-        if request.data and Path(request.data).resolve() == Path(request.eval).resolve():
-            raise InputError(f"{request.eval}: is also --data, so it cannot verify. Leave --eval out.")
-        verification = checked_samples(request.eval, model, request)
-    elif request.data:
-        if len(calibration) < 2:
-            raise InputError(
-                f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen."
-            )
-        aside = min(max(round(len(calibration) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
-        calibration, verification = calibration.after(aside), calibration.first(aside)
+    calibration, verification = split_samples(
+        request, made_up, lambda data: checked_samples(data, model, request)
+    )
     notes = tuple(dict.fromkeys((*calibration.notes, *verification.notes)))
     return Inputs(path, model, calibration, verification, notes)

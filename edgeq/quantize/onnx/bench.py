@@ -19,7 +19,7 @@ from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
 from edgeq.kernels.calibrators import Range, calibrate
 from edgeq.kernels.statistics import Statistics
 from edgeq.quantize.efforts import EFFORT
-from edgeq.quantize.inputs import MADE_UP_SAMPLES, MOST_SET_ASIDE, VERIFICATION_SHARE
+from edgeq.quantize.inputs import MADE_UP_SAMPLES, split_samples
 from edgeq.quantize.layer import ACTIVATION_BITS, Layer, Plan
 from edgeq.quantize.onnx.lower import lowered, sites_of
 from edgeq.quantize.request import Request
@@ -55,17 +55,7 @@ class Bench:
 
     @cached_property
     def split(self) -> tuple[Samples, Samples]:
-        """Samples to calibrate and search on, and others to verify on."""
-        data, other = self.request.data, self.request.eval
-        samples = self.samples(data)
-        if data and other and Path(data).resolve() == Path(other).resolve():
-            raise InputError(f"{other}: is also --data, so it cannot verify. Leave --eval out.")
-        if other:
-            return samples, self.samples(other)
-        if len(samples) < 2:
-            raise InputError(f"{data}: one sample cannot both calibrate and verify. Give a few dozen.")
-        aside = min(max(round(len(samples) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
-        return samples.after(aside), samples.first(aside)
+        return split_samples(self.request, self.samples(None), self.samples)
 
     def built(self, plan: Plan) -> bytes:
         return lowered(self.model, self.sites, plan, self._clip)
