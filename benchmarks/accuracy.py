@@ -21,11 +21,8 @@ def ask(*words):
 
 sources = dict(line.split(maxsplit=1) for line in ask("tasks"))
 runs = runs or [f"{task}:{how}" for how in ("int8:normal", "int4:best", "mixed4_8:best") for task in sources]
-print(
-    "| task | precision | effort | bytes | kept | KL | reported interval | time | peak PSS |\n"
-    + "| --- " * 9
-    + "|"
-)
+print("| task | precision | effort | bytes | kept | KL | reported interval | time | peak PSS |")
+print("| --- " * 9 + "|")
 with tempfile.TemporaryDirectory() as folder:
     samples, output = Path(folder, "samples.npz"), Path(folder, "out.tflite")
     for task, precision, effort in (run.split(":") for run in runs):
