@@ -31,8 +31,8 @@ with tempfile.TemporaryDirectory() as folder:
         cost = cost_of([*command, "-p", precision, "--effort", effort, "--json"])
         card, score = json.loads(cost.output), json.loads(ask("score", task, output)[1])
         print(
-            f"| {task} | {precision} | {effort} | {score['bytes']:,} | {score['kept']:.3f} | {score['kl']:.4f} "
-            f"| {card['quality_low']:.3f}-{card['quality_high']:.3f} | {cost.seconds:.0f} s "
-            f"| {cost.peak_bytes / 1e6:.0f} MB |",
+            f"| {task} | {precision} | {effort} | {score['bytes']:,} | {score['kept']:.3f} "
+            f"| {score['kl']:.4f} | {card['quality_low']:.3f}-{card['quality_high']:.3f} "
+            f"| {cost.seconds:.0f} s | {cost.peak_bytes / 1e6:.0f} MB |",
             flush=True,
         )

@@ -125,3 +125,9 @@ def test_the_fleet_commands_run(shell):
             command = command.replace("mosquitto_sub", f"mosquitto_sub -p 8883 {login}")
         shell.run(command)
     assert not shell.stop_background()
+
+
+def test_the_toolbox_snippets_run():
+    namespace = {}
+    exec("\n".join(blocks(ROOT / "docs/toolbox.md", "python")), namespace)
+    assert namespace["quantizer"].savings.saved_bytes > 0
