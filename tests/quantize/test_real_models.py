@@ -1,4 +1,4 @@
-"""The real models and failing cases in ../shared, through the CLI, judged by their own tools."""
+"""The real models and failing cases in ../shared, judged by their own tools."""
 
 import json
 import subprocess
@@ -9,6 +9,7 @@ import pytest
 
 from edgeq.formats.samples import made_up_samples
 from edgeq.formats.tflite.reader import read_model
+from tests import quantizing
 
 pytestmark = pytest.mark.slow
 
@@ -26,19 +27,20 @@ def quantize(source, output, *options):
 
 # Bytes and divergences are the peers' own, on the same task.
 @pytest.mark.parametrize(
-    ("task", "options", "kept", "most_bytes", "most_kl"),
+    ("task", "precision", "effort", "kept", "most_bytes", "most_kl"),
     [
-        ("resnet8", "-p int8", 0.995, 95_712, 0.0143 / 2),
-        ("dscnn", "-p int8", 0.99, 48_624, 0.0076 / 2),
-        ("mobilenet-v1", "-p int8", 0.98, 584_656, 0.467 / 2),
-        ("resnet8", "-p int4 --effort best", 0.985, 56_656, 0.0143),
-        ("mobilenet-v1", "-p int4 --effort best", 0.92, 357_944, 0.467),
+        ("resnet8", "int8", "normal", 0.995, 95_712, 0.0143 / 2),
+        ("dscnn", "int8", "normal", 0.99, 48_624, 0.0076 / 2),
+        ("mobilenet-v1", "int8", "normal", 0.98, 584_656, 0.467 / 2),
+        ("resnet8", "int4", "best", 0.985, 56_656, 0.0143),
+        ("mobilenet-v1", "int4", "best", 0.92, 357_944, 0.467),
     ],
 )
-def test_accuracy_per_byte(shared, tmp_path, task, options, kept, most_bytes, most_kl):
-    referee, samples, output = shared / "tools/referee.py", tmp_path / "samples.npz", tmp_path / "out.tflite"
+def test_accuracy_per_byte(shared, tmp_path, task, precision, effort, kept, most_bytes, most_kl):
+    referee, samples = shared / "tools/referee.py", tmp_path / "samples.npz"
     python(referee, "samples", task, samples)
-    quantize(shared / f"zoo/models/{task}.tflite", output, "--data", samples, *options.split())
+    source = shared / f"zoo/models/{task}.tflite"
+    output = quantizing.quantize(tmp_path, source, precision, dict(np.load(samples)), effort=effort).path
     score = json.loads(python(referee, "score", task, output).splitlines()[1])
     assert score["kept"] >= kept
     assert score["bytes"] <= most_bytes
