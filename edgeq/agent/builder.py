@@ -44,9 +44,17 @@ class Builder:
         options = defaults | {"effort": profile.build_effort} | options
         arrival = intake.identify(model, samples, options)
         holder = intake.holder_of(store, arrival.release.id, name)
-        if holder is None:
+        live = store.linked_file(name)
+        if holder is None or (live and holder != name):
             request = Request(str(model), str(samples) if samples else None, **options)
-            notes = _unpausing(job).run(CHECK_JOB, {"request": asdict(request)})["notes"]
+            order = {"request": asdict(request), "replaces": live and str(store.folder(name) / live)}
+            checked = _unpausing(job).run(CHECK_JOB, order)
+            notes, change = checked["notes"], checked.get("port_change")
+            # From afar nobody can change the application to match.
+            if change and not promote:
+                raise InputError(f"{change} Deploy it under another name, or remove '{name}' first.")
+            if change:
+                notes = [*notes, f"Warning: {change} An application that uses '{name}' must change too."]
         store.create()
         sweep(store)
         if name in store.names():
@@ -210,7 +218,8 @@ class Builder:
             store.save_release(
                 name, replace(release, variants=release.variants | {key: variant}, refused=refused)
             )
-        self._report(event("build", name, f"Built {key}, at quality {card.quality:.3f}.", variant=key))
+        message = f"Built {key}, at quality {card.quality:.3f} ({card.quality_basis})."
+        self._report(event("build", name, message, variant=key))
 
     def _refuse(self, name: str, release_id: str, key: str, reason: str) -> None:
         with self._store.locked():

@@ -8,27 +8,30 @@ from edgeq.card import Card
 from edgeq.cli.output import print_table
 from edgeq.units import format_bytes
 
-HEADINGS = ("variant", "size", "quality", "95% interval", "judged on", "p50 ms", "p95 ms", "back end")
-
 
 def _milliseconds(value: float | None) -> str | None:
     return None if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def _cells(card: Card, active: str | None) -> dict[str, str | None]:
+    basis = "samples" if card.quality_basis == "agreement" else card.quality_basis
+    return {
+        "variant": f"{card.name} *" if card.name == active else card.name,
+        "size": format_bytes(card.bytes),
+        "quality (95%)": f"{card.quality:.3f} ({card.quality_low:.2f}-{card.quality_high:.2f})",
+        "judged on": f"{card.samples} {basis}",
+        "divergence": f"{card.divergence:.2g}",
+        "p50 ms": _milliseconds(card.latency_ms),
+        "p95 ms": _milliseconds(card.latency_p95_ms),
+        "CPU ms": _milliseconds(card.cpu_ms),
+        "memory": None if card.peak_memory_bytes is None else format_bytes(card.peak_memory_bytes),
+        "mJ": None if card.energy_mj is None else f"{card.energy_mj:.3g}",
+        "back end": f"{card.backend} ×{card.threads}",
+    }
+
+
 def print_cards(cards: Sequence[Card], active: str | None = None) -> None:
-    print_table(
-        HEADINGS,
-        [
-            (
-                f"{card.name} *" if card.name == active else card.name,
-                format_bytes(card.bytes),
-                f"{card.quality:.3f}",
-                f"{card.quality_low:.3f}-{card.quality_high:.3f}",
-                f"{card.samples} {'samples' if card.quality_basis == 'agreement' else card.quality_basis}",
-                _milliseconds(card.latency_ms),
-                _milliseconds(card.latency_p95_ms),
-                f"{card.backend} ×{card.threads}",
-            )
-            for card in cards
-        ],
-    )
+    """Every figure that a strategy reads; one that no card has is left out."""
+    rows = [_cells(card, active) for card in cards]
+    headings = [key for key in (rows[0] if rows else ()) if any(row[key] for row in rows)]
+    print_table(headings, [[row[key] for key in headings] for row in rows])

@@ -74,6 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
     say()
     fixed = [card for card in cards if card.name in ("float", "int8")]
     print_outcomes([steered, *(simulate(cards, profile, day, plant, fixed=card) for card in fixed)])
+    say("A missed frame costs no energy, so a rung that misses more can seem to use less.")
     say()
     say("Next, with your own model: edgeq add NAME MODEL.tflite --data SAMPLES, then edgeq run.")
 
@@ -102,6 +103,7 @@ def _digest(metrics: dict[str, Any]) -> dict[str, Any]:
     return {
         "active": metrics["models"][NAME]["active"],
         "celsius": readings["thermal"]["celsius"],
-        "percent": readings["battery"]["percent"],
+        "battery": readings["battery"]["percent"],
+        "charging": readings["battery"]["charging"],
         "available_bytes": readings["memory"]["available_bytes"],
     }

@@ -175,6 +175,10 @@ def _print(outcome: Document, arguments: argparse.Namespace) -> None:
 def run(arguments: argparse.Namespace) -> None:
     format = format_of(arguments.model)
     _check_paths(arguments)
+    if format == WEIGHTS and arguments.data and arguments.output.suffix.lower() == ".tflite":
+        raise InputError(
+            f"{arguments.model}: is not a model that can be run. Name the model first, then --data."
+        )
     recipe = read_recipe(arguments.recipe, format == WEIGHTS) if arguments.recipe else RecipeFile()
     precision = arguments.precision or recipe.settings.get("precision", "auto")
     if recipe.settings.get("precision", precision) != precision:

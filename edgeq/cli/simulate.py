@@ -13,6 +13,7 @@ from edgeq.cli.options import argument
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.cli.plots import svg_plot, text_plot
 from edgeq.cli.store_access import add_store_options
+from edgeq.errors import InputError
 from edgeq.files import require_output, write_atomically
 from edgeq.policy.ladder import footprint_bytes
 from edgeq.policy.scenarios import BUILT_IN, load_scenario
@@ -40,6 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     config, plant = load_config(arguments), Plant()
     if arguments.plot:
+        if arguments.plot.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
+            raise InputError(f"{arguments.plot}: the plot is SVG. Name it {arguments.plot.stem}.svg.")
         require_output(arguments.plot, Path(arguments.scenario))
     cards = Store(config.state_dir).live(arguments.name)[1].cards
     profile = Watch(config).profile_of(arguments.name)

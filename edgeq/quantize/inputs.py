@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from edgeq.errors import InputError
 from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
-from edgeq.formats.tflite.graph import Model, Tensor
+from edgeq.formats.tflite.graph import Graph, Model, Tensor
 from edgeq.formats.tflite.metadata import normalisation
 from edgeq.formats.tflite.reader import read_model
 from edgeq.quantize.operators import RESHAPES
 from edgeq.quantize.request import Request
+from edgeq.units import format_shape
 
 VERIFICATION_SHARE = 0.25
 MOST_SET_ASIDE = 1000
@@ -89,16 +93,42 @@ def open_model(path: Path) -> Model:
     return model
 
 
-def checked_samples(path: str, model: Model, request: Request) -> Samples:
-    hints = hints_for(model, request)
-    samples = open_samples(path, model.input_ports(), hints)
-    for number, inputs in enumerate(samples):  # loading a sample checks it
+def screened(samples: Samples, path: str, hints: Hints) -> Samples:
+    """Load every sample, which checks it, and drop repeats, since a copy verifies nothing."""
+    firsts: dict[bytes, int] = {}
+    for index, inputs in zip(samples.indices.tolist(), samples, strict=True):
         for position, rows in hints.index_limits.items():
             if inputs[position].min() < 0 or inputs[position].max() >= rows:
                 raise InputError(
-                    f"{path}, sample {number}: an index is outside 0..{rows - 1}. Fix that sample."
+                    f"{path}, sample {index}: an index is outside 0..{rows - 1}. Fix that sample."
                 )
-    return samples.shuffled()
+        content = b"".join((values + 0).tobytes() for values in inputs)  # adding 0 makes -0.0 into 0.0
+        firsts.setdefault(hashlib.sha1(content, usedforsecurity=False).digest(), index)
+    if len(firsts) == len(samples):
+        return samples
+    if len(firsts) == 1:
+        raise InputError(f"{path}: all {len(samples)} samples are the same. Record real, varied inputs.")
+    note = f"{len(samples) - len(firsts)} sample(s) of {Path(path).name} repeat others, and are left out."
+    return replace(samples, indices=np.array(list(firsts.values())), notes=(*samples.notes, note))
+
+
+def port_change(model: Model, live: Model) -> str | None:
+    """How a model differs from the one that it would replace, as an application sees it."""
+
+    def described(graph: Graph) -> str:
+        sides = (
+            (f"{format_shape(t.shape)} {t.type}" for t in ports) for ports in (graph.inputs, graph.outputs)
+        )
+        return " to ".join(map(", ".join, sides))
+
+    new, old = described(model.main), described(live.main)
+    return None if new == old else f"This model maps {new}, but the live one maps {old}."
+
+
+def checked_samples(path: str, model: Model, request: Request) -> Samples:
+    hints = hints_for(model, request)
+    samples = open_samples(path, model.input_ports(), hints)
+    return screened(samples, path, hints).shuffled()
 
 
 def split_samples(

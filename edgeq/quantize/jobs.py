@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from edgeq.files import write_atomically
 from edgeq.formats.tflite.reader import read_model
 from edgeq.quantize.describe import describe, stored_precision
 from edgeq.quantize.efforts import EFFORT
-from edgeq.quantize.inputs import checked_samples, open_inputs, open_model
+from edgeq.quantize.inputs import checked_samples, open_inputs, open_model, port_change
 from edgeq.quantize.pipeline import make_variant
 from edgeq.quantize.plan import Planner
 from edgeq.quantize.recipe import RecipeFile, read_recipe
@@ -115,12 +116,15 @@ def build(
     }
 
 
-def check(emit: Emit, request: Document) -> Document:
+def check(emit: Emit, request: Document, replaces: str | None = None) -> Document:
     asked = Request(**request)
     inputs = open_inputs(asked)
     Reference(inputs.model, inputs.path, inputs.verification.first(1), asked.threads)
     real = (samples for samples in (inputs.calibration, inputs.verification) if not samples.made_up)
-    return {"samples": sum(map(len, real)), "notes": list(inputs.notes)}
+    change = None
+    with suppress(InputError):  # a damaged live model is no reason to refuse its replacement
+        change = replaces and port_change(inputs.model, read_model(Path(replaces)))
+    return {"samples": sum(map(len, real)), "notes": list(inputs.notes), "port_change": change}
 
 
 def compare(emit: Emit, request: Document, others: list[str]) -> Document:

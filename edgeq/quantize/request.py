@@ -20,7 +20,8 @@ quality that, once reached, ends the job).
 
 CHECK_JOB = "edgeq.quantize.jobs:check"
 """Takes `request`, and reads the model and every sample without building. Returns {"samples": the
-count, "notes": [...]} or raises InputError."""
+count, "notes": [...]} or raises InputError. With `replaces` (a model's path), "port_change" says how
+the two models' inputs and outputs differ, if they do."""
 
 COMPARE_JOB = "edgeq.quantize.jobs:compare"
 """Takes `request` (its model is the reference, and all of its data is used) and `others` (paths).

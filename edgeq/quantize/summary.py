@@ -12,7 +12,7 @@ from edgeq.quantize.pipeline import FLOOR_REASON, Variant
 from edgeq.quantize.plan import Planner
 from edgeq.quantize.recipe import Recipe, recipe_text
 from edgeq.quantize.support import is_table_lookup
-from edgeq.quantize.weights import has_weights, weights_of
+from edgeq.quantize.weights import has_weights, weighted, weights_of
 from edgeq.units import format_bytes
 
 NAMED_LAYERS = 2
@@ -50,6 +50,11 @@ def notes_on(planner: Planner, variant: Variant) -> list[str]:
     others = Counter(op.label for op in graph.operators if op.name not in plan and op.kind not in CONVERSIONS)
     if others:
         notes.append(f"Left as they are: {', '.join(f'{n} × {label}' for label, n in others.items())}.")
+    wanted = planner.default.weights
+    if planner.file.rules and weighted(graph) and all(layer.weights != wanted for layer in plan.values()):
+        notes.append(
+            f"Warning: the recipe's rules leave no layer with {wanted} weights. Edit or delete them."
+        )
     if len(source.graphs) > 1:
         notes.append(f"Only the first of {len(source.graphs)} subgraphs is quantized; the rest are copied.")
     if len(variant.content) >= source_bytes:

@@ -169,3 +169,8 @@ def test_the_demo_builds_a_ladder_and_plays_a_day(tmp_path, capsys):
     shown = json.loads(capsys.readouterr().out)
     assert {"float", "int8"} <= {each["name"] for each in shown["variants"]}
     assert len({each["metrics"]["models"]["meter"]["active"] for each in shown["decisions"]}) > 1
+
+
+def test_doctor_finds_settings_for_a_model_that_is_not_there(device):
+    device.configure("models: {mm: {latency_budget: 50ms}}")
+    assert "Did you mean 'm'?" in device.run("doctor").stdout

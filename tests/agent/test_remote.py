@@ -12,8 +12,9 @@ from edgeq.agent.jobs import Cancelled, JobQueue
 from edgeq.agent.remote import RemoteActions
 from edgeq.errors import InputError
 from edgeq.files import sha256_of
+from edgeq.formats.tflite.builder import GraphBuilder
 from tests.devices import eventually
-from tests.tiny_models import write_classifier
+from tests.tiny_models import save, write_classifier
 
 
 def start(device):
@@ -66,3 +67,13 @@ def test_a_job_is_stopped_while_the_device_is_hot_and_can_be_cancelled(device):
             actions.cancel()
         assert isinstance(job.exception(), Cancelled)
     assert not list(device.state.glob("work/*"))
+
+
+def test_a_model_with_other_ports_is_refused_from_afar_and_warned_of_here(device, tmp_path):
+    net = GraphBuilder()
+    other = save(net.model(y=net.softmax(net.input("x", (1, 5)))), tmp_path / "other.tflite")
+    before = device.files()
+    with pytest.raises(InputError, match="maps 1×5 float32 to 1×5 float32, but the live one maps 1×12×12×3"):
+        start(device)[1].stage("m", other, None, lambda stage: None)
+    assert device.files() == before
+    assert "must change too" in device.run("add", "m", other).stderr

@@ -62,6 +62,7 @@ def test_auto_gives_a_reason_and_leaves_only_its_output(edgeq, tmp_path):
         ("model.tflite -p int8 --data nan.npy", 2, "sample 5: holds NaN"),
         ("model.tflite -p int8 --data empty", 2, "holds no samples"),
         ("model.tflite -p int8 --data samples.npz --eval samples.npz", 2, "cannot verify"),
+        ("samples.npz --data model.tflite", 2, "Name the model first"),
         ("model.tflite -p int9", 2, "Did you mean"),
         ("model.tflite --min-quality 90", 2, "between 0 and 1"),
         ("model.tflite --profile profile.yaml", 2, "line 1: unknown key 'stratgy'. Did you mean 'strategy'?"),

@@ -269,3 +269,10 @@ def test_the_report_stands_alone_and_shows_layer_names_as_text(tmp_path):
     assert not any(word in page for word in ("<script", "src=", "href="))
     assert page.count("<circle") == 2 * 5
     assert 'class="clip"' in page
+
+
+def test_rules_that_undo_the_precision_get_a_warning(tmp_path):
+    assert (
+        "no layer with int4"
+        in quantize(tmp_path, classifier(), "int4", rules=every_layer(weights="int8")).notes
+    )

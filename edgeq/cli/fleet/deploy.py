@@ -123,12 +123,15 @@ def _deploy(arguments: argparse.Namespace) -> int:
         request = Request(str(arguments.model), str(arguments.data) if arguments.data else None)
         for note in run_job(CHECK_JOB, {"request": asdict(request)}, Limits(low_priority=False))["notes"]:
             warn(note)
+    if not arguments.data:
+        warn("Warning: with no --data, each device judges quality on made-up inputs, which proves little.")
     gates = Gates(arguments.min_quality, arguments.max_latency, arguments.max_slowdown)
     pace = Pace(arguments.waves, arguments.max_failures, arguments.timeout)
     with operating(arguments) as operator, operator.home.exclusive():
         release = (arguments.name, arguments.model, arguments.data, gates, pace, arguments.profile)
         change = plan_rollout(operator, targets(operator, arguments), *release)
         rollout = Rollout(operator, change)
+        warn(f"Rolling out {arguments.name}. 'edgeq fleet history' shows how far it is.")
         try:
             rollout.run()
         except KeyboardInterrupt:

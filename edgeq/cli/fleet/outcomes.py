@@ -49,7 +49,7 @@ def print_outcomes(change: Change, outcomes: dict[str, Document], limit: int | N
             )
             for name, outcome in ranked
         ]
-        print_table(("device", "wave", "outcome", "quality", "p50 ms", ""), rows)
+        print_table(("device", "wave", "outcome", "gated quality", "p50 ms", ""), rows)
     else:
         print_table(
             ("device", "outcome", ""), [(name, o["status"], o.get("message", "")) for name, o in ranked]

@@ -33,6 +33,8 @@ def find_key(path: Path, arrays: dict[str, StoredArray], *names: str) -> str | N
 
 
 def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]) -> list[str]:
+    if not arrays:
+        raise InputError(f"{path}: holds no samples as arrays. If it is a zip of pictures, unpack it first.")
     keys = []
     for port in ports:
         plain_name = port.name.removeprefix("serving_default_").removesuffix(":0")
@@ -40,7 +42,7 @@ def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]
         key = find_key(path, arrays, *port.aliases, port.name, plain_name, *lone)
         if key is None or key in keys:
             wanted = "x" if len(ports) == 1 else ", ".join((*p.aliases, p.name)[0] for p in ports)
-            held = ", ".join(list(arrays)[:8]) or "nothing"
+            held = ", ".join(list(arrays)[:8])
             raise InputError(
                 f"{path}: has no array for input '{port.name}' (it holds {held}). Name them {wanted}."
             )

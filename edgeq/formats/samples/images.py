@@ -34,7 +34,7 @@ def _takes_raw_pixels(port: Port, hints: Hints) -> bool:
 
 def assumptions(port: Port, hints: Hints) -> str:
     height, width, channels = _geometry(port)
-    resized = f"Images are resized to {height}×{width} {MODES[channels]}"
+    resized = f"Images are resized to {height}×{width} {'grey' if channels == 1 else MODES[channels]}"
     if _takes_raw_pixels(port, hints):
         return f"{resized} and given as {port.dtype.name} pixels."
     mean, deviation = hints.normalisation or DEFAULT_NORMALISATION

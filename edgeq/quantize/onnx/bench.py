@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
 from edgeq.kernels.calibrators import Range, calibrate
 from edgeq.kernels.statistics import Statistics
 from edgeq.quantize.efforts import EFFORT
-from edgeq.quantize.inputs import MADE_UP_SAMPLES, split_samples
+from edgeq.quantize.inputs import MADE_UP_SAMPLES, screened, split_samples
 from edgeq.quantize.layer import ACTIVATION_BITS, Layer, Plan
 from edgeq.quantize.onnx.lower import lowered, sites_of
 from edgeq.quantize.request import Request
@@ -51,7 +52,9 @@ class Bench:
         hints = Hints(given, "--image-mean and --image-std", index_limits=limits)
         if path is None:
             return made_up_samples(self.ports, 2 * MADE_UP_SAMPLES, hints)
-        return open_samples(path, self.ports, hints).shuffled()
+        return screened(
+            open_samples(path, self.ports, hints), path, replace(hints, index_limits={})
+        ).shuffled()
 
     @cached_property
     def split(self) -> tuple[Samples, Samples]:
