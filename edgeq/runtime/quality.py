@@ -18,6 +18,7 @@ PROBABILITY_FLOOR = 1e-7
 VANISHED = 2.0**-120
 UNLIKE_RATIO = 4.0  # one side of an axis peaks this far above the other: boxes beside scores
 WORST_DIVERGENCE = 1e6
+LOSS_PER_DIVERGENCE = 0.25  # a half for two classes; with many, much of it falls on hopeless ones
 RIVALS = 3  # the classes that compete with the top one
 
 
@@ -243,9 +244,12 @@ class Yardstick:
             return math.sqrt(noise)
         scores = self._reference[self._scored]
         logits = -np.sort(-_log_scores(scores, scores))
-        p, margins = _softmax(logits)[:, : RIVALS + 1], logits[:, :1] - logits[:, 1 : RIVALS + 1]
+        p, margins = _softmax(logits), logits[:, :1] - logits[:, 1 : RIVALS + 1]
         # Few samples lie near a tie, so their margins are blurred; the cost grows with the variance.
         blurred = max(noise, 0.5)
         swaps = np.vectorize(math.erfc)(margins / math.sqrt(2 * blurred)) / 2
-        loss = self._weights @ (swaps * (p[:, :1] - p[:, 1:])).sum(1) / (self._weights @ p[:, 0])
-        return max(float(loss) * noise / blurred, math.sqrt(noise) * (len(self._reference) > 1))
+        by_margins = self._weights @ (swaps * (p[:, :1] - p[:, 1 : RIVALS + 1])).sum(1) * noise / blurred
+        # The samples may hold hardly any ties by chance, which the divergence does not depend on.
+        by_divergence = LOSS_PER_DIVERGENCE * self._weights @ (1 - (p**2).sum(1)) * noise / 4
+        loss = max(by_margins, by_divergence) / (self._weights @ p[:, 0])
+        return max(float(loss), math.sqrt(noise) * (len(self._reference) > 1))
