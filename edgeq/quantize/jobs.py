@@ -46,16 +46,15 @@ def _source_outcome(bench: Workbench) -> Document:
 
 def _variant_outcome(planner: Planner, output: Path, report: str | None, is_last: bool) -> Document:
     bench, precision = planner.bench, planner.precision
+    source, seconds = bench.inputs.path, bench.effort.timing_s
+    # Taking turns is fairer, but holds both models in memory at once.
+    early = bench.reference.time([source], seconds) if bench.request.effort == "fast" else []
     variant = make_variant(planner)
     if is_last and not report:
         bench.forget()  # timing loads the source as well, and is the job's peak of memory
     bench.context.progress("timing", 0, 0)
-    contenders: list[bytes | Path] = [bench.inputs.path, variant.content]
-    # Taking turns is fairer, but holds both models in memory at once.
-    rounds = [[one] for one in contenders] if bench.request.effort == "fast" else [contenders]
-    source_timing, timing = (
-        each for models in rounds for each in bench.reference.time(models, bench.effort.timing_s)
-    )
+    contenders: list[bytes | Path] = [variant.content] if early else [source, variant.content]
+    source_timing, timing = *early, *bench.reference.time(contenders, seconds)
     card = card_for(precision, precision, len(variant.content), variant.quality, timing)
     notes = notes_on(planner, variant)
     write_atomically(output, variant.content)
