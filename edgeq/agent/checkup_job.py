@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from edgeq.agent.events import Report
-from edgeq.quantize.selftest import capabilities
+from edgeq.quantize.lowering.selftest import capabilities
 from edgeq.runtime.interpreter import runtime_version
 
 

@@ -15,7 +15,7 @@ from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
 from edgeq.formats.tflite.graph import Graph, Model, Tensor
 from edgeq.formats.tflite.metadata import normalisation
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantize.operators import RESHAPES
+from edgeq.quantize.graph.operators import RESHAPES
 from edgeq.quantize.request import Request
 from edgeq.units import format_shape
 

@@ -12,14 +12,14 @@ from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import write_atomically
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantize.describe import describe, stored_precision
 from edgeq.quantize.efforts import EFFORT
 from edgeq.quantize.inputs import checked_samples, open_inputs, open_model, port_change
 from edgeq.quantize.pipeline import make_variant
-from edgeq.quantize.plan import Planner
+from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import RecipeFile, read_recipe
+from edgeq.quantize.reporting.describe import describe, stored_precision
+from edgeq.quantize.reporting.summary import notes_on, saved_recipe, weight_shares
 from edgeq.quantize.request import Request
-from edgeq.quantize.summary import notes_on, saved_recipe, weight_shares
 from edgeq.quantize.verify import Reference, card_for
 from edgeq.quantize.workbench import Workbench
 from edgeq.runtime.interpreter import ModelRefused
@@ -59,7 +59,7 @@ def _variant_outcome(planner: Planner, output: Path, report: str | None, is_last
     notes = notes_on(planner, variant)
     write_atomically(output, variant.content)
     if report:
-        from edgeq.quantize.report import write_report
+        from edgeq.quantize.reporting.report import write_report
 
         write_report(Path(report), planner, variant, [*bench.inputs.notes, *notes])
     return {

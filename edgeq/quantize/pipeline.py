@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from edgeq.errors import TargetError
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize import search, sensitivity
-from edgeq.quantize.plan import Planner
+from edgeq.quantize.graph.weights import weighted
+from edgeq.quantize.planning import search, sensitivity
+from edgeq.quantize.planning.plan import Planner
+from edgeq.quantize.planning.tuning import tuned
 from edgeq.quantize.recipe import Recipe
-from edgeq.quantize.tuning import tuned
 from edgeq.quantize.verify import Reference
-from edgeq.quantize.weights import weighted
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.quality import WORST_DIVERGENCE, Quality
 

@@ -14,23 +14,23 @@ from edgeq.kernels import calibrators
 from edgeq.kernels.calibrators import Range, Target
 from edgeq.kernels.statistics import Statistics
 from edgeq.quantize.efforts import EFFORT, Effort
-from edgeq.quantize.equalise import equalise
-from edgeq.quantize.grids import Form, assign_grids, form_for
+from edgeq.quantize.graph.equalise import equalise
+from edgeq.quantize.graph.observe import Channels, Context, observe_channels, observe_histograms
+from edgeq.quantize.graph.restore import representable_range, restore_float
+from edgeq.quantize.graph.rewrites import REWRITES
+from edgeq.quantize.graph.weights import Rounded, data_of, shares_weights, weighted
 from edgeq.quantize.inputs import Inputs
 from edgeq.quantize.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
-from edgeq.quantize.lower import Lowering, lower
-from edgeq.quantize.observe import Channels, Context, observe_channels, observe_histograms
-from edgeq.quantize.ports import named_like, with_ports
+from edgeq.quantize.lowering.grids import Form, assign_grids, form_for
+from edgeq.quantize.lowering.lower import Lowering, lower
+from edgeq.quantize.lowering.ports import named_like, with_ports
+from edgeq.quantize.lowering.rounding import round_alone
+from edgeq.quantize.lowering.selftest import SelfTest
+from edgeq.quantize.lowering.sequential import Budget, round_in_order
+from edgeq.quantize.lowering.support import supported
 from edgeq.quantize.recipe import Recipe
 from edgeq.quantize.request import Request
-from edgeq.quantize.restore import representable_range, restore_float
-from edgeq.quantize.rewrites import REWRITES
-from edgeq.quantize.rounding import round_alone
-from edgeq.quantize.selftest import SelfTest
-from edgeq.quantize.sequential import Budget, round_in_order
-from edgeq.quantize.support import supported
 from edgeq.quantize.verify import Reference
-from edgeq.quantize.weights import Rounded, data_of, shares_weights, weighted
 from edgeq.runtime.quality import Yardstick
 
 HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise

@@ -16,8 +16,8 @@ from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.writer import serialise
 from edgeq.quantize import jobs
-from edgeq.quantize.describe import describe
 from edgeq.quantize.inputs import hints_for, open_model
+from edgeq.quantize.reporting.describe import describe
 from edgeq.quantize.request import Request
 from edgeq.runtime.interpreter import Session
 from edgeq.runtime.isolate import isolated

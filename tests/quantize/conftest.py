@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from edgeq.quantize import tuning
 from edgeq.quantize.efforts import EFFORT
+from edgeq.quantize.planning import tuning
 
 
 @pytest.fixture(autouse=True)

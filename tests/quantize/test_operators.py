@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgeq.formats.tflite.builder import GraphBuilder
-from edgeq.quantize.operators import ROWS
+from edgeq.quantize.graph.operators import ROWS
 from tests.quantizing import quantize
 from tests.tiny_models import bias, weights
 

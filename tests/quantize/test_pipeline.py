@@ -10,7 +10,7 @@ from edgeq.errors import EdgeqError, InputError, TargetError
 from edgeq.formats.meter_digits import draw_digits
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantize.selftest import SelfTest
+from edgeq.quantize.lowering.selftest import SelfTest
 from edgeq.runtime.interpreter import Session
 from tests.quantizing import quantize, run
 from tests.tiny_models import bias, classifier, fragile_classifier, images, weights

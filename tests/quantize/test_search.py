@@ -1,4 +1,4 @@
-from edgeq.quantize.search import Step, cheapest
+from edgeq.quantize.planning.search import Step, cheapest
 
 
 def steps(*gains_and_costs):

@@ -7,7 +7,7 @@ import pytest
 
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import constant
-from edgeq.quantize.selftest import SelfTest
+from edgeq.quantize.lowering.selftest import SelfTest
 from tests.quantizing import quantize, random_samples
 from tests.tiny_models import bias, weights
 

@@ -1,6 +1,6 @@
 import pytest
 
-from edgeq.quantize import tuning
+from edgeq.quantize.planning import tuning
 from edgeq.quantize.verify import Reference
 from edgeq.runtime.timing import Timing
 from tests.quantizing import quantize

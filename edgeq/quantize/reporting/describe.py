@@ -7,7 +7,7 @@ from typing import Any
 
 from edgeq.card import FLOAT
 from edgeq.formats.tflite.graph import Model, Tensor
-from edgeq.quantize.operators import CONVERSIONS, ROWS, has_known_shape
+from edgeq.quantize.graph.operators import CONVERSIONS, ROWS, has_known_shape
 
 
 def _constant_bytes(model: Model) -> Counter[str]:

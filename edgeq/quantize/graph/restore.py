@@ -10,7 +10,7 @@ from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor
 from edgeq.formats.tflite.schema import fields_of
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.linear import Floats
-from edgeq.quantize.operators import CONVERSIONS, RELU, RELU6, fused_activation, has_known_shape
+from edgeq.quantize.graph.operators import CONVERSIONS, RELU, RELU6, fused_activation, has_known_shape
 
 DEQUANTIZE_VERSIONS = {"uint8": 1, "int8": 2, "int16": 3, "float16": 3}
 PER_CHANNEL_DEQUANTIZE_VERSION = 5

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
-from edgeq.quantize.operators import ROWS, row_of
+from edgeq.quantize.graph.operators import ROWS, row_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Mapping
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
-from edgeq.quantize.observe import Channels
-from edgeq.quantize.operators import ROWS, Role
-from edgeq.quantize.patches import pool_before
-from edgeq.quantize.weights import data_of, has_weights, weighted, weights_of
+from edgeq.quantize.graph.observe import Channels
+from edgeq.quantize.graph.operators import ROWS, Role
+from edgeq.quantize.graph.patches import pool_before
+from edgeq.quantize.graph.weights import data_of, has_weights, weighted, weights_of
 
 Reasons = Iterator[tuple[Operator, str]]
 

@@ -12,9 +12,9 @@ from edgeq.kernels.cholesky import transposed
 from edgeq.kernels.linear import Floats, quantize
 from edgeq.kernels.moments import Moments
 from edgeq.kernels.weight_scales import covering_scale, least_error_scale, weight_codes, weight_grid
+from edgeq.quantize.graph.observe import Channels
+from edgeq.quantize.graph.weights import Rounded, bias_of, by_input_channel, matrix_of
 from edgeq.quantize.layer import WEIGHT_BITS, Layer
-from edgeq.quantize.observe import Channels
-from edgeq.quantize.weights import Rounded, bias_of, by_input_channel, matrix_of
 
 SMALLEST_GROUP_SCALE = 2.0**-14  # XNNPACK takes normal float16 numbers only
 STRETCHES = (0.92, 1.1)  # of the searched scale: feedback changes which one is best

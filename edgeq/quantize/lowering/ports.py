@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from edgeq.formats.tflite.graph import Graph, Tensor
-from edgeq.quantize.grids import Form
-from edgeq.quantize.lower import in_form
-from edgeq.quantize.operators import CONVERSIONS
-from edgeq.quantize.restore import conversion
+from edgeq.quantize.graph.operators import CONVERSIONS
+from edgeq.quantize.graph.restore import conversion
+from edgeq.quantize.lowering.grids import Form
+from edgeq.quantize.lowering.lower import in_form
 
 
 def _with_float_ports(graph: Graph) -> Graph:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from edgeq.formats.tflite.graph import Graph, Operator
+from edgeq.quantize.graph.operators import ROWS, Role, row_of
+from edgeq.quantize.graph.patches import UNFOLDABLE
+from edgeq.quantize.graph.weights import matrix_of, matrix_shape, shares_weights
 from edgeq.quantize.layer import FLOAT_LAYER, Layer
-from edgeq.quantize.operators import ROWS, Role, row_of
-from edgeq.quantize.patches import UNFOLDABLE
-from edgeq.quantize.selftest import SelfTest
-from edgeq.quantize.weights import matrix_of, matrix_shape, shares_weights
+from edgeq.quantize.lowering.selftest import SelfTest
 
 GROUP_MULTIPLE = 32  # XNNPACK's block
 EVEN_CHANNELS = 1.2  # channels whose peaks are within this ratio gain nothing from scales of their own

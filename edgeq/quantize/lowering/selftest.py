@@ -21,12 +21,12 @@ from edgeq.files import write_atomically
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Model
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize.grids import assign_grids
+from edgeq.quantize.graph.operators import ROWS
+from edgeq.quantize.graph.weights import with_constants
 from edgeq.quantize.layer import Layer
-from edgeq.quantize.lower import Lowering, lower
-from edgeq.quantize.operators import ROWS
-from edgeq.quantize.rounding import round_alone
-from edgeq.quantize.weights import with_constants
+from edgeq.quantize.lowering.grids import assign_grids
+from edgeq.quantize.lowering.lower import Lowering, lower
+from edgeq.quantize.lowering.rounding import round_alone
 from edgeq.runtime.interpreter import ModelRefused, Session, runtime_version
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.quality import agreement_db

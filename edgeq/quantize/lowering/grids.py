@@ -10,9 +10,9 @@ import numpy as np
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.linear import code_range, grid_for_range
+from edgeq.quantize.graph.operators import ROWS, Role, operand_positions
+from edgeq.quantize.graph.weights import weights_of
 from edgeq.quantize.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Plan
-from edgeq.quantize.operators import ROWS, Role, operand_positions
-from edgeq.quantize.weights import weights_of
 
 SILENT_RANGE = (-1e-3, 1e-3)  # for a tensor that was always zero
 # XNNPACK wants each input's scale within 2⁻¹⁰..2⁸ of a sum's, and a product's within 2⁻¹⁶..2⁸.

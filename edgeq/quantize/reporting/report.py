@@ -11,13 +11,14 @@ from edgeq.card import FLOAT, Card
 from edgeq.errors import EdgeqError
 from edgeq.files import write_atomically
 from edgeq.formats.tflite.graph import Operator
-from edgeq.quantize import charts, sensitivity
+from edgeq.quantize.graph.weights import has_weights
 from edgeq.quantize.layer import FLOAT_LAYER
 from edgeq.quantize.pipeline import Variant, make_variant
-from edgeq.quantize.plan import Planner
+from edgeq.quantize.planning import sensitivity
+from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import Recipe, RecipeFile
+from edgeq.quantize.reporting import charts
 from edgeq.quantize.verify import card_for
-from edgeq.quantize.weights import has_weights
 from edgeq.quantize.workbench import Workbench
 from edgeq.units import format_bytes
 

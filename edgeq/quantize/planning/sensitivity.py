@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from edgeq.formats.tflite.graph import Model, Operator
+from edgeq.quantize.graph.weights import has_weights
 from edgeq.quantize.layer import Layer
 from edgeq.quantize.recipe import Recipe
-from edgeq.quantize.weights import has_weights
 from edgeq.quantize.workbench import Workbench
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.quality import WORST_DIVERGENCE

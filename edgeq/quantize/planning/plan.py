@@ -9,12 +9,12 @@ from edgeq.card import NEEDS_SAMPLES
 from edgeq.errors import EdgeqError, InputError
 from edgeq.formats.tflite.graph import Operator
 from edgeq.kernels.calibrators import Target, entropy_loss
-from edgeq.quantize import guards
+from edgeq.quantize.graph.operators import row_of
+from edgeq.quantize.graph.weights import has_weights, is_pointwise, matrix_shape, weighted
 from edgeq.quantize.layer import ACTIVATION_BITS, Layer, Plan
-from edgeq.quantize.operators import row_of
+from edgeq.quantize.lowering.selftest import POINTWISE
+from edgeq.quantize.planning import guards
 from edgeq.quantize.recipe import Recipe, RecipeFile
-from edgeq.quantize.selftest import POINTWISE
-from edgeq.quantize.weights import has_weights, is_pointwise, matrix_shape, weighted
 from edgeq.quantize.workbench import Workbench
 
 FOUR_BIT = ("int4", "mixed4_8")

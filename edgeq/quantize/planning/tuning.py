@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from edgeq.formats.tflite.graph import Operator
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize import guards
-from edgeq.quantize.plan import Planner
+from edgeq.quantize.graph.weights import weighted
+from edgeq.quantize.planning import guards
+from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import Recipe
-from edgeq.quantize.weights import weighted
 from edgeq.runtime.interpreter import ModelRefused
 
 CLEARLY_FASTER = 0.97  # a smaller gap may be noise

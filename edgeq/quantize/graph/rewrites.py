@@ -9,8 +9,8 @@ import numpy as np
 import tflite
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor, constant
-from edgeq.quantize.operators import RELU, RELU6, fused_activation, row_of
-from edgeq.quantize.weights import weights_of
+from edgeq.quantize.graph.operators import RELU, RELU6, fused_activation, row_of
+from edgeq.quantize.graph.weights import weights_of
 
 TAKES_ACTIVATION = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL")
 

@@ -14,11 +14,11 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
-from edgeq.quantize.lower import Lowering, lower
-from edgeq.quantize.observe import Context
-from edgeq.quantize.patches import unfolder
-from edgeq.quantize.rounding import round_compensated
-from edgeq.quantize.weights import Rounded, bias_of, groups_of, matrix_of, matrix_shape
+from edgeq.quantize.graph.observe import Context
+from edgeq.quantize.graph.patches import unfolder
+from edgeq.quantize.graph.weights import Rounded, bias_of, groups_of, matrix_of, matrix_shape
+from edgeq.quantize.lowering.lower import Lowering, lower
+from edgeq.quantize.lowering.rounding import round_compensated
 
 BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor, constant
 from edgeq.kernels.linear import Floats, Grid, code_range, quantize
-from edgeq.quantize.grids import LARGEST_RATIO, Form, Wiring
+from edgeq.quantize.graph.operators import ROWS, operand_positions
+from edgeq.quantize.graph.restore import conversion
+from edgeq.quantize.graph.rewrites import as_dense
+from edgeq.quantize.graph.weights import Rounded, has_weights, in_stored_layout, is_pointwise, weights_of
 from edgeq.quantize.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Plan
-from edgeq.quantize.operators import ROWS, operand_positions
-from edgeq.quantize.restore import conversion
-from edgeq.quantize.rewrites import as_dense
-from edgeq.quantize.weights import Rounded, has_weights, in_stored_layout, is_pointwise, weights_of
+from edgeq.quantize.lowering.grids import LARGEST_RATIO, Form, Wiring
 
 LARGEST_BIAS = 2.0**30  # leaves room in the int32 accumulator for the products
 SMALLEST_MULTIPLIER = 2.0**-30

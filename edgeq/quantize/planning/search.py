@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 from edgeq.formats.tflite.graph import Operator
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize import sensitivity
+from edgeq.quantize.graph.weights import has_weights, matrix_shape, weighted, weights_of
 from edgeq.quantize.layer import FLOAT_LAYER, WEIGHT_BITS
-from edgeq.quantize.plan import Planner
+from edgeq.quantize.lowering.support import is_table_lookup
+from edgeq.quantize.planning import sensitivity
+from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import Recipe
-from edgeq.quantize.support import is_table_lookup
-from edgeq.quantize.weights import has_weights, matrix_shape, weighted, weights_of
 from edgeq.runtime.interpreter import ModelRefused
 
 # `int4` spends what it saves by sharing zero-point tables, at most a share of the weights' bytes.

@@ -14,8 +14,8 @@ import numpy as np
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
-from edgeq.quantize.observe import Channels
-from edgeq.quantize.operators import (
+from edgeq.quantize.graph.observe import Channels
+from edgeq.quantize.graph.operators import (
     NO_ACTIVATION,
     RELU,
     RELU6,
@@ -24,7 +24,7 @@ from edgeq.quantize.operators import (
     operand_positions,
     row_of,
 )
-from edgeq.quantize.weights import (
+from edgeq.quantize.graph.weights import (
     bias_of,
     by_input_channel,
     data_of,

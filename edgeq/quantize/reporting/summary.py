@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from edgeq.quantize import guards
+from edgeq.quantize.graph.operators import CONVERSIONS
+from edgeq.quantize.graph.weights import has_weights, weighted, weights_of
 from edgeq.quantize.layer import FLOAT_LAYER
-from edgeq.quantize.operators import CONVERSIONS
+from edgeq.quantize.lowering.support import is_table_lookup
 from edgeq.quantize.pipeline import FLOOR_REASON, Variant
-from edgeq.quantize.plan import Planner
+from edgeq.quantize.planning import guards
+from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import Recipe, recipe_text
-from edgeq.quantize.support import is_table_lookup
-from edgeq.quantize.weights import has_weights, weighted, weights_of
 from edgeq.units import format_bytes
 
 NAMED_LAYERS = 2

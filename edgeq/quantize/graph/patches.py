@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
-from edgeq.quantize.operators import RESHAPES
-from edgeq.quantize.rewrites import same_padding, window_reach
-from edgeq.quantize.weights import data_of, groups_of, matrix_shape
+from edgeq.quantize.graph.operators import RESHAPES
+from edgeq.quantize.graph.rewrites import same_padding, window_reach
+from edgeq.quantize.graph.weights import data_of, groups_of, matrix_shape
 
 UNFOLDABLE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # A pooled input gives one row a sample, far too few. The positions that were pooled vary in much the

@@ -14,7 +14,7 @@ from edgeq.formats.tflite.graph import Graph, Model, Tensor
 from edgeq.formats.tflite.writer import serialise
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.statistics import Statistics
-from edgeq.quantize.operators import row_of
+from edgeq.quantize.graph.operators import row_of
 from edgeq.runtime.interpreter import Session
 
 HISTOGRAM_VALUES = 12_000  # of each tensor, from each sample

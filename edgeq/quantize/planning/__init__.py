@@ -1,0 +1,1 @@
+"""Which settings each layer gets: defaults, guards, timed rewrites and the search."""

@@ -1,0 +1,1 @@
+"""What the user is told about a model and its variants."""
