@@ -144,7 +144,7 @@ def split_samples(
     if len(samples) < 2:
         raise InputError(f"{data}: one sample cannot both calibrate and verify. Give a few dozen.")
     aside = min(max(round(len(samples) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
-    return samples.after(aside), samples.first(aside)
+    return samples.after(aside), replace(samples.first(aside), set_aside=True)
 
 
 def open_inputs(request: Request) -> Inputs:

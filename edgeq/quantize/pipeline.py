@@ -95,8 +95,8 @@ def _raised_to_floor(planner: Planner, variant: Variant) -> Variant:
         # A relative error goes with the root of the noise, lost accuracy with the noise itself.
         power = 1 if variant.quality.basis == "labels" else 2
         share = ((1 - floor) / (1 - variant.quality.value)) ** power * 0.9 ** (1 + attempt**2)
-        chosen = search.enough(steps, share * sum(step.gain for step in steps)) or steps[:1]
-        steps = steps[len(chosen) :]
+        chosen = search.fewest(steps, share * sum(step.gain for step in steps)) or steps[:1]
+        steps = [step for step in steps if step not in chosen]
         recipe = search.taken(planner, variant.recipe, chosen, FLOOR_REASON)
         if not chosen or not _has_gain(planner, recipe):
             break

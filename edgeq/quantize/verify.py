@@ -18,7 +18,8 @@ from edgeq.formats.tflite.writer import serialise
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.outputs import converted, real_outputs
-from edgeq.runtime.quality import Quality, class_output, judge
+from edgeq.runtime.quality import Quality, judge
+from edgeq.runtime.scores import Outputs, class_output
 from edgeq.runtime.timing import Timing, time_calls
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
@@ -33,6 +34,11 @@ def judged(graph: Graph) -> Graph:
             kept = tuple(other for other in graph.operators if other is not operator)
             return Graph(kept, graph.inputs, tuple(operator.operands[:2]))
     return graph
+
+
+def judge_on(samples: Samples, wanted: Outputs, got: Outputs) -> Quality:
+    """A set that the user chose gets its plain accuracy, which they can check."""
+    return judge(wanted, got, samples.labels, samples.weights, samples.made_up, steady=samples.set_aside)
 
 
 class Reference:
@@ -68,7 +74,7 @@ class Reference:
         return self._masked(self._run(model, content, self.samples.first(count or len(self.samples))))
 
     def quality_of(self, outputs: Sequence[NDArray[Any]]) -> Quality:
-        return judge(self.outputs, outputs, self.samples.labels, self.samples.weights, self.samples.made_up)
+        return judge_on(self.samples, self.outputs, outputs)
 
     def time(self, models: Sequence[bytes | Path], seconds_each: float) -> list[Timing]:
         def in_turns() -> list[Timing]:

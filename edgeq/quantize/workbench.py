@@ -31,7 +31,7 @@ from edgeq.quantize.lowering.support import supported
 from edgeq.quantize.recipe import Recipe
 from edgeq.quantize.request import Request
 from edgeq.quantize.verify import Reference
-from edgeq.runtime.quality import Yardstick
+from edgeq.runtime.yardstick import Yardstick
 
 HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise
 HELD_SHARE = 0.2  # of a memory limit

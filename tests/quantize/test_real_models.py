@@ -33,10 +33,7 @@ def quantize(source, output, *options):
         ("dscnn", "int8", "normal", 0.99, 48_624, 0.0076 / 2),
         ("mobilenet-v1", "int8", "normal", 0.98, 584_656, 0.467 / 2),
         ("resnet8", "int4", "best", 0.985, 56_656, 0.0143),
-        pytest.param(
-            *("mobilenet-v1", "int4", "best", 0.92, 357_944, 0.467),
-            marks=pytest.mark.xfail(reason="a known miss: 50 labels can trip the floor, which raises layers"),
-        ),
+        ("mobilenet-v1", "int4", "best", 0.92, 357_944, 0.467),
     ],
 )
 def test_accuracy_per_byte(shared, tmp_path, task, precision, effort, kept, most_bytes, most_kl):

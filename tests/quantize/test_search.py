@@ -1,4 +1,4 @@
-from edgeq.quantize.planning.search import Step, cheapest
+from edgeq.quantize.planning.search import Step, cheapest, fewest
 
 
 def steps(*gains_and_costs):
@@ -17,3 +17,9 @@ def test_a_layer_that_a_later_one_makes_needless_is_left_alone():
 
 def test_nothing_is_raised_when_the_noise_already_fits():
     assert cheapest(steps((1, 1)), remaining=2) == []
+
+
+def test_of_equally_few_layers_the_floor_raises_the_smallest():
+    large, small, weak = (Step(None, "weights", "int8", *each) for each in ((5, 1000), (4, 10), (1, 1)))
+    assert fewest([large, small, weak], remaining=6) == [small]
+    assert fewest([large, small, weak], remaining=5.5) == [large]

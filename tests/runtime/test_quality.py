@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from edgeq.runtime.quality import Yardstick, judge
+from edgeq.runtime.quality import judge
+from edgeq.runtime.yardstick import Yardstick
 
 
 def softmax(logits):
@@ -21,15 +22,32 @@ def true_ratio():
     return np.mean(variant[:, 0].argmax(1) == labels) / np.mean(source[:, 0].argmax(1) == labels)
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-def test_the_interval_covers_the_truth_on_few_samples(labelled):
+@pytest.mark.parametrize(("labelled", "steady"), [(True, False), (True, True), (False, False)])
+def test_the_interval_covers_the_truth_on_few_samples(labelled, steady):
     truth, covered = true_ratio(), 0
     for seed in range(1, 201):
         source, variant, labels, weights = task(50, seed)
-        quality = judge([source], [variant], labels if labelled else None, weights)
+        quality = judge([source], [variant], labels if labelled else None, weights, steady=steady)
         assert quality.low <= quality.value <= quality.high <= 1
         covered += quality.low <= truth <= quality.high
     assert covered >= 180
+
+
+def on_fifty(spread, steady, outputs=lambda probabilities: probabilities):
+    tasks = (task(50, seed, spread) for seed in range(1, 101))
+    return np.array([judge([outputs(a)], [outputs(b)], y, w, steady=steady).value for a, b, y, w in tasks])
+
+
+def test_a_few_unlucky_labels_do_not_put_a_good_variant_under_the_floor():
+    assert np.mean(on_fifty(0.5, steady=False) < 0.9) > 0.08
+    assert np.mean(on_fifty(0.5, steady=True) < 0.9) < 0.04
+
+
+@pytest.mark.parametrize("outputs", [lambda p: p, lambda p: np.log(p) / 1000, lambda p: np.log(p) * 1000])
+def test_a_poor_variant_is_under_the_floor_however_sure_the_source_sounds(outputs):
+    steadied = on_fifty(2.5, True, outputs)
+    assert np.mean(steadied) == pytest.approx(np.mean(on_fifty(2.5, False)), abs=0.03)
+    assert np.mean(steadied < 0.9) > 0.95
 
 
 def test_the_yardstick_predicts_the_loss_of_accuracy():

@@ -36,6 +36,7 @@ class Samples:
     all_weights: NDArray[np.float64] | None = None
     made_up: bool = False
     notes: tuple[str, ...] = ()
+    set_aside: bool = False  # drawn by lot from a larger set
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -24,8 +24,8 @@ from edgeq.quantize.inputs import MADE_UP_SAMPLES, screened, split_samples
 from edgeq.quantize.layer import ACTIVATION_BITS, Layer, Plan
 from edgeq.quantize.onnx.lower import lowered, sites_of
 from edgeq.quantize.request import Request
-from edgeq.quantize.verify import FEWEST_KEPT_SAMPLES, MAX_KEPT_VALUES
-from edgeq.runtime.quality import Quality, judge
+from edgeq.quantize.verify import FEWEST_KEPT_SAMPLES, MAX_KEPT_VALUES, judge_on
+from edgeq.runtime.quality import Quality
 from edgeq.runtime.timing import Timing, time_calls
 
 HISTOGRAM_VALUES = 20_000  # of each tensor, for each sample
@@ -132,7 +132,7 @@ class Reference:
 
     def quality_of(self, content: bytes) -> Quality:
         got = self._wanted if content is self._bench.content else self._outputs(content)
-        return judge(self._wanted, got, self.samples.labels, self.samples.weights, self.samples.made_up)
+        return judge_on(self.samples, self._wanted, got)
 
     def _outputs(self, content: bytes) -> list[NDArray[Any]]:
         stacks = []

@@ -46,6 +46,18 @@ def taken(planner: Planner, recipe: Recipe, steps: Sequence[Step], why: str) -> 
     return planner.without_islands(recipe)
 
 
+def _added_bytes(step: Step, recipe: Recipe) -> int:
+    """At most: three conversions, and wider weights or a wider bias."""
+    conversions_bytes = 600
+    if step.setting == "activations" and has_weights(step.operator):
+        return conversions_bytes + 4 * matrix_shape(step.operator)[0]
+    values = sum(tensor.size for tensor in step.operator.operands if tensor.data is not None)
+    if step.setting == "activations" or not has_weights(step.operator):
+        return conversions_bytes + 3 * values
+    bits = WEIGHT_BITS[step.value] - WEIGHT_BITS[recipe.plan[step.operator.name].weights]
+    return conversions_bytes + values * max(bits, 0) // 8
+
+
 def all_steps(planner: Planner, recipe: Recipe, wide: str = "float", top: str = "float32") -> list[Step]:
     """Every way to raise one layer, the most useful first."""
     operators = [
@@ -68,7 +80,8 @@ def all_steps(planner: Planner, recipe: Recipe, wide: str = "float", top: str = 
             yield Step(operator, "activations", wide if layer.is_static else "float", noise.activations)
 
     free = (s for op in operators for s in steps_for(op) if not planner.is_locked(op, s.setting))
-    return sorted(free, key=lambda step: -step.gain)
+    priced = (replace(step, cost_bytes=_added_bytes(step, recipe)) for step in free)
+    return sorted(priced, key=lambda step: -step.gain)
 
 
 def enough(steps: Sequence[Step], remaining: float) -> list[Step]:
@@ -79,6 +92,21 @@ def enough(steps: Sequence[Step], remaining: float) -> list[Step]:
             return list(steps[:count])
         left -= step.gain
     return list(steps)
+
+
+def fewest(steps: Sequence[Step], remaining: float) -> list[Step]:
+    """As many steps as `enough` takes, with the dearest swapped for cheaper ones that also suffice."""
+    chosen = enough(steps, remaining)
+    others = list(steps[len(chosen) :])
+    slack = remaining - sum(step.gain for step in others)
+    for dear in sorted(chosen, key=lambda step: -step.cost_bytes):
+        able = (step for step in others if dear.gain - step.gain <= slack)
+        cheap = min((dear, *able), key=lambda step: step.cost_bytes)
+        if cheap is not dear:
+            chosen[chosen.index(dear)] = cheap
+            others.remove(cheap)
+            slack -= dear.gain - cheap.gain
+    return chosen
 
 
 def cheapest(steps: Sequence[Step], remaining: float) -> list[Step]:
@@ -230,20 +258,10 @@ def mix_8_and_16(planner: Planner, recipe: Recipe) -> Recipe:
     steps = all_steps(planner, recipe, _faster_wide_type(planner, recipe), "float16")
     if limit is None:
         return _towards_target(planner, recipe, steps, floor=0.0)
-    priced = [replace(step, cost_bytes=_added_bytes(step)) for step in steps]
-    priced.sort(key=lambda step: -step.gain / step.cost_bytes)
+    steps.sort(key=lambda step: -step.gain / step.cost_bytes)
     return taken(
         planner,
         recipe,
-        _within(priced, _room(planner, recipe, limit)),
+        _within(steps, _room(planner, recipe, limit)),
         "raised as far as the size limit allows",
     )
-
-
-def _added_bytes(step: Step) -> int:
-    """At most: three conversions, and a second byte for each weight or a wider bias."""
-    conversions_bytes = 600
-    constants = [tensor for tensor in step.operator.operands if tensor.data is not None]
-    if step.setting == "activations" and has_weights(step.operator):
-        return conversions_bytes + 4 * matrix_shape(step.operator)[0]
-    return conversions_bytes + sum(t.size for t in constants) * (1 if step.setting == "weights" else 3)
