@@ -14,6 +14,12 @@ BINS = 4096  # half on each side of zero
 SMALLEST_EXPONENT = -160
 
 
+def median(values: NDArray[Any]) -> float:
+    """NumPy's own imports numpy.ma, which takes longer than quantizing a small model."""
+    ordered = np.sort(values, axis=None)
+    return float(ordered[(ordered.size - 1) // 2 : ordered.size // 2 + 1].mean())
+
+
 class Statistics:
     """Extremes, moments, moving averages and a histogram. NaN and infinity are skipped and counted.
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeq.errors import InputError
 from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
@@ -93,17 +95,26 @@ def open_model(path: Path) -> Model:
     return model
 
 
+def _fingerprint(inputs: list[NDArray[Any]]) -> int:
+    """Two checksums, as a cryptographic hash would take a tenth of a fast build."""
+    crc, total = 0, 0
+    for values in inputs:
+        raw = np.ascontiguousarray(values + 0).reshape(-1).view(np.uint8)  # adding 0 makes -0.0 into 0.0
+        crc = zlib.crc32(raw.data, crc)
+        total += int(raw[: raw.size // 8 * 8].view(np.uint64).sum())
+    return total << 32 | crc
+
+
 def screened(samples: Samples, path: str, hints: Hints) -> Samples:
     """Load every sample, which checks it, and drop repeats, since a copy verifies nothing."""
-    firsts: dict[bytes, int] = {}
+    firsts: dict[int, int] = {}
     for index, inputs in zip(samples.indices.tolist(), samples, strict=True):
         for position, rows in hints.index_limits.items():
             if inputs[position].min() < 0 or inputs[position].max() >= rows:
                 raise InputError(
                     f"{path}, sample {index}: an index is outside 0..{rows - 1}. Fix that sample."
                 )
-        content = b"".join((values + 0).tobytes() for values in inputs)  # adding 0 makes -0.0 into 0.0
-        firsts.setdefault(hashlib.sha1(content, usedforsecurity=False).digest(), index)
+        firsts.setdefault(_fingerprint(inputs), index)
     if len(firsts) == len(samples):
         return samples
     if len(firsts) == 1:

@@ -173,9 +173,9 @@ class Workbench:
             cache[key] = round_alone(operator, layer, channels, recipe.correct_bias)
         return cache[key]
 
-    def lowering(self, recipe: Recipe) -> Lowering:
+    def lowering(self, recipe: Recipe, part: Graph | None = None) -> Lowering:
         """With each layer's weights rounded on their own, which takes little time."""
-        graph = self.equalised(recipe.equalise).graph
+        graph = part or self.equalised(recipe.equalise).graph
         wirings = assign_grids(graph, recipe.plan, lambda tensor, layer: self.clip(recipe, tensor, layer)[1])
         layers = {operator: recipe.plan.get(operator.name, FLOAT_LAYER) for operator in weighted(graph)}
         rounded = {
@@ -188,6 +188,14 @@ class Workbench:
     def draft(self, recipe: Recipe, widen: bool = False) -> Model:
         """As large and as fast as the real build, and less accurate."""
         return self._model(recipe, replace(self.lowering(recipe), widen=widen))
+
+    def opening(self, recipe: Recipe, operators: int) -> Model:
+        """A draft of the first operators alone, for timing."""
+        whole = self.equalised(recipe.equalise).graph
+        kept = whole.operators[:operators]
+        read = {tensor for operator in kept for tensor in operator.operands}
+        part = Graph(kept, whole.inputs, tuple(t for op in kept for t in op.outputs if t not in read))
+        return self.inputs.model.scratch(lower(part, self.lowering(recipe, part)))
 
     def build(self, recipe: Recipe, samples: Samples | None = None, widen: bool = False) -> Model:
         lowering, limit = self.lowering(recipe), self.request.memory_bytes

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.kernels.statistics import median
+
 Outputs = Sequence[NDArray[Any]]
 Vector = NDArray[np.float64]
 
@@ -24,7 +26,7 @@ def is_distribution(output: NDArray[Any]) -> bool:
     if output.dtype.kind != "f" or output.ndim < 2 or output.shape[-1] < 2 or output.min() < 0:
         return False
     sums = output.sum(-1)
-    return bool(sums.max() < 1.05 and sums.min() > 0.7 and np.median(sums) > 0.9)
+    return bool(sums.max() < 1.05 and sums.min() > 0.7 and median(sums) > 0.9)
 
 
 def class_output(reference: Outputs, labels: NDArray[np.int64] | None) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -10,6 +11,7 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 from edgeq.errors import EdgeqError
@@ -36,6 +38,16 @@ def _yield_to_the_application(attended: bool) -> None:
             file.write(value)
 
 
+def _imported(module: str) -> ModuleType:
+    """Modules live as long as the job. Collecting among them wastes time, and un-shares a fork's pages."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def serve() -> None:
     order = json.load(sys.stdin)
     die_with_parent(order["parent"])
@@ -50,7 +62,7 @@ def serve() -> None:
 
     try:
         module, function = order["target"].split(":")
-        job = getattr(importlib.import_module(module), function)
+        job = getattr(_imported(module), function)
         send(result=job(lambda event: send(event=event), **order["arguments"]))
     except EdgeqError as error:
         send(error=str(error), exit_code=error.exit_code)

@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.quantize.planning import tuning
 from edgeq.quantize.verify import Reference
 from edgeq.runtime.timing import Timing
@@ -19,3 +21,21 @@ def test_a_rewrite_is_dropped_only_where_the_device_is_clearly_faster_without_it
     result = quantize(tmp_path, classifier(), "int8", effort="fast")
     assert result.recipe["pointwise_as_dense"] == kept
     assert result.kinds.count("FULLY_CONNECTED") == 1 + kept
+
+
+def test_fast_effort_times_only_the_opening_of_a_deep_model_and_each_draft_differs(tmp_path, monkeypatch):
+    rng, net = np.random.default_rng(0), GraphBuilder()
+    x = net.input("x", (1, 8, 8, 3))
+    for channels, side in [(3, 3), *[(32, 1)] * 8]:
+        x = net.conv(x, rng.normal(0, 0.2, (32, side, side, channels)).astype("f4"), np.zeros(32, "f4"))
+    timed, really_time = [], Reference.time
+
+    def recorded(self, models, seconds_each):
+        timed.append(models)
+        return really_time(self, models, seconds_each)
+
+    monkeypatch.setattr(Reference, "time", recorded)
+    result = quantize(tmp_path, net.model(y=x), "int8", effort="fast", min_quality=0)
+    drafts = max(timed, key=len)
+    assert len(set(drafts)) == 3
+    assert max(map(len, drafts)) < result.path.stat().st_size / 2

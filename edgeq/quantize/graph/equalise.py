@@ -14,6 +14,7 @@ import numpy as np
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.statistics import median
 from edgeq.quantize.graph.observe import Channels
 from edgeq.quantize.graph.operators import (
     NO_ACTIVATION,
@@ -125,7 +126,7 @@ class _Reader:
         energy = np.einsum("gotc,gotc->goc", weights, weights)
         variance = channels.variance.reshape(len(weights), 1, -1)
         signal = (energy * variance).sum(-1, keepdims=True)
-        signal += 0.05 * np.median(signal) + 1e-6 * signal.mean() + 1e-30
+        signal += 0.05 * median(signal) + 1e-6 * signal.mean() + 1e-30
         peaks = np.maximum(weights.max(2), -weights.min(2))
         return cls(peaks / np.sqrt(signal), energy / signal, variance, weights.shape[2], _reach(channels))
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from edgeq.formats.tflite.graph import Operator
+from edgeq.formats.tflite.graph import Graph, Model, Operator
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize.graph.weights import weighted
+from edgeq.quantize.graph.weights import is_pointwise, weighted
 from edgeq.quantize.planning import guards
 from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import Recipe
@@ -50,6 +51,20 @@ def _candidates(planner: Planner, recipe: Recipe) -> Iterator[Rewrite]:
     )
 
 
+def _opening_length(graph: Graph, usual: Recipe, others: list[Recipe]) -> int:
+    """Enough operators to hold a layer that each rewrite changes, and the layer that reads it."""
+
+    def differs(operator: Operator, other: Recipe) -> bool:
+        dense = other.pointwise_as_dense != usual.pointwise_as_dense and is_pointwise(operator)
+        layer = usual.plan[operator.name]
+        return (dense and layer.activations != "float") or other.plan[operator.name] != layer
+
+    layers = weighted(graph)
+    firsts = (next((n for n, op in enumerate(layers) if differs(op, other)), 0) for other in others)
+    reader = max(firsts) + 1
+    return graph.operators.index(layers[reader]) + 1 if reader < len(layers) else len(graph.operators)
+
+
 def tuned(planner: Planner, recipe: Recipe) -> Recipe:
     bench = planner.bench
     # A strict model is for an accelerator, whose speed the CPU says nothing about.
@@ -66,7 +81,11 @@ def tuned(planner: Planner, recipe: Recipe) -> Recipe:
         return result
 
     bench.context.progress("timing rewrites", 0, 0)
-    drafts = [serialise(bench.draft(applied(flipped))) for flipped in ([], *([one] for one in rewrites))]
+    usual, *others = (applied(flipped) for flipped in ([], *([one] for one in rewrites)))
+    draft: Callable[[Recipe], Model] = bench.draft
+    if recipe.effort == "fast":
+        draft = partial(bench.opening, operators=_opening_length(bench.graph, usual, others))
+    drafts = [serialise(draft(each)) for each in (usual, *others)]
     try:
         timings = bench.reference.time(drafts, bench.effort.timing_s)
     except ModelRefused:
