@@ -53,9 +53,7 @@ def cache_dir() -> str:
     return str(Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "edgeq"))
 
 
-def run_in_foreground(
-    target: str, arguments: dict[str, Any], threads: int = 1, memory_bytes: int | None = None
-) -> Any:
-    limits = Limits(seconds=24 * 3600, memory_bytes=memory_bytes, low_priority=False, threads=threads)
+def run_in_foreground(target: str, arguments: dict[str, Any], memory_bytes: int | None = None) -> Any:
+    limits = Limits(seconds=24 * 3600, memory_bytes=memory_bytes, low_priority=False)
     with progress() as show:
         return run_job(target, arguments, limits, show)

@@ -96,7 +96,7 @@ def _build(request: Request, outputs: dict[str, Path], **options: object) -> lis
         "request": asdict(request),
         "outputs": {precision: str(path) for precision, path in outputs.items()},
     }
-    result = run_in_foreground(BUILD_JOB, order | options, request.threads, request.memory_bytes)
+    result = run_in_foreground(BUILD_JOB, order | options, request.memory_bytes)
     built = [
         each | {"notes": result["notes"] + each["notes"]} for each in result["outcomes"] if "built" in each
     ]
@@ -146,7 +146,7 @@ def _build_other(arguments: argparse.Namespace, request: Request, precision: str
     with drafting(arguments.output) as paths:
         order = {"request": asdict(request), "precision": precision} | paths
         job = f"{JOBS_OF[format]}:build"
-        outcome: Document = run_in_foreground(job, order, request.threads, request.memory_bytes)
+        outcome: Document = run_in_foreground(job, order, request.memory_bytes)
     if format == WEIGHTS and (arguments.min_quality, arguments.target_quality) != (None, None):
         outcome["notes"].append("Warning: --min-quality and --target-quality could not be checked.")
     return outcome

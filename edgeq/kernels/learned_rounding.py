@@ -7,11 +7,15 @@ here, because neighbouring inputs are strongly correlated.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from edgeq.kernels.cholesky import factor_in_place, solver, transposed
 from edgeq.kernels.gptq import BLOCK, Problem
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.parallel import in_threads, spans
 
 WORK_FLOPS = 1.0e12  # a layer's budget, which sets how many steps a large one gets
 FEWEST_STEPS, MOST_STEPS = 48, 480
@@ -20,11 +24,13 @@ FIRST_PENALTY, LAST_PENALTY = 0.35, 1.2  # against a weight's own curvature
 SCALE_RATE = 0.5  # of a Newton step, once a stage
 
 
-def learn(problem: Problem, codes: Floats, scale: Floats, low: int, high: int) -> tuple[Floats, Floats]:
+def learn(
+    problem: Problem, codes: Floats, scale: Floats, low: int, high: int, threads: int = 1
+) -> tuple[Floats, Floats]:
     """Codes and scales that are, output by output, no worse than those given."""
     hessian = problem.lower @ transposed(problem.lower)
     pulled = hessian @ problem.target
-    learned, learned_scale = _descend(problem, hessian, pulled, codes, scale, low, high)
+    learned, learned_scale = _descend(problem, hessian, pulled, codes, scale, (low, high), threads)
     learned = _sweep(
         problem, hessian, learned, _best_scale(hessian, pulled, learned, learned_scale), low, high
     )
@@ -40,21 +46,40 @@ def _best_scale(hessian: Floats, pulled: Floats, codes: Floats, fallback: Floats
 
 
 def _descend(
-    problem: Problem, hessian: Floats, pulled: Floats, codes: Floats, scale: Floats, low: int, high: int
+    problem: Problem,
+    hessian: Floats,
+    pulled: Floats,
+    codes: Floats,
+    scale: Floats,
+    limits: tuple[int, int],
+    threads: int,
 ) -> tuple[Floats, Floats]:
     steps = int(np.clip(WORK_FLOPS / (2 * hessian.size * pulled.shape[-1]), FEWEST_STEPS, MOST_STEPS))
+    codes, scale = codes.copy(), scale.copy()
     tension = np.zeros_like(codes)  # the Lagrange multipliers, over the diagonal
     curvature = np.empty_like(hessian)
+
+    def stage(penalty: float, precondition: Callable[[Floats], Floats], outputs: slice) -> None:
+        own_pulled, own_codes, own_scale, own_tension = (
+            np.ascontiguousarray(whole[..., outputs]) for whole in (pulled, codes, scale, tension)
+        )
+        for _ in range(steps // STAGES):
+            tied: Floats = penalty * own_scale * own_codes - own_tension
+            soft = precondition(own_pulled + problem.diagonal * tied)
+            own_codes = np.rint((soft + own_tension / penalty) / own_scale).clip(*limits)
+            own_tension += penalty * (soft - own_codes * own_scale)
+        codes[..., outputs], tension[..., outputs] = own_codes, own_tension
+        scale[..., outputs] += SCALE_RATE * (
+            _best_scale(hessian, own_pulled, own_codes, own_scale) - own_scale
+        )
+
     for penalty in np.geomspace(FIRST_PENALTY, LAST_PENALTY, STAGES).tolist():
         curvature[:] = hessian
         np.einsum("gii->gi", curvature)[:] += penalty * problem.diagonal[..., 0]
         precondition = solver(factor_in_place(curvature))
-        for _ in range(steps // STAGES):
-            soft = precondition(pulled + problem.diagonal * (penalty * scale * codes - tension))
-            wanted = soft + tension / penalty
-            codes = np.rint(wanted / scale).clip(low, high)
-            tension += penalty * (soft - codes * scale)
-        scale = scale + SCALE_RATE * (_best_scale(hessian, pulled, codes, scale) - scale)
+        in_threads(
+            [partial(stage, penalty, precondition, part) for part in spans(codes.shape[-1], threads)], threads
+        )
     return codes, scale
 
 

@@ -6,19 +6,22 @@ lead with a groups axis, which is 1 for a dense layer and the channels for a dep
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from edgeq.kernels.cholesky import transposed
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.parallel import in_threads
 
 PANEL = 768
 
 
 class Moments:
-    def __init__(self, weights: Floats, centred: bool) -> None:
+    def __init__(self, weights: Floats, centred: bool, threads: int = 1) -> None:
         """`weights` is groups × outputs × inputs. A layer with a bias is centred, as that absorbs means."""
         groups, outputs, inputs = weights.shape
-        self._weights, self._centred = weights, centred
+        self._weights, self._centred, self._threads = weights, centred, threads
         self.hessian = np.zeros((groups, inputs, inputs), np.float32)  # AᵀA
         self.drift = np.zeros((groups, inputs, outputs), np.float32)  # Aᵀ(F − A)Wᵀ
         self.mean = np.zeros((groups, 1, inputs), np.float32)  # of A
@@ -40,10 +43,16 @@ class Moments:
         self._total += float(row_weights.sum())
         roots = np.sqrt(row_weights)[:, None]
         quantized *= roots
-        self.drift += transposed(quantized) @ (source @ transposed(self._weights) * roots)
-        for start in range(0, quantized.shape[-1], PANEL):
+
+        def add_to_drift() -> None:
+            self.drift += transposed(quantized) @ (source @ transposed(self._weights) * roots)
+
+        def add_to_hessian(start: int) -> None:
             end = start + PANEL
             self.hessian[:, start:end, :end] += transposed(quantized[..., start:end]) @ quantized[..., :end]
+
+        longest_first = range(0, quantized.shape[-1], PANEL)[::-1]
+        in_threads([add_to_drift, *(partial(add_to_hessian, n) for n in longest_first)], self._threads)
 
     def finish(self) -> None:
         """Turn the sums into covariances."""

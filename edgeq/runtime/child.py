@@ -24,6 +24,7 @@ from edgeq.units import format_bytes
 Event = dict[str, Any]
 POLL_S = 0.1
 KEPT_LOG_BYTES = 4000
+ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # kernels/parallel.py says why
 
 
 class JobDied(EdgeqError):
@@ -35,7 +36,6 @@ class Limits:
     seconds: float | None = 6 * 3600  # time spent paused or waiting for a core does not count
     memory_bytes: int | None = None
     low_priority: bool = True
-    threads: int = 1
     attended: bool = False  # a person waits, so even at low priority it gets a share of a busy core
 
 
@@ -86,13 +86,12 @@ def _start(target: str, arguments: dict[str, Any], limits: Limits) -> subprocess
     # -c with an explicit path, as -m would let a file in the working folder shadow a module.
     boot = "import sys; sys.path[:] = sys.argv[1:]; from edgeq.runtime.worker import serve; serve()"
     path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
-    threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(limits.threads))
     child = subprocess.Popen(
         [sys.executable, "-c", boot, *path],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=os.environ | threads,
+        env=os.environ | ONE_BLAS_THREAD,
         start_new_session=True,
     )
     assert child.stdin

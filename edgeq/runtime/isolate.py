@@ -28,9 +28,8 @@ def isolated(work: Callable[[], Result]) -> Result:
     reading, writing = os.pipe()
     parent = os.getpid()
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", DeprecationWarning
-        )  # the only other threads are BLAS's, which allow it
+        # The only other threads are BLAS's, which allow a fork.
+        warnings.simplefilter("ignore", DeprecationWarning)
         child = os.fork()
     if child == 0:
         try:

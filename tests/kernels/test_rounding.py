@@ -78,3 +78,24 @@ def test_the_searched_scale_has_less_error_than_the_covering_one():
         return np.square(np.rint(weights / scale).clip(-8, 7) * scale - weights).sum()
 
     assert error(least_error_scale(weights, 4)) < 0.9 * error(covering_scale(weights, 4))
+
+
+def test_threads_change_neither_the_moments_nor_what_learning_gains(monkeypatch):
+    monkeypatch.setattr(learned_rounding, "MOST_STEPS", 16)
+    rng = np.random.default_rng(0)
+    rows, weights = correlated(rng, 1, 1000, 800), rng.standard_normal((1, 150, 800), np.float32)
+    scale = transposed(least_error_scale(weights, 4))
+
+    def learned(threads):
+        moments = Moments(weights, True, threads)
+        moments.add(rows.copy(), rows * np.float32(1.01), np.ones(1000, np.float32))
+        moments.finish()
+        problem = gptq.pose(weights, moments)
+        codes, scales = learned_rounding.learn(
+            problem, gptq.round_with_feedback(problem, scale, -8, 7), scale, -8, 7, threads
+        )
+        return problem.target, problem.loss(codes * scales).sum()
+
+    (target, loss), (threaded_target, threaded_loss) = learned(1), learned(3)
+    np.testing.assert_array_equal(target, threaded_target)
+    assert threaded_loss == pytest.approx(loss, rel=0.01)

@@ -67,7 +67,9 @@ def round_alone(operator: Operator, layer: Layer, inputs: Channels | None, corre
     return replace(rounded, bias=bias - np.einsum("oi,oi->o", error, np.broadcast_to(mean, error.shape)))
 
 
-def round_compensated(operator: Operator, layer: Layer, moments: Moments, correct_bias: bool) -> Rounded:
+def round_compensated(
+    operator: Operator, layer: Layer, moments: Moments, correct_bias: bool, threads: int
+) -> Rounded:
     """Against the layer's real inputs, undoing what the earlier layers got wrong."""
     matrix, bias = matrix_of(operator), bias_of(operator)
     groups, inputs = len(moments.mean), matrix.shape[1]
@@ -82,7 +84,7 @@ def round_compensated(operator: Operator, layer: Layer, moments: Moments, correc
         codes = gptq.round_with_feedback(problem, column, low, high)
         if layer.method == "learned":
             codes, column = _best_stretch(problem, codes, column, low, high)
-            codes, column = learned_rounding.learn(problem, codes, column, low, high)
+            codes, column = learned_rounding.learn(problem, codes, column, low, high, threads)
         scale = column.reshape(-1, 1)
     else:
         spread = np.broadcast_to(np.repeat(scale, inputs // scale.shape[1], axis=1), matrix.shape)

@@ -87,9 +87,10 @@ def _moments(
     samples: Samples,
     budget: Budget,
     centred: bool,
+    threads: int,
 ) -> Moments:
     groups, inputs = groups_of(operator), matrix_shape(operator)[1]
-    moments = Moments(matrix_of(operator).reshape(groups, -1, inputs), centred)
+    moments = Moments(matrix_of(operator).reshape(groups, -1, inputs), centred, threads)
     rows = max(budget.rows // (4 if groups > 1 else 1), budget.rows_per_input * inputs)
     each = -(-rows // len(samples))
     watched, unfold = unfolder(graph, operator, len(samples))
@@ -126,12 +127,12 @@ def round_in_order(
     for done, operator in enumerate(chosen):
         context.progress("rounding weights", done, len(chosen))
         centred = correct_bias and bias_of(operator) is not None
-        moments = _moments(graph, operator, replays, samples, budget, centred)
+        moments = _moments(graph, operator, replays, samples, budget, centred, context.threads)
         # Inputs that overflow, or that are too alike for float32, leave the plain rounding in place.
         if np.isfinite(moments.drift).all():
             with suppress(np.linalg.LinAlgError):
                 rounded[operator.name] = round_compensated(
-                    operator, lowering.plan[operator.name], moments, centred
+                    operator, lowering.plan[operator.name], moments, centred, context.threads
                 )
         del moments
     return rounded

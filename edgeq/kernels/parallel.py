@@ -1,0 +1,28 @@
+"""Share large products among threads that sleep while they wait.
+
+BLAS's own threads spin instead. With one core busy elsewhere, that made a product fifty times slower.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+ALIGNMENT = 64  # a cut here leaves BLAS the same tiles, so the sums do not depend on the threads
+
+
+def spans(length: int, threads: int) -> list[slice]:
+    step = max(-(-length // (threads * ALIGNMENT)), 1) * ALIGNMENT
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def in_threads(tasks: Sequence[Callable[[], None]], threads: int) -> None:
+    """No thread outlives the call, so the process can still fork."""
+    if min(threads, len(tasks)) < 2:
+        for task in tasks:
+            task()
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        for future in [pool.submit(task) for task in tasks]:
+            future.result()
