@@ -68,3 +68,22 @@ def test_a_cut_model_is_refused(build, tmp_path):
     (tmp_path / "source").write_bytes((tmp_path / "source").read_bytes()[:5000])
     with pytest.raises(InputError, match="cut short"):
         build("dynamic")
+
+
+@pytest.mark.parametrize("precision", ["dynamic", "int8", "int4"])
+def test_one_huge_weight_does_not_erase_the_rest_of_its_output(tmp_path, precision):
+    rng = np.random.default_rng(0)
+    matrix, x = rng.normal(0, 0.1, (64, 32)).astype("f"), rng.normal(size=(40, 64)).astype("f")
+    matrix[5, 7], x[:, 5] = 300, 0
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> net (float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(matrix, "w"))
+    source, data, output = (str(tmp_path / name) for name in ("source", "data.npy", "out"))
+    onnx.save(model, source)
+    np.save(data, x)
+    request = Request(source, data, effort="fast", strict=True, min_quality=0)
+    jobs.build(lambda event: None, asdict(request), precision, output, output)
+    x[0, 5] = 1
+    wanted, got = (x @ matrix)[:, 7], onnxruntime.InferenceSession(output).run(["y"], {"x": x})[0][:, 7]
+    assert np.linalg.norm(wanted - got) < 0.15 * np.linalg.norm(wanted[1:])

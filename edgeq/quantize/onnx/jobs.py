@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from edgeq.formats.onnx import port_of, read_onnx
 from edgeq.quantize.layer import Plan
 from edgeq.quantize.onnx.bench import Bench, Reference
 from edgeq.quantize.onnx.lower import node_names
-from edgeq.quantize.onnx.search import MIXES, TO_THE_FLOOR, Planner
+from edgeq.quantize.onnx.search import MIXES, TO_THE_FLOOR, Planner, Raise
 from edgeq.quantize.recipe import LAYER_SETTINGS, RecipeFile, read_recipe, rules_text
 from edgeq.quantize.request import Request
 from edgeq.quantize.verify import card_for
@@ -28,6 +28,7 @@ from edgeq.runtime.timing import Timing
 Document = dict[str, Any]
 Emit = Callable[[Document], None]
 
+FLOOR_SHARES = (1.0, 0.7, 0.4, 0.0)  # of the loss that the floor allows, tried in turn
 AUTO = "auto takes int8 for a convolutional model with samples, and dynamic for any other."
 
 
@@ -63,17 +64,24 @@ def _source_bytes(bench: Bench) -> int:
     return size if _constant_bytes(bench.model).total() < 2 * size else len(bench.content)
 
 
+def _raised(planner: Planner, plan: Plan, raises: Sequence[Raise], goal: float, why: str) -> Plan:
+    """Until the calibration samples reach the goal. The samples set aside take no part."""
+    bench = planner.bench
+    reference = Reference(bench, bench.split[0].first(bench.effort.histogram_samples))
+
+    def holds(plan: Plan) -> bool:
+        planner.progress("raising layers")
+        return reference.quality_of(bench.built(plan)).value >= goal
+
+    return plan if holds(plan) else planner.raised(plan, raises, holds, why)[1]
+
+
 def _mixed(planner: Planner, plan: Plan, precision: str) -> Plan:
     bench, limit = planner.bench, planner.bench.request.max_bytes
     if limit:
         why = "raised within --max-size"
         return planner.raised(plan, MIXES[precision], lambda p: len(bench.built(p)) > limit, why)[0]
-    reference = Reference(bench, bench.split[0].first(bench.effort.histogram_samples))
-
-    def holds(plan: Plan) -> bool:
-        return reference.quality_of(bench.built(plan)).value >= bench.request.target_quality
-
-    return plan if holds(plan) else planner.raised(plan, MIXES[precision], holds, "raised for the target")[1]
+    return _raised(planner, plan, MIXES[precision], bench.request.target_quality, "raised for the target")
 
 
 def _notes(bench: Bench, plan: Plan) -> list[str]:
@@ -101,16 +109,14 @@ def build(emit: Emit, request: Document, precision: str, draft: str, output: str
     if all(layer.weights == "float32" for layer in plan.values()):
         raise TargetError(f"Nothing to gain: no float32 layer can be made {precision}. Keep the source.")
     reference = Reference(bench, bench.split[1].first(bench.effort.verification_samples))
-
-    def holds(plan: Plan) -> bool:
-        planner.progress("verifying")
-        return reference.quality_of(bench.built(plan)).value >= asked.min_quality
-
     if precision in MIXES and not asked.strict:
         plan = _mixed(planner, plan, precision)
     quality = reference.quality_of(content := bench.built(plan))
-    if quality.value < asked.min_quality and not asked.strict:
-        plan = planner.raised(plan, TO_THE_FLOOR, holds, "raised to hold the quality floor")[1]
+    for share in FLOOR_SHARES:
+        if quality.value >= asked.min_quality or asked.strict:
+            break
+        goal = 1 - share * (1 - asked.min_quality)
+        plan = _raised(planner, plan, TO_THE_FLOOR, goal, "raised to hold the quality floor")
         quality = reference.quality_of(content := bench.built(plan))
     if quality.value < asked.min_quality:
         raise TargetError(

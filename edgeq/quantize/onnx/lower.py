@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from edgeq.kernels.calibrators import Range
@@ -19,6 +20,7 @@ from edgeq.quantize.onnx.draft import FEWEST_HALVED_VALUES, FLOAT, MICROSOFT, Dr
 FEWEST_VALUES = 256
 LARGEST_HALVED_BIAS = 16.0
 TAKE_BIASES = ("Add", "Mul", "LSTM", "GRU", "LayerNormalization")
+OUTLIER_OVER_PEAKS, OUTLIER_OVER_MEDIAN, MOST_OUTLYING_ROWS = 4, 64, 8
 # Unsigned codes: without VNNI, x86 saturates on unsigned activations times signed weights.
 MIDDLE = np.array(128, np.uint8)
 
@@ -115,13 +117,35 @@ def _product(draft: Draft, x: str, matrix: Floats, layer: Layer, clips: Clips) -
     return draft.add("Mul", draft.add("Cast", sums, to=FLOAT), scales)
 
 
+def _outlying_rows(matrix: Floats) -> NDArray[np.intp]:
+    """The inputs of the few huge weights that transformers learn, which would take their output's codes."""
+    sizes = np.abs(matrix)
+    limit = np.maximum(
+        OUTLIER_OVER_PEAKS * np.median(sizes.max(0)), OUTLIER_OVER_MEDIAN * np.median(sizes, 0)
+    )
+    excess = (sizes / np.maximum(limit, 1e-30)).max(1)
+    rows = np.argsort(-excess, kind="stable")[:MOST_OUTLYING_ROWS]
+    return np.asarray(rows[excess[rows] > 1])
+
+
+def _split_product(draft: Draft, x: str, matrix: Floats, layer: Layer, clips: Clips) -> str:
+    rows = _outlying_rows(matrix)
+    if not layer.has_integer_weights or not len(rows):
+        return _product(draft, x, matrix, layer, clips)
+    rest = matrix.copy()
+    rest[rows] = 0
+    picked = draft.add("Gather", x, draft.constant(rows.astype(np.int64)), axis=-1)
+    exact = draft.add("MatMul", picked, draft.constant(matrix[rows]))
+    return draft.add("Add", _product(draft, x, rest, layer, clips), exact)
+
+
 def _dense(draft: Draft, site: Site, layer: Layer, clips: Clips) -> None:
     node, matrix = site.node, site.weights[1]
     if matrix.ndim != 2 or site.attribute("transA", 0) or site.attribute("beta", 1.0) != 1:
         return _stored_only(draft, site, layer, -1)
     matrix = (matrix.T if site.attribute("transB", 0) else matrix) * np.float32(site.attribute("alpha", 1))
     bias = [name for name in node.input[2:] if name]
-    product = _product(draft, node.input[0], matrix, layer, clips)
+    product = _split_product(draft, node.input[0], matrix, layer, clips)
     return draft.finish_as(node.output[0], "Add" if bias else "Identity", product, *bias)
 
 
