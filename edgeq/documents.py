@@ -45,9 +45,13 @@ def parse_document(content: bytes, origin: str) -> Section:
         raise
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(
-            f"{origin}, line {line}: {error.problem}. Write 'key: value' lines, indented with spaces."
-        ) from None
+        starred = "alias" in f"{error.context} {error.problem}"
+        fix = (
+            "Put quotes around a value that starts with *"
+            if starred
+            else "Write 'key: value' lines, indented with spaces"
+        )
+        raise InputError(f"{origin}, line {line}: {error.problem}. {fix}.") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError(f"{origin}: holds characters that YAML forbids. Save it as plain text.") from None
     return Section(root, origin)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from edgeq.card import Card
@@ -13,12 +14,18 @@ def _milliseconds(value: float | None) -> str | None:
     return None if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def _interval(card: Card) -> str:
+    """Rounded outwards, so that it still holds the quality."""
+    low, high = (round(100 * end, 6) for end in (card.quality_low, card.quality_high))
+    return f"{math.floor(low) / 100:.2f}-{math.ceil(high) / 100:.2f}"
+
+
 def _cells(card: Card, active: str | None) -> dict[str, str | None]:
     basis = "samples" if card.quality_basis == "agreement" else card.quality_basis
     return {
         "variant": f"{card.name} *" if card.name == active else card.name,
         "size": format_bytes(card.bytes),
-        "quality (95%)": f"{card.quality:.3f} ({card.quality_low:.2f}-{card.quality_high:.2f})",
+        "quality (95%)": f"{card.quality:.3f} ({_interval(card)})",
         "judged on": f"{card.samples} {basis}",
         "divergence": f"{card.divergence:.2g}",
         "p50 ms": _milliseconds(card.latency_ms),

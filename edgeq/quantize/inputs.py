@@ -142,15 +142,26 @@ def checked_samples(path: str, model: Model, request: Request) -> Samples:
     return screened(samples, path, hints).shuffled()
 
 
+def _without(calibration: Samples, verification: Samples, path: str) -> Samples:
+    verifying = set(map(_fingerprint, verification))
+    kept = calibration.indices[[_fingerprint(inputs) not in verifying for inputs in calibration]]
+    if not len(kept):
+        raise InputError(f"{path}: holds all of --data's samples, so it cannot verify. Leave --eval out.")
+    shared = len(calibration) - len(kept)
+    note = f"{shared} sample(s) of --data are also in --eval, and are left out of calibration."
+    return replace(calibration, indices=kept, notes=(*calibration.notes, *[note] * bool(shared)))
+
+
 def split_samples(
     request: Request, made_up: Samples, read: Callable[[str], Samples]
 ) -> tuple[Samples, Samples]:
     """Samples to calibrate and search on, and others to verify on. Made-up ones fill in for absent ones."""
     data, other = request.data, request.eval
-    if data and other and Path(data).resolve() == Path(other).resolve():
-        raise InputError(f"{other}: is also --data, so it cannot verify. Leave --eval out.")
     samples = read(data) if data else made_up.first(MADE_UP_SAMPLES)
-    if other or not data:
+    if other and data:
+        verification = read(other)
+        return _without(samples, verification, other), verification
+    if not data:
         return samples, read(other) if other else made_up.after(MADE_UP_SAMPLES)
     if len(samples) < 2:
         raise InputError(f"{data}: one sample cannot both calibrate and verify. Give a few dozen.")

@@ -17,6 +17,7 @@ from edgeq.runtime.quality import WORST_DIVERGENCE, Quality
 
 MOST_RAISES = 6
 FLOOR_REASON = "raised to hold the quality floor"
+REFUSAL_REASON = "raised because the runtime refused the model as first planned"
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,9 @@ def _raised_to_floor(planner: Planner, variant: Variant) -> Variant:
         share = ((1 - floor) / (1 - variant.quality.value)) ** power * 0.9 ** (1 + attempt**2)
         chosen = search.fewest(steps, share * sum(step.gain for step in steps)) or steps[:1]
         steps = [step for step in steps if step not in chosen]
-        recipe = search.taken(planner, variant.recipe, chosen, FLOOR_REASON)
+        recipe = search.taken(
+            planner, variant.recipe, chosen, REFUSAL_REASON if first.refusal else FLOOR_REASON
+        )
         if not chosen or not _has_gain(planner, recipe):
             break
         variant = _verified(planner, recipe)
@@ -115,7 +118,7 @@ def _require_size(planner: Planner, size_bytes: int) -> None:
         )
 
 
-def make_variant(planner: Planner) -> Variant:
+def _variant_within_limits(planner: Planner) -> Variant:
     bench, request = planner.bench, planner.bench.request
     recipe = planner.first_recipe()
     if not _has_gain(planner, recipe):
@@ -130,9 +133,7 @@ def make_variant(planner: Planner) -> Variant:
     if (variant.refusal or variant.quality.value < request.min_quality) and not request.strict:
         variant = _raised_to_floor(planner, variant)
     if variant.refusal:
-        raise ModelRefused(
-            f"The runtime refused the {planner.precision} model ({variant.refusal}). Try -p fp16."
-        )
+        raise ModelRefused(variant.refusal)
     if variant.quality.value < request.min_quality:
         fix = (
             "Drop --strict"
@@ -147,3 +148,14 @@ def make_variant(planner: Planner) -> Variant:
         )
     _require_size(planner, len(variant.content))
     return variant
+
+
+def make_variant(planner: Planner) -> Variant:
+    try:
+        return _variant_within_limits(planner)
+    except ModelRefused as error:
+        fix = "Drop --strict" if planner.bench.request.strict else "Try -p dynamic"
+        raise ModelRefused(
+            f"The runtime refused the {planner.precision} model ({error}). "
+            f"{fix}, or leave that operator float with --recipe."
+        ) from None

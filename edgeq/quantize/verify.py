@@ -15,6 +15,7 @@ from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
 from edgeq.formats.tflite.graph import Graph, Model
 from edgeq.formats.tflite.writer import serialise
+from edgeq.quantize.request import Request
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.outputs import converted, real_outputs
@@ -100,6 +101,17 @@ class Reference:
             if output.shape[1:] == defined.shape[1:]:
                 output[~defined[: len(output)]] = 0
         return outputs
+
+
+def missed_target(request: Request, precision: str, quality: Quality) -> list[str]:
+    """A note, where a search ended short of its target by more than the samples leave in doubt."""
+    if not precision.startswith("mixed") or request.max_bytes or quality.high >= request.target_quality:
+        return []
+    wider = "mixed8_16" if precision == "mixed4_8" else "fp16"
+    return [
+        f"Warning: a quality of {quality.value:.3f} misses the target of {request.target_quality:g}. "
+        f"Try -p {wider}, or insist on it with --min-quality."
+    ]
 
 
 def card_for(name: str, precision: str, size_bytes: int, quality: Quality, timing: Timing) -> Card:

@@ -136,10 +136,10 @@ class _Watch:
         seconds, memory_bytes = self._limits.seconds, self._limits.memory_bytes
         if seconds is not None and self._running_s > seconds:
             raise JobDied(f"The job passed its time limit of {seconds:g} s. Raise it, or use less effort.")
-        if memory_bytes is not None and sum(map(_memory_bytes, _tree(self._pid))) > memory_bytes:
+        if memory_bytes is not None and (used := sum(map(_memory_bytes, _tree(self._pid)))) > memory_bytes:
             raise JobDied(
                 f"The job passed its memory limit of {format_bytes(memory_bytes)}. "
-                "Raise it, or use a smaller model."
+                f"Raise it well above {format_bytes(used)}, or use a smaller model."
             )
 
 

@@ -54,7 +54,12 @@ class Session:
     """One loaded model. Not safe across threads."""
 
     def __init__(
-        self, model: bytes | Path, threads: int = 1, xnnpack: bool = True, delegates: Sequence[Any] = ()
+        self,
+        model: bytes | Path,
+        threads: int = 1,
+        xnnpack: bool = True,
+        delegates: Sequence[Any] = (),
+        shapes: Sequence[tuple[int, ...]] = (),
     ) -> None:
         runtime = runtime_module()
         resolvers = runtime.OpResolverType
@@ -68,6 +73,10 @@ class Session:
                     resolvers.AUTO if xnnpack else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
                 ),
             )
+            for port, shape in zip(
+                self.interpreter.get_input_details() if shapes else (), shapes, strict=True
+            ):
+                self.interpreter.resize_tensor_input(port["index"], shape)
             self.interpreter.allocate_tensors()
         except (RuntimeError, ValueError) as error:
             raise _refusal(error) from None

@@ -26,6 +26,11 @@ Z = 1.96
 CHANGES_AT_HALF_WEIGHT = 25  # changed answers, at which their labels count as much as the source's odds
 UNLIKE_RATIO = 4.0  # one side of an axis peaks this far above the other: boxes beside scores
 WORST_DIVERGENCE = 1e6
+FEW_COLUMNS, OFFSET_RATIO = (
+    16,
+    3.0,
+)  # a short output is several predictions; this much mean over spread hides one
+FEWEST_FOR_SPREAD = 4
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,23 @@ def agreements(reference: NDArray[Any], output: NDArray[Any], weights: Vector) -
             yield _view(1 - math.sqrt(error), math.sqrt(error + margin) - math.sqrt(error), error)
 
 
+def _explained_variance(reference: NDArray[Any], output: NDArray[Any], weights: Vector) -> Iterator[View]:
+    """R². A prediction of 1000 ± 35 that is stuck at 1000 has a small relative error, and is useless."""
+    if reference.dtype.kind != "f" or len(reference) < FEWEST_FOR_SPREAD or is_distribution(reference):
+        return
+    wanted = as_rows(reference)
+    errors, mean = np.square(as_rows(output) - wanted), np.average(wanted, 0, weights)
+    variance = np.average(np.square(wanted - mean), 0, weights)
+    parts = [np.ones(len(mean), bool)]
+    if len(mean) <= FEW_COLUMNS and (wanted.min() < 0 or wanted.max() > 1):
+        parts += list(np.diag(mean**2 > OFFSET_RATIO**2 * variance))
+    for part in parts:
+        # Variation at float32's own precision is no signal.
+        if variance[part].sum() > 1e-10 * np.square(mean[part]).sum():
+            unexplained, margin = _mean_with_margin(errors[:, part].sum(1) / variance[part].sum(), weights)
+            yield _view(1 - unexplained, margin + unexplained * Z * math.sqrt(2 / len(weights)), 0.0)
+
+
 def _accuracy_ratio(was_right: Vector, is_right: Vector, weights: Vector) -> tuple[float, float]:
     """The ratio and its margin: a paired interval, with a loss and a gain added (Bonett and Price 2012)."""
     weights = weights * weights.sum() / np.sum(weights**2)
@@ -177,6 +199,8 @@ def judge(
             views.append(_accuracy_kept(before, after, labels, weights, steady))
         elif wanted.size:
             views += agreements(wanted, got, weights)
+            # Made-up inputs may all get much the same answer.
+            views += () if made_up else _explained_variance(wanted, got, weights)
     values, lows, highs, divergences = zip(*views, strict=True)
     value, low, high = (round(min(max(min(each), 0.0), 1.0), 4) for each in (values, lows, highs))
     divergence = min(max(divergences), WORST_DIVERGENCE)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edgeq.errors import TargetError
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import constant
 from edgeq.quantize.lowering.selftest import SelfTest
-from tests.quantizing import quantize, random_samples
+from tests.quantizing import quantize, random_samples, run
 from tests.tiny_models import bias, weights
 
 SIZE = 16
@@ -139,3 +140,46 @@ def test_per_channel_dynamic_weights_carry_the_version_that_old_runtimes_refuse(
     result = quantize(tmp_path, net.model(y=dense(net, rng, net.input("x", (1, SIZE)))), "dynamic")
     (operator,) = result.model.main.operators
     assert (operator.inputs[1].quantization.scale.size, operator.version) == (SIZE, 12)
+
+
+def test_a_dilated_convolution_whose_stored_batch_is_a_placeholder_is_rounded(tmp_path, rng):
+    net, block, edges = GraphBuilder(), np.array([2, 1], np.int32), np.zeros((2, 2), np.int32)
+    x = net.add("SPACE_TO_BATCH_ND", [net.input("x", (1, 8, 2, 8)), block, edges], (1, 4, 2, 8))
+    x = net.conv(x, weights(rng, 8, 3, 3, 8), bias(rng, 8))
+    x = net.add("BATCH_TO_SPACE_ND", [x, block, edges], (1, 8, 2, 8))
+    result = quantize(
+        tmp_path,
+        net.model(y=net.conv(x, weights(rng, 8, 3, 3, 8), bias(rng, 8))),
+        "int8",
+        strict=True,
+        min_quality=0,
+    )
+    assert result.weight_types() == {"int8"}
+    assert result.worst_db() > 30
+
+
+def test_a_prediction_far_from_zero_is_not_left_stuck_at_its_mean(tmp_path, rng):
+    net = GraphBuilder()
+    x = dense(net, rng, net.input("x", (1, SIZE)), activation="relu")
+    model = net.model(y=net.dense(x, weights(rng, 2, SIZE), np.array([1000, 900], np.float32)))
+    with pytest.raises(TargetError, match="under the floor"):
+        quantize(tmp_path, model, "int8", strict=True)
+    result = quantize(tmp_path, model, "int8")
+    (wanted,), (got,) = (run(path, result.samples) for path in (result.source, result.path))
+    assert np.all(np.square(got - wanted).mean(0) < 0.1 * wanted.var(0))
+
+
+def test_strict_warns_of_an_operator_that_stays_float(tmp_path, rng):
+    net = GraphBuilder()
+    x = net.add("SIN", [dense(net, rng, net.input("x", (1, SIZE)))], (1, SIZE))
+    model = net.model(y=dense(net, rng, x))
+    assert "Warning: SIN still compute" in quantize(tmp_path, model, "int8", strict=True).notes
+    assert "Warning" not in quantize(tmp_path, model, "int8").notes
+
+
+@pytest.mark.parametrize(("target", "missed"), [(0.9999, True), (0.5, False)])
+def test_a_target_out_of_reach_is_said_to_be_missed(tmp_path, rng, target, missed):
+    net = GraphBuilder()
+    model = net.model(y=dense(net, rng, net.input("x", (1, SIZE))))
+    result = quantize(tmp_path, model, "mixed4_8", target_quality=target, min_quality=0)
+    assert ("misses the target" in result.notes) == missed

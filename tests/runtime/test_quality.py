@@ -84,3 +84,10 @@ def test_an_int8_softmax_does_not_read_as_noise_in_the_logits():
     source, variant, labels, weights = task(200, seed=1)
     yardstick = Yardstick([source], labels, weights)
     assert yardstick.noise([np.rint(variant * 256) / 256]) == pytest.approx(2 * 0.7**2, rel=0.3)
+
+
+def test_each_prediction_of_a_short_output_is_judged_against_its_own_spread():
+    source = np.random.default_rng(0).normal([1000, 700], [35, 1], (40, 2))
+    stuck = np.column_stack([source[:, 0], np.full(40, 700.0)])
+    assert judge([source], [stuck], None, np.ones(40)).value < 0.05
+    assert judge([source], [source + 0.05], None, np.ones(40)).value > 0.99

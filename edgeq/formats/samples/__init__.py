@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeq.formats.port import Port
+from edgeq.formats.samples.fitting import channel_axis
 from edgeq.formats.samples.from_arrays import samples_from_file
 from edgeq.formats.samples.made_up import made_up_samples
 from edgeq.formats.samples.stream import Hints, Samples
@@ -16,6 +17,11 @@ from edgeq.formats.samples.stream import Hints, Samples
 __all__ = ["Hints", "Samples", "made_up_samples", "open_samples"]
 
 RANGE_CHECK_SAMPLES = 8
+BRIGHT_PIXEL = 32
+RAW_PIXELS = (
+    "Warning: {} holds raw 0..255 pixels, and arrays are not normalised. "
+    "Unless the model takes them so, scale them as the application does."
+)
 
 
 def open_samples(path: Path | str, ports: Sequence[Port], hints: Hints | None = None) -> Samples:
@@ -30,9 +36,12 @@ def open_samples(path: Path | str, ports: Sequence[Port], hints: Hints | None = 
 
 
 def _range_warnings(samples: Samples, path: Path, port: Port, hints: Hints) -> list[str]:
-    if not hints.normalisation or port.dtype.kind != "f":
+    if port.dtype.kind != "f" or not (hints.normalisation or channel_axis(port)):
         return []
     seen = np.concatenate([x[0].ravel() for x in samples.first(RANGE_CHECK_SAMPLES)])
+    if not hints.normalisation:
+        raw = seen.min() >= 0 and BRIGHT_PIXEL < seen.max() <= 255 and (seen == np.rint(seen)).all()
+        return [RAW_PIXELS.format(path.name)] * bool(raw)
     low, high = hints.pixel_range()
     slack = (high - low) / 4
     if low - slack <= seen.min() and seen.max() <= high + slack and np.ptp(seen) > (high - low) / 50:

@@ -44,7 +44,8 @@ def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]
             wanted = "x" if len(ports) == 1 else ", ".join((*p.aliases, p.name)[0] for p in ports)
             held = ", ".join(list(arrays)[:8])
             raise InputError(
-                f"{path}: has no array for input '{port.name}' (it holds {held}). Name them {wanted}."
+                f"{path}: has no array for input '{port.name}' (it holds {held}). "
+                f"Name the inputs {wanted}, and any labels y."
             )
         keys.append(key)
     return keys

@@ -30,8 +30,9 @@ class Context:
     threads: int
     progress: Callable[[str, int, int], None]
 
-    def session(self, graph: Graph) -> Session:
-        return Session(serialise(self.model.scratch(graph)), self.threads)
+    def session(self, graph: Graph, inputs: Sequence[NDArray[Any]]) -> Session:
+        """Sized for these inputs: where a size is free, the file's own shapes need not even fit together."""
+        return Session(serialise(self.model.scratch(graph)), self.threads, shapes=[x.shape for x in inputs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ def _watch(
     """After each sample, a way to look at any of `tensors`. As outputs they keep XNNPACK on."""
     inner = [tensor for tensor in tensors if tensor not in graph.inputs]
     outputs = {tensor: n for n, tensor in enumerate(dict.fromkeys((*inner, *graph.outputs)))}
-    session = context.session(replace(graph, outputs=tuple(outputs)))
+    session = context.session(replace(graph, outputs=tuple(outputs)), samples.inputs(0))
     inputs: list[NDArray[Any]] = []
 
     def look(tensor: Tensor) -> NDArray[Any]:

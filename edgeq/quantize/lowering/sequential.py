@@ -64,7 +64,7 @@ class Replay:
         crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
         keep = self._can_hold(crossing)
         made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
-        session = self._context.session(self._prepare(Graph(operators, self._tensors, made)))
+        session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
         held = self._held or [[] for _ in range(len(self._samples))]
         for number in range(len(self._samples)):
             inputs = self._inputs(number)

@@ -21,7 +21,7 @@ from edgeq.quantize.onnx.lower import node_names
 from edgeq.quantize.onnx.search import MIXES, TO_THE_FLOOR, Planner, Raise
 from edgeq.quantize.recipe import LAYER_SETTINGS, RecipeFile, read_recipe, rules_text
 from edgeq.quantize.request import Request
-from edgeq.quantize.verify import card_for
+from edgeq.quantize.verify import card_for, missed_target
 from edgeq.runtime.quality import Quality
 from edgeq.runtime.timing import Timing
 
@@ -142,7 +142,7 @@ def build(emit: Emit, request: Document, precision: str, draft: str, output: str
         "weights": {type: round(size / sizes.total(), 4) for type, size in sizes.most_common()},
         "recipe": rules_text({**recipe.settings, "precision": precision, "effort": asked.effort}, rules),
         "reason": reason,
-        "notes": _notes(bench, plan),
+        "notes": [*_notes(bench, plan), *missed_target(asked, precision, quality)],
     }
 
 

@@ -202,7 +202,7 @@ def _trial(planner: Planner, recipe: Recipe) -> float:
 
 def _towards_target(planner: Planner, recipe: Recipe, steps: list[Step], floor: float) -> Recipe:
     """`floor` is the noise with every step taken."""
-    why = f"raised to keep a quality of {planner.bench.request.target_quality:g}"
+    why = f"raised towards a quality of {planner.bench.request.target_quality:g}"
     allowed = max(_allowed_noise(planner) - floor, NEGLIGIBLE * floor)
     gain = LEARNED_GAIN if any(layer.method == "learned" for layer in recipe.plan.values()) else 1
     chosen: list[Step] = []

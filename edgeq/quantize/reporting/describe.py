@@ -36,6 +36,7 @@ def _port(tensor: Tensor, aliases: tuple[str, ...] = ()) -> dict[str, Any]:
 
 def describe(model: Model, size_bytes: int) -> dict[str, Any]:
     operators = [operator for graph in model.graphs for operator in graph.operators]
+    named = [entry for signature in model.signatures if signature.graph == 0 for entry in signature.outputs]
     return {
         "format": "tflite",
         "bytes": size_bytes,
@@ -45,7 +46,9 @@ def describe(model: Model, size_bytes: int) -> dict[str, Any]:
         "inputs": [
             _port(t, port.aliases) for t, port in zip(model.main.inputs, model.input_ports(), strict=True)
         ],
-        "outputs": [_port(tensor) for tensor in model.main.outputs],
+        "outputs": [
+            _port(t, tuple(name for name, at in named if at == n)) for n, t in enumerate(model.main.outputs)
+        ],
         "operators": dict(Counter(operator.label for operator in operators).most_common()),
         "stays_float": sorted({op.label for op in operators if op.kind not in (*ROWS, *CONVERSIONS)}),
         "tensors": dict(Counter(t.type for graph in model.graphs for t in graph.tensors).most_common()),

@@ -13,9 +13,10 @@ from edgeq.quantize.pipeline import FLOOR_REASON, Variant
 from edgeq.quantize.planning import guards
 from edgeq.quantize.planning.plan import Planner
 from edgeq.quantize.recipe import Recipe, recipe_text
+from edgeq.quantize.verify import missed_target
 from edgeq.units import format_bytes
 
-NAMED_LAYERS = 2
+NAMED_LAYERS, NAMED_RAISED_LAYERS = 2, 12
 ROUTINE = (guards.AFTER_WEIGHTS, guards.BETWEEN_FLOATS)  # the recipe and the report have these
 
 
@@ -32,7 +33,26 @@ def saved_recipe(planner: Planner, recipe: Recipe) -> str:
 
 
 def _listed(names: list[str], why: str) -> str:
-    return ", ".join(names) if why == FLOOR_REASON or len(names) <= NAMED_LAYERS else f"{len(names)} layers"
+    if why != FLOOR_REASON:
+        return ", ".join(names) if len(names) <= NAMED_LAYERS else f"{len(names)} layers"
+    more = len(names) - NAMED_RAISED_LAYERS
+    return ", ".join(names[:NAMED_RAISED_LAYERS]) + f" and {more} more (see --save-recipe)" * (more > 0)
+
+
+def _float_under_strict(planner: Planner, recipe: Recipe) -> list[str]:
+    if not planner.bench.request.strict or not planner.default.is_static:
+        return []
+    labels = {
+        op.label
+        for op in planner.bench.graph.operators
+        if op.kind not in CONVERSIONS
+        and not recipe.plan.get(op.name, FLOAT_LAYER).is_static
+        and any(tensor.is_float_activation for tensor in (*op.operands, *op.outputs))
+    }
+    listed = ", ".join(sorted(labels))
+    return [f"Warning: {listed} still compute in float, which an int8-only accelerator cannot."] * bool(
+        labels
+    )
 
 
 def notes_on(planner: Planner, variant: Variant) -> list[str]:
@@ -61,7 +81,8 @@ def notes_on(planner: Planner, variant: Variant) -> list[str]:
         notes.append(f"No bytes gained: the source is already {format_bytes(source_bytes)}.")
     if variant.recipe.ranges == "source":
         notes.append("The source's own activation ranges did better than calibration, and are kept.")
-    return notes
+    missed = missed_target(planner.bench.request, planner.precision, variant.quality)
+    return [*notes, *_float_under_strict(planner, variant.recipe), *missed]
 
 
 def weight_shares(planner: Planner, recipe: Recipe) -> dict[str, float]:
