@@ -72,6 +72,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
         pytest.param(
             "poll: 1s\nstratgy: thermal", "line 2: unknown key 'stratgy'. Did you mean 'strategy'", id="typo"
         ),
+        pytest.param("extends: *base*", "Put quotes around", id="unquoted pattern"),
         pytest.param("dwell: 1,500", "ambiguous. Write 1500 or 1.500", id="comma"),
         pytest.param('extends: "~\\0"', "no text", id="NUL in a path"),
         pytest.param('extends: "/\\ud800"', "no text", id="half a character in a path"),

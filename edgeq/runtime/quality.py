@@ -26,10 +26,8 @@ Z = 1.96
 CHANGES_AT_HALF_WEIGHT = 25  # changed answers, at which their labels count as much as the source's odds
 UNLIKE_RATIO = 4.0  # one side of an axis peaks this far above the other: boxes beside scores
 WORST_DIVERGENCE = 1e6
-FEW_COLUMNS, OFFSET_RATIO = (
-    16,
-    3.0,
-)  # a short output is several predictions; this much mean over spread hides one
+FEW_COLUMNS = 16  # an output this short is several predictions
+FLOAT_NOISE, HIDDEN_SPREAD = 1e-5, 0.125  # of the mean: the spreads that a relative error overlooks
 FEWEST_FOR_SPREAD = 4
 
 
@@ -117,15 +115,14 @@ def _explained_variance(reference: NDArray[Any], output: NDArray[Any], weights: 
     if reference.dtype.kind != "f" or len(reference) < FEWEST_FOR_SPREAD or is_distribution(reference):
         return
     wanted = as_rows(reference)
-    errors, mean = np.square(as_rows(output) - wanted), np.average(wanted, 0, weights)
-    variance = np.average(np.square(wanted - mean), 0, weights)
-    parts = [np.ones(len(mean), bool)]
-    if len(mean) <= FEW_COLUMNS and (wanted.min() < 0 or wanted.max() > 1):
-        parts += list(np.diag(mean**2 > OFFSET_RATIO**2 * variance))
-    for part in parts:
-        # Variation at float32's own precision is no signal.
-        if variance[part].sum() > 1e-10 * np.square(mean[part]).sum():
-            unexplained, margin = _mean_with_margin(errors[:, part].sum(1) / variance[part].sum(), weights)
+    errors = np.square(as_rows(output) - wanted)
+    # A large output is taken as one field: under a fixed camera, each of its values alone hardly varies.
+    separate = wanted.shape[1] <= FEW_COLUMNS and (wanted.min() < 0 or wanted.max() > 1)
+    for part in [[n] for n in range(wanted.shape[1])] if separate else [slice(None)]:
+        mean = np.average(wanted[:, part].mean(1), weights=weights)
+        variance = np.average(np.square(wanted[:, part] - mean).mean(1), weights=weights)
+        if FLOAT_NOISE * abs(mean) < math.sqrt(variance) < HIDDEN_SPREAD * abs(mean):
+            unexplained, margin = _mean_with_margin(errors[:, part].mean(1) / variance, weights)
             yield _view(1 - unexplained, margin + unexplained * Z * math.sqrt(2 / len(weights)), 0.0)
 
 
