@@ -1,6 +1,7 @@
 """Feed a reader seeded, mangled files, under a cap on CPU time and on memory."""
 
 import random
+import re
 import resource
 import signal
 import traceback
@@ -8,7 +9,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from edgeq.errors import EdgeqError, InputError
+from edgeq.errors import InputError
 from edgeq.runtime.isolate import isolated
 
 CPU_SECONDS = 10  # for one input; CPU time, so that a loaded machine changes nothing
@@ -23,6 +24,10 @@ ODD_TEXT = [
     *("", "~", "[]", "{}", "[[a]]", "{a: b}", "*x", "&x [*x]", "!!set x", "? ", "---", "%", "|", "'", "\t"),
     *("-1", "0", "1e308", "1e-320", "9" * 400, "1,000", ".nan", "nan", "inf", "0x10", "٣", "²", "1e308TB"),
     *('"\\0"', '"\\ud800"', '"\\U7fffffff"', '"~\\0"', "~nobody", "../..", "/", "é" * 300, "\x1b[2J", "\0"),
+]
+ODD_VALUES = [
+    *(None, True, -1, 0, 3, 2**31, 2**40, 10**400, 0.5, 1e308, float("nan")),
+    *("", "../x", "\ud800", "é" * 99, "é" * 999, [], [[]], {}, {"": {}}),
 ]
 
 
@@ -48,8 +53,12 @@ def mangle_bytes(content, chance):
     return bytes(mangled)
 
 
+def words_of(text):
+    """Text and separators in turn."""
+    return re.split(r"(:? |\n|[,{}\[\]=]+)", text)
+
+
 def mangle_words(words, chance):
-    """`words` alternates text and separators, as re.split with a group gives it."""
     words = list(words)
     values = [at for at in range(0, len(words), 2) if words[at] and words[at + 1 : at + 2] != [": "]]
     for _ in range(chance.choice((1, 1, 1, 2))):
@@ -57,6 +66,25 @@ def mangle_words(words, chance):
         words[at] = chance.choice(ODD_TEXT if chance.random() < 0.75 else words)
     content = "".join(words).encode(chance.choice(("utf-8",) * 9 + ("utf-16",)))
     return mangle_bytes(content, chance) if content and chance.random() < 0.15 else content
+
+
+def mangle_value(value, chance):
+    if not isinstance(value, dict | list) or not value or chance.random() < 0.1:
+        return chance.choice(ODD_VALUES)
+    copy = value.copy()
+    place = chance.choice(list(copy)) if isinstance(copy, dict) else chance.randrange(len(copy))
+    copy[place] = mangle_value(copy[place], chance)
+    return copy
+
+
+def writing(path, mangle):
+    """A `make` for `fuzz`, from a function that gives the bytes."""
+
+    def make(chance):
+        path.write_bytes(mangle(chance))
+        return path
+
+    return make
 
 
 def _hang(*_):
@@ -78,7 +106,7 @@ def _feed(count, make, read, refusals):
                 seen["read"] += 1
             except refusals as error:
                 assert len(str(error).replace(str(path.parent), "")) < LONGEST_MESSAGE, "a long message"
-                seen["refused"] += 1
+                seen[getattr(error, "reason", "refused")] += 1
         except (Exception, Hung) as error:
             frames = traceback.extract_tb(error.__traceback__)
             frame = next((each for each in reversed(frames) if "/edgeq/" in each.filename), frames[-1])
@@ -87,8 +115,8 @@ def _feed(count, make, read, refusals):
     return seen, list(faults.values())
 
 
-def fuzz(count, make, read, refusals: type[EdgeqError] = InputError):
-    """`make(chance)` writes a file and gives its path. Returns how many were read and refused."""
+def fuzz(count, make, read, refusals=InputError):
+    """`make(chance)` writes a file and gives its path. Counts what was read and refused, by any reason."""
     seen, faults = isolated(lambda: _feed(count, make, read, refusals))
     print(dict(seen), *faults, sep="\n")
     assert not faults, "\n".join(faults)

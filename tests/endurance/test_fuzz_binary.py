@@ -24,6 +24,7 @@ from edgeq.runtime.isolate import isolated
 from tests.endurance.fuzzing import fuzz, mangle_bytes
 from tests.endurance.scale import rounds
 from tests.quantizing import quantize
+from tests.sparse_models import BY_ROWS, IN_BLOCKS, sparse_model
 from tests.tiny_models import bias, weights
 
 PORT = Port("image", (1, 4, 4, 3), np.dtype(np.float32))
@@ -58,6 +59,10 @@ def test_a_mangled_model_is_described_or_refused(tmp_path):
     )
     quantized = quantize(tmp_path, mostly_structure(), "int8", effort="fast", io="int8", min_quality=0)
     originals = [(".tflite", serialise(dressed, keep_names=True)), (".tflite", quantized.path.read_bytes())]
+    originals += [
+        (".tflite", sparse_model(**BY_ROWS)),
+        (".tflite", sparse_model(**IN_BLOCKS, index_type=np.uint8)),
+    ]
 
     def read(path):
         json.dumps(jobs.inspect(print, str(path)), allow_nan=False)
@@ -121,6 +126,6 @@ def test_a_mangled_picture_fits_the_input_or_is_refused(tmp_path):
     exif[0x0112] = 6  # turned on its side
     kinds = ("jpeg", "png", "bmp", "webp", "gif", "tiff", "ppm")
     originals = [(f".{kind}", saved(picture.save, kind, exif=exif.tobytes())) for kind in kinds]
-    make = mangler(tmp_path / "in", originals)  # fewer, as the decoders are Pillow's
-    seen = fuzz(rounds(300, 0.2), make, lambda path: read_samples(path.parent))
+    make = mangler(tmp_path / "in", originals)
+    seen = fuzz(rounds(300), make, lambda path: read_samples(path.parent))
     assert set(seen) == {"read", "refused"}

@@ -18,7 +18,7 @@ from edgeq.policy.profile_file import load_profile
 from edgeq.policy.scenarios import load_scenario
 from edgeq.quantize.recipe import read_recipe
 from tests.devices import BATTERY, COOL_BOARD, ZONE, card, lay_out
-from tests.endurance.fuzzing import fuzz, mangle_words
+from tests.endurance.fuzzing import fuzz, mangle_words, words_of
 from tests.endurance.scale import rounds
 
 EXAMPLES = Path(__file__).parents[1] / "stability/version-1"
@@ -46,10 +46,6 @@ BOARD = COOL_BOARD | {
     "var/lib/nvpmodel/status": "pmode:0001",
     "commands/termux-battery-status": '{"percentage": 50, "status": "DISCHARGING", "temperature": 30.5}',
 }
-
-
-def words_of(text):
-    return re.split(r"(:? |\n|[,{}\[\]=]+)", text)
 
 
 def use_profile(path):
@@ -103,4 +99,4 @@ def test_a_mangled_sensor_is_unknown_or_plausible(tmp_path):
         obstacle_to_building(snapshot, conditions := assess(snapshot, profile, 0), profile)
         assert decide(CARDS, conditions, profile).card in CARDS
 
-    assert set(fuzz(rounds(100, 1 / AT_ONCE), make, read)) == {"read"}
+    assert set(fuzz(rounds(100), make, read)) == {"read"}

@@ -1,17 +1,17 @@
-"""Mangled messages give an answer or `Rejected`, and nothing else. EDGEQ_FUZZ_INPUTS sets how many."""
+"""Mangled messages give an answer or `Rejected`, and nothing else."""
 
 import json
-import os
-import random
-from collections import Counter
 from pathlib import Path
+
+import pytest
 
 from edgeq.fleet.operator.devices import Device, abridge
 from edgeq.fleet.orders import Desired
 from edgeq.fleet.signing import Signer, open_order
 from edgeq.fleet.wire import Rejected, decode
+from tests.endurance.fuzzing import fuzz, mangle_value, writing
+from tests.endurance.scale import rounds
 
-INPUTS = int(os.getenv("EDGEQ_FUZZ_INPUTS", "2000"))
 ENVELOPE = json.loads((Path(__file__).parent / "stored_v1/desired.json").read_text())
 KEYS = {key: key for key in [Signer(bytes(32)).public_key]}
 REPORT = {
@@ -21,16 +21,6 @@ REPORT = {
     "snapshot": {"thermal": {"celsius": 50}, "battery": {"percent": 9}},
     "models": {"meter": {"active": "int8", "latency_ms": 5, "variants": []}},
 }
-ODD = [None, True, -1, 10**400, 1e308, float("nan"), "", "../x", "\ud800", "é" * 99, [], [[]], {}, {"": {}}]
-
-
-def mangle_value(value, chance):
-    if not isinstance(value, dict | list) or not value or chance.random() < 0.1:
-        return chance.choice(ODD)
-    copy = value.copy()
-    place = chance.choice(list(copy)) if isinstance(copy, dict) else chance.randrange(len(copy))
-    copy[place] = mangle_value(copy[place], chance)
-    return copy
 
 
 def mangle(document, chance):
@@ -44,25 +34,23 @@ def mangle(document, chance):
     return bytes(payload)
 
 
-def outcomes(document, read):
-    chance, seen = random.Random(0), Counter()
-    for _ in range(INPUTS):
-        try:
-            read(mangle(document, chance))
-            seen["read"] += 1
-        except Rejected as rejection:
-            seen[rejection.reason] += 1
-    return seen
+@pytest.fixture
+def outcomes(tmp_path):
+    def count(document, read):
+        make = writing(tmp_path / "payload", lambda chance: mangle(document, chance))
+        return fuzz(rounds(2000), make, lambda path: read(path.read_bytes()), Rejected)
+
+    return count
 
 
-def test_no_mangled_envelope_yields_another_order():
+def test_no_mangled_envelope_yields_another_order(outcomes):
     def read(payload):
         assert open_order(payload, KEYS, "default")[0] == json.loads(ENVELOPE["order"])
 
     assert {"altered", "malformed", "untrusted", "unsigned"} <= set(outcomes(ENVELOPE, read))
 
 
-def test_a_mangled_desired_state_is_refused_or_names_no_path():
+def test_a_mangled_desired_state_is_refused_or_names_no_path(outcomes):
     def read(payload):
         desired = Desired.from_json(decode(payload))
         assert Desired.from_json(json.loads(json.dumps(desired.to_json()))) == desired
@@ -71,7 +59,7 @@ def test_a_mangled_desired_state_is_refused_or_names_no_path():
     assert set(outcomes(json.loads(ENVELOPE["order"]), read)) == {"read", "malformed"}
 
 
-def test_a_mangled_report_still_makes_a_row():
+def test_a_mangled_report_still_makes_a_row(outcomes):
     def read(payload):
         abridge(report := decode(payload))
         json.dumps(Device("pi-1", report, report, report).to_json(), allow_nan=False)

@@ -10,6 +10,7 @@ from edgeq.formats.tflite import schema
 from edgeq.formats.tflite.reader import parse_model, read_model
 from edgeq.formats.tflite.writer import serialise
 from edgeq.runtime.interpreter import Session
+from tests.sparse_models import BY_ROWS, IN_BLOCKS, INDEX_VECTORS, MATRIX, sparse_model
 from tests.tiny_models import classifier
 
 LABELLED = replace(classifier(), packed_files=((zipfile.ZipInfo("labels.txt"), b"a\nb\n" * 50),))
@@ -28,6 +29,16 @@ def test_constants_are_aligned(tmp_path):
     (tmp_path / "model").write_bytes(serialise(LABELLED))
     tensors = read_model(tmp_path / "model").main.tensors
     assert {t.data.ctypes.data % 16 for t in tensors if t.data is not None} == {0}
+
+
+@pytest.mark.parametrize("index_type", INDEX_VECTORS)
+@pytest.mark.parametrize("layout", [BY_ROWS, IN_BLOCKS])
+def test_a_sparse_constant_is_read_as_the_runtime_reads_it(layout, index_type):
+    content = sparse_model(**layout, index_type=index_type)
+    (layer,) = parse_model(content, "model").main.operators
+    assert layer.inputs[1].data.tolist() == MATRIX.tolist()
+    x = np.array([[1, 10, 100, 1000]], np.float32)
+    assert Session(content).run([x])[0].tolist() == (x @ MATRIX.T).tolist()
 
 
 @pytest.mark.parametrize("kept", [0.001, 0.02, 0.5, 0.99, 0.999])

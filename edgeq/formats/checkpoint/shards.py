@@ -13,6 +13,7 @@ from edgeq.formats.checkpoint.tensor import Checkpoint, over_limit
 
 MAX_INDEX_BYTES = 20_000_000
 MAX_SHARDS = 1000
+MAX_FILE_NAME = 255
 IN_A_FOLDER = (
     "*.safetensors.index.json",
     "*.safetensors",
@@ -56,7 +57,7 @@ def read_shards(path: Path, read_shard: Callable[[Path], Checkpoint]) -> Checkpo
         raise over_limit(path, MAX_SHARDS, "shards")
     for name in names:
         # Only the name is checked: a Hugging Face cache is a folder of links to its blobs.
-        if name in ("", ".", "..") or set(name) & set("/\\\0"):
+        if name in ("", ".", "..") or set(name) & set("/\\\0") or len(name) > MAX_FILE_NAME:
             raise InputError(f"{path}: shard '{name[:80]}' is not in its folder. List plain file names.")
     shards = {name: read_shard(path.with_name(name)) for name in names}
     for tensor, name in weight_map.items():

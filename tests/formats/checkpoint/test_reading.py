@@ -1,10 +1,8 @@
-"""The stored .pt and .pth files are torch.save's own. EDGEQ_FUZZ_INPUTS sets how many are mangled."""
+"""The stored .pt and .pth files are torch.save's own."""
 
 import json
 import os
 import pickle
-import random
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +11,8 @@ from safetensors.numpy import save_file
 
 from edgeq.errors import InputError
 from edgeq.formats.checkpoint import open_checkpoint
-from edgeq.kernels import ActivationQuantizer
 
 STORED = Path(__file__).parent / "stored_v1"
-INPUTS = int(os.getenv("EDGEQ_FUZZ_INPUTS", "300"))
 RAMP = np.arange(6.0).reshape(2, 3)
 
 
@@ -57,7 +53,7 @@ def test_shards_are_joined_and_never_come_from_another_folder(tmp_path):
     index = folder / "model.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": {"a": "1", "b": "2"}}), "utf-16")
     assert values(folder) == {"a": RAMP.tolist(), "b": RAMP.tolist()}
-    for outside in ("../3", str(tmp_path / "3")):
+    for outside in ("../3", str(tmp_path / "3"), "3" * 999):
         index.write_text(json.dumps({"weight_map": {"a": "1", "b": outside}}))
         with pytest.raises(InputError, match="not in its folder"):
             open_checkpoint(index)
@@ -71,34 +67,10 @@ def test_a_header_that_lies_about_a_size_is_refused(tmp_path):
             open_checkpoint(tmp_path / "a")
 
 
-def mangled(content):
-    chance = random.Random(0)
-    for _ in range(INPUTS):
-        copy = bytearray(content)
-        for _ in range(chance.randint(1, 3)):
-            copy[chance.randrange(len(copy))] = chance.choice((chance.randrange(256), *b"\0\xff019"))
-        yield bytes(copy)
-
-
 @pytest.mark.parametrize("name", ["zip.pt", "legacy.pth", "packed.safetensors"])
-def test_a_cut_file_is_refused_and_a_mangled_one_is_read_or_refused(tmp_path, name):
+def test_a_cut_file_is_refused(tmp_path, name):
     content, path = (STORED / name).read_bytes(), tmp_path / "file"
     for length in range(0, len(content), 23):
         path.write_bytes(content[:length])
         with pytest.raises(InputError):
             values(path)
-    read = 0
-    for each in mangled(content):
-        path.write_bytes(each)
-        with suppress(InputError):
-            values(path)
-            read += 1
-    assert 0 < read < INPUTS
-
-
-def test_a_mangled_calibration_is_read_or_refused():
-    read = 0
-    for each in mangled((STORED.parents[2] / "kernels/stored_v1/calibration.json").read_bytes()):
-        with suppress(InputError):
-            read += np.isfinite(ActivationQuantizer.from_json(each).quantize("relu", RAMP).scale).all()
-    assert 0 < read < INPUTS
