@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +26,10 @@ from edgeq.runtime.runner import LibraryRefused, delegated_share, open_runner
 from edgeq.runtime.timing import Timing, time_calls
 
 TIMING_S = 0.03
+LOOK_EVERY_S = 0.1
 
 Inputs = Sequence[list[NDArray[Any]]]
+Result = TypeVar("Result")
 
 
 class Faulty(ModelRefused):
@@ -53,7 +59,6 @@ def run_trial(
     """None when the back end declines the model, or is plainly slower than `to_beat_ms`."""
 
     def work() -> Trial | str | None:
-        signal.setitimer(signal.ITIMER_REAL, time_limit_s)  # its signal ends even a hang in native code
         try:
             return _measure(path, backend, threads, inputs, meter, to_beat_ms)
         except LibraryRefused:
@@ -65,14 +70,13 @@ def run_trial(
     signal.signal(signal.SIGCONT, lambda number, _: resumed.append(number))
     while True:
         resumed.clear()
-        started = time.monotonic()
         try:
-            outcome = isolated(work)
+            outcome = _isolated_within(time_limit_s, work) if time_limit_s else isolated(work)
         except LibraryRefused as error:
             raise Faulty(f"its library does not load ({error})") from None
         except ModelRefused as error:
-            if not time_limit_s or time.monotonic() - started < time_limit_s:
-                raise Faulty(str(error)) from None
+            raise Faulty(str(error)) from None
+        except TimeoutError:
             if not resumed:
                 raise Faulty(f"it gave no answer in {time_limit_s:g} s") from None
         if not resumed:  # a pause for heat is neither a hang nor a latency, so that trial is repeated
@@ -80,6 +84,50 @@ def run_trial(
     if isinstance(outcome, str):
         raise ModelRefused(outcome)
     return outcome
+
+
+def _isolated_within(limit_s: float, work: Callable[[], Result]) -> Result:
+    """Raises TimeoutError once the fork has run or slept this long. Waiting for a core does not count."""
+    fork = ctypes.c_int.from_buffer(mmap.mmap(-1, 4))  # its process id, in memory that it shares
+    spent_s = cpu_s = 0.0
+
+    def announced() -> Result:
+        fork.value = os.getpid()
+        return work()
+
+    def look(*_: object) -> None:
+        nonlocal spent_s, cpu_s
+        if fork.value:
+            before_s, (wants_core, cpu_s) = cpu_s, _threads_activity(fork.value)
+            spent_s += min(LOOK_EVERY_S, max(0, cpu_s - before_s)) if wants_core else LOOK_EVERY_S
+            if spent_s > limit_s:
+                with suppress(ProcessLookupError):
+                    os.kill(fork.value, signal.SIGKILL)
+
+    handler = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, LOOK_EVERY_S, LOOK_EVERY_S)
+    try:
+        return isolated(announced)
+    except MemoryError:  # what `isolated` makes of SIGKILL
+        if spent_s > limit_s:
+            raise TimeoutError from None
+        raise
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _threads_activity(pid: int) -> tuple[bool, float]:
+    """Whether any thread wants a core, and their CPU seconds. A driver works while its caller sleeps."""
+    threads = []
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                threads.append(
+                    Path(f"/proc/{pid}/task/{thread}/stat").read_bytes().rpartition(b")")[2].split()
+                )
+    ticks = sum(int(count) for fields in threads for count in fields[11:13])
+    return any(fields[:1] == [b"R"] for fields in threads), ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _measure(
