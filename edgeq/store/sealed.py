@@ -26,7 +26,8 @@ class NewerStore(InputError):
 
 
 def _checksum(content: Any) -> int:
-    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+    """It starts from the version, so a rotted version is not taken for a newer edgeq's."""
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode(), FORMAT_VERSION - 1)
 
 
 def write_sealed(path: Path, content: dict[str, Any]) -> None:
@@ -38,13 +39,14 @@ def read_sealed(path: Path, build: Callable[[Any], Value]) -> Value:
     try:
         document = json.loads(path.read_bytes())
         version = document["version"]
-        if version == FORMAT_VERSION and document["crc32"] == _checksum(document["content"]):
+        sealed_by_this_version = document.get("crc32") == _checksum(document.get("content"))
+        if version == FORMAT_VERSION and sealed_by_this_version:
             return build(document["content"])
     except PermissionError:
         raise EdgeqError(f"{path}: permission denied. Run this as the store's owner.") from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Damaged(path) from None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > FORMAT_VERSION and not sealed_by_this_version:
         raise NewerStore(
             f"{path}: format version {version} is newer than this edgeq knows ({FORMAT_VERSION}). "
             "Upgrade edgeq, or use another --state-dir."

@@ -106,6 +106,14 @@ def test_a_store_from_a_newer_version_is_refused_untouched(device, stocked, caps
     assert device.files() == before
 
 
+@pytest.mark.parametrize("record", ["store.json", "models/m/model.json"])
+def test_a_record_whose_version_rots_is_mended(device, record):
+    path = device.state / record
+    path.write_text(path.read_text().replace('"version": 1', '"version": 3'))
+    assert command(device, "run", "--once") == 0
+    assert json.loads(path.read_text())["version"] == 1 and device.variant() == "float"
+
+
 def test_samples_are_closed_to_other_users(device):
     (samples,) = device.state.glob("models/m/releases/*/samples")
     assert [path.stat().st_mode & 0o077 for path in (samples, *samples.iterdir())] == [0, 0]

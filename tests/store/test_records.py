@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from edgeq.store import sealed
 from edgeq.store.records import Entry, Release
-from edgeq.store.sealed import Damaged, read_sealed
+from edgeq.store.sealed import Damaged, NewerStore, read_sealed, write_sealed
 from edgeq.store.store import Store
 
 EXAMPLES = Path(__file__).with_name("version-1")
@@ -24,3 +25,17 @@ def test_a_changed_figure_or_a_cut_file_is_never_believed(tmp_path, damage):
     (tmp_path / "release.json").write_text(damage((EXAMPLES / "release.json").read_text()))
     with pytest.raises(Damaged):
         read_sealed(tmp_path / "release.json", Release.from_json)
+
+
+def test_a_rotted_version_is_damage_and_a_later_edgeqs_record_is_not(tmp_path, monkeypatch):
+    stored, path = (EXAMPLES / "model.json").read_text(), tmp_path / "model.json"
+    for digit in "023456789":
+        path.write_text(stored.replace('"version": 1', f'"version": {digit}'))
+        with pytest.raises(Damaged):
+            read_sealed(path, dict)
+    with monkeypatch.context() as later:
+        later.setattr(sealed, "FORMAT_VERSION", 2)
+        write_sealed(path, content := {"live": None})
+        assert read_sealed(path, dict) == content
+    with pytest.raises(NewerStore):
+        read_sealed(path, dict)

@@ -37,7 +37,8 @@ class Entries:
 
 
 def _checksum(entries: object) -> str:
-    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
+    """Each version hashes differently, so a rotted version is not taken for a newer edgeq's."""
+    return hashlib.sha256(b" " * (VERSION - 1) + json.dumps(entries).encode()).hexdigest()
 
 
 class Ledger:
@@ -74,8 +75,10 @@ class Ledger:
         newer = False
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             stored = json.loads(content)
-            newer = stored["version"] > VERSION
-            if not newer and stored["sha256"] == _checksum(stored["entries"]):
+            version = stored["version"]
+            sealed_by_this_version = stored.get("sha256") == _checksum(stored.get("entries"))
+            newer = version > VERSION and not sealed_by_this_version
+            if version == VERSION and sealed_by_this_version:
                 self.entries = Entries(**stored["entries"])
                 return
         if newer:
