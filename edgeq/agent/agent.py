@@ -10,7 +10,7 @@ from edgeq.agent.builder import Builder
 from edgeq.agent.config import Config
 from edgeq.agent.events import Event, Report, event
 from edgeq.agent.reports import metrics_document, state_document
-from edgeq.agent.status import Document, describe
+from edgeq.agent.status import Document, describe, unknown_models
 from edgeq.agent.steering import Steering
 from edgeq.agent.watch import Watch
 from edgeq.errors import EdgeqError
@@ -28,6 +28,7 @@ class Agent:
         self.steering = Steering(self.store, self.watch, self.report)
         self.builder = Builder(self.store, self.watch, self.report)
         self.after_switch = AfterSwitch(self.report)
+        self.rejected_reload: str | None = None  # why the settings in force are not those in the files
 
     def report(self, happened: Event) -> None:
         if happened["kind"] == "switch" and (command := self.watch.config.after_switch):
@@ -64,6 +65,8 @@ class Agent:
             "profile": profile.name,
             "strategy": profile.strategy,
             "building_deferred": self.watch.obstacle(),
+            "rejected_reload": self.rejected_reload,
+            "unknown_models": unknown_models(self.store, self.watch.config.models),
             "problems": steering.troubles,
             "models": {
                 name: {

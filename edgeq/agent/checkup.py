@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeq.agent.config import Config
+from edgeq.agent.status import unknown_models
 from edgeq.agent.watch import Watch
 from edgeq.device.snapshot import Snapshot
-from edgeq.errors import EdgeqError, suggest
+from edgeq.errors import EdgeqError
 from edgeq.runtime.backends import find_accelerators, runtime_has_gpu
 from edgeq.runtime.child import Limits, run_job
 from edgeq.store.control import ask_daemon
@@ -48,8 +49,7 @@ def examine(config: Config) -> Iterator[Finding]:
         store = Store(config.state_dir)
         yield from _accelerators(config, watch.snapshot, store)
         yield from _store(store)
-        for name in sorted(set(config.models) - set(store.names())):
-            fix = suggest(name, store.names()) if store.names() else "Add it with 'edgeq add'."
+        for name, fix in unknown_models(store, config.models).items():
             yield Finding("settings", LIMITED, f"'models' names '{name}', which is not in the store", fix)
     except (EdgeqError, OSError) as error:
         yield Finding("store", BROKEN, str(error), "Check the folder, or name another with --state-dir.")

@@ -18,7 +18,7 @@ from edgeq.agent.events import event
 from edgeq.agent.jobs import JobQueue
 from edgeq.agent.notify import Notifier
 from edgeq.agent.remote import RemoteActions
-from edgeq.agent.status import Document, describe
+from edgeq.agent.status import Document, describe, unknown_model_note, unknown_models
 from edgeq.agent.upkeep import Upkeep
 from edgeq.errors import EdgeqError
 from edgeq.store.locks import Busy, holding
@@ -106,6 +106,7 @@ class Daemon:
                 if self._node:  # closed before the jobs, or it would take a cancelled build for a failed one
                     stack.callback(self._node.close, FLUSH_S)
                 agent.recover()
+                self._report_unknown_models()
                 self.poll()
             try:
                 shared = agent.watch.config.share_with_group
@@ -172,10 +173,17 @@ class Daemon:
             with self._agent.lock:
                 watch.configure(kept)
         except (EdgeqError, OSError) as error:
+            self._agent.rejected_reload = str(error)
             self._agent.report(event("failure", None, f"Keeping the old settings. {error}"))
             return
+        self._agent.rejected_reload = None
         note = "" if kept == config else " A new state_dir, sysroot or fleet needs a restart."
         self._agent.report(event("reload", None, f"Reloaded, with the profile '{watch.profile.name}'.{note}"))
+        self._report_unknown_models()
+
+    def _report_unknown_models(self) -> None:
+        for name, hint in unknown_models(self._agent.store, self._agent.watch.config.models).items():
+            self._agent.report(event("settings", None, unknown_model_note(name, hint)))
 
     def _answer(self, request: Document) -> Document:
         agent, kind = self._agent, request["request"]

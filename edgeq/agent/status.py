@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from edgeq import __version__
-from edgeq.errors import EdgeqError
+from edgeq.errors import EdgeqError, suggest
 from edgeq.policy.ladder import ladder_of
 from edgeq.store.control import ask_daemon
 from edgeq.store.records import Entry, Release
@@ -31,7 +32,20 @@ def describe_model(entry: Entry, release: Release) -> Document:
     }
 
 
-def describe(store: Store, live: Document | None = None) -> Document:
+def unknown_models(store: Store, configured: Iterable[str]) -> dict[str, str]:
+    """The configuration's models that are not in the store, each with a hint. One may be yet to come."""
+    names = store.names()
+    return {
+        name: suggest(name, names) if names else "Add it with 'edgeq add'."
+        for name in sorted(set(configured) - set(names))
+    }
+
+
+def unknown_model_note(name: str, hint: str) -> str:
+    return f"The configuration's 'models' names '{name}', which is not in the store. {hint}"
+
+
+def describe(store: Store, live: Document | None = None, configured: Iterable[str] = ()) -> Document:
     """`live` is what only the process that decides knows; without it, a running daemon is asked."""
     live = live or ask_daemon(store.root, "status", timeout_s=2) or {}
     models, unfinished, problems = {}, [], dict(live.get("problems", {}))
@@ -50,6 +64,7 @@ def describe(store: Store, live: Document | None = None) -> Document:
             problems |= {name: str(error)} if store.folder(name).exists() else {}
     return (
         {"version": __version__, "state_dir": str(store.root), "daemon": False}
+        | {"rejected_reload": None, "unknown_models": unknown_models(store, configured)}
         | live
         | {
             "models": models,

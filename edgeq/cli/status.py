@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.agent.config import load_config
-from edgeq.agent.status import Document, describe
+from edgeq.agent.config import Config, load_config
+from edgeq.agent.status import Document, describe, unknown_model_note
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
 from edgeq.cli.options import add_shared
-from edgeq.cli.output import print_json, say
+from edgeq.cli.output import print_json, say, warn
+from edgeq.errors import InputError
+from edgeq.store.control import ask_daemon
+from edgeq.store.location import default_state_dir
 from edgeq.store.store import Store
 
 EXAMPLE = "edgeq status --json"
@@ -20,11 +23,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
 
 
+def _config(arguments: argparse.Namespace) -> Config:
+    """A daemon that has rejected a bad edit still runs, and is shown if it is found without the file."""
+    try:
+        return load_config(arguments)
+    except InputError as error:
+        state_dir = arguments.state_dir or default_state_dir()
+        if not (ask_daemon(state_dir, "status", timeout_s=2) or {}).get("rejected_reload"):
+            raise
+        warn(f"edgeq: {error}")
+        return Config(state_dir)
+
+
 def run(arguments: argparse.Namespace) -> None:
-    store = Store(load_config(arguments).state_dir)
+    config = _config(arguments)
+    store = Store(config.state_dir)
     if arguments.name is not None:
         store.require(arguments.name)
-    print_status(describe(store), arguments.json, arguments.name)
+    print_status(describe(store, configured=config.models), arguments.json, arguments.name)
 
 
 def print_status(status: Document, as_json: bool, only: str | None = None) -> None:
@@ -51,6 +67,9 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
     if not models and not notes:
         notes.append(f"No models in {status['state_dir']}. Add one with 'edgeq add NAME MODEL'.")
     notes += [f"The back end '{name}' is set aside: {why}" for name, why in status["set_aside"].items()]
+    notes += [unknown_model_note(name, hint) for name, hint in status["unknown_models"].items()]
+    if why := status["rejected_reload"]:
+        notes.append(f"The last reload was rejected, so the daemon keeps its old settings. {why}")
     if why := status.get("building_deferred"):
         notes.append(f"Building waits, as {why}.")
     if problem := status.get("broker_problem"):

@@ -97,6 +97,14 @@ def test_bad_input_exits_2_and_leaves_the_store_as_it_was(device, stocked, tmp_p
     assert device.files() == before
 
 
+@pytest.mark.parametrize("words", [["status"], ["run", "--once"], ["unpin", "m"]])
+def test_a_misspelt_model_in_the_configuration_is_pointed_out(device, capsys, words):
+    device.configure("models: {m: {latency_budget: 9s}, mm: {latency_budget: 5ms}}")
+    assert command(device, *words) == 0
+    (note,) = (line for line in capsys.readouterr().out.splitlines() if "not in the store" in line)
+    assert "'mm'" in note and "Did you mean 'm'?" in note
+
+
 def test_a_store_from_a_newer_version_is_refused_untouched(device, stocked, capsys):
     (device.state / "store.json").write_text('{"version": 2}')
     before = device.files()

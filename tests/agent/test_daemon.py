@@ -87,6 +87,16 @@ def test_sighup_reloads_the_profile_and_a_bad_edit_keeps_the_old_one(device):
         daemon.send_signal(signal.SIGHUP)
         eventually(lambda: "Did you mean 'thermal'" in device.log.read_text())
         assert ask_daemon(device.state, "status")["strategy"] == "thermal"
+        assert "reload was rejected" in (shown := device.run("status").stdout) and "'thermal'?" in shown
+        device.set_profile()
+        device.configure("modles: {}")
+        daemon.send_signal(signal.SIGHUP)
+        eventually(lambda: "Did you mean 'models'" in device.log.read_text())
+        assert "modles" in device.json("status", "--state-dir", device.state)["rejected_reload"]
+        device.configure("models: {mm: {latency_budget: 5ms}}")
+        daemon.send_signal(signal.SIGHUP)
+        eventually(lambda: "'mm', which is not in the store. Did you mean 'm'?" in device.log.read_text())
+        assert ask_daemon(device.state, "status")["rejected_reload"] is None
 
 
 def test_systemd_hears_that_it_is_ready_and_alive(device, tmp_path_factory):
