@@ -8,6 +8,7 @@ from typing import Any
 FLOAT = "float"  # the rung that is the source itself
 PRECISIONS = ("fp16", "dynamic", "int8", "int16", "int4", "mixed4_8", "mixed8_16")
 NEEDS_SAMPLES = ("int8", "int16", "mixed4_8", "mixed8_16")
+MADE_UP = "made-up inputs"  # a basis of quality that proves little, and is marked wherever it is shown
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Card:
     quality: float
     quality_low: float  # the 95% interval
     quality_high: float
-    quality_basis: str  # "labels", "agreement" or "made-up inputs"
+    quality_basis: str  # "labels", "agreement" or MADE_UP
     samples: int
     divergence: float  # from the source's outputs; ranks rungs whose intervals overlap
     latency_ms: float | None = None  # the median
@@ -44,3 +45,7 @@ class Card:
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Card:
         return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
+
+
+def quality_text(quality: float, basis: str | None) -> str:
+    return f"{quality:.3f} on {MADE_UP}" if basis == MADE_UP else f"{quality:.3f}"

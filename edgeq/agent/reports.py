@@ -46,6 +46,7 @@ def metrics_document(snapshot: Snapshot, decisions: Mapping[str, Decision], usag
         name: {
             "active": decision.card.name,
             "quality": decision.card.quality,
+            "quality_basis": decision.card.quality_basis,
             "card_latency_ms": decision.card.latency_ms,
             "rate_scale": decision.rate_scale,
         }

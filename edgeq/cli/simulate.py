@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edgeq.agent.config import load_config
 from edgeq.agent.watch import Watch
+from edgeq.card import MADE_UP
 from edgeq.cli.options import argument
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.cli.plots import svg_plot, text_plot
@@ -56,6 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
     winners = [outcome.name for outcome in fixed if beats(outcome.summary(), summary)]
     plotted = [steered, *(outcome for outcome in fixed if outcome.name in PLOTTED)]
     title = f"{arguments.name}, {scenario.name}: simulated, from the cards measured on this device"
+    if any(card.quality_basis == MADE_UP for card in cards):
+        title += f" with {MADE_UP}"
     if arguments.plot:
         write_atomically(arguments.plot, svg_plot(title, plotted).encode())
     if arguments.json:

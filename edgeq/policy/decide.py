@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgeq.card import Card
+from edgeq.card import Card, quality_text
 from edgeq.policy.ladder import best_quality, cost_for, footprint_bytes
 from edgeq.policy.pressure import Conditions, Level, Pressure
 from edgeq.policy.profile import STRATEGIES, Profile
@@ -120,8 +120,7 @@ def _cheapest(pool: list[Card], best: Card, pressures: list[Pressure], profile: 
 def _explain(
     chosen: Card, best: Card, pool: list[Card], pressures: list[Pressure], profile: Profile, within: str
 ) -> str:
-    basis = " on made-up inputs" if chosen.quality_basis == "made-up inputs" else ""
-    quality = f"{chosen.quality:.3f}{basis}"
+    quality = quality_text(chosen.quality, chosen.quality_basis)
     if not pressures:
         kinds = "" if profile.strategy == "adaptive" else f"{STRATEGIES[profile.strategy][0]} "
         return f"No {kinds}pressure, so {chosen.name}: the best quality ({quality}){within}."

@@ -100,6 +100,7 @@ class Pretend:
         self._wait()
         figures = json.loads(model.read_bytes()[len(HEADER) :].partition(b"\n")[0])
         card = {"name": "int8", "precision": "int8", "bytes": 1, **figures}
+        card["quality_basis"] = "agreement" if data else "made-up inputs"
         write_atomically(self.folder / sha256_of(model), json.dumps(card).encode())
         return {"sha256": sha256_of(model), "variants": [card], "refused": {}, "chosen": card}
 

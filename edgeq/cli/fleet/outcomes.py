@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime, timezone
 
+from edgeq.card import MADE_UP, quality_text
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.commanding import NO_ANSWER
@@ -39,12 +40,20 @@ def describe(change: Change, outcomes: dict[str, Document]) -> Document:
     }
 
 
+def _quality(change: Change, outcome: Document) -> str | None:
+    if outcome.get("quality") is None:
+        return None
+    # An earlier edgeq reports no basis.
+    assumed = None if change.plan["release"].get("data") else MADE_UP
+    return quality_text(outcome["quality"], outcome.get("quality_basis") or assumed)
+
+
 def print_outcomes(change: Change, outcomes: dict[str, Document], limit: int | None = MAX_ROWS) -> None:
     ranked = sorted(outcomes.items(), key=lambda item: (item[1]["status"] in WELL, item[0]))[:limit]
     if change.kind == "rollout":
         rows = [
             (
-                *(name, outcome.get("wave"), outcome["status"], figure(outcome.get("quality"), "{:.3f}")),
+                *(name, outcome.get("wave"), outcome["status"], _quality(change, outcome)),
                 *(figure(outcome.get("latency_ms")), outcome.get("message", "")),
             )
             for name, outcome in ranked

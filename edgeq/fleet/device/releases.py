@@ -30,7 +30,8 @@ MAX_OLD_RECORDS = 8
 SPARE_DISK_BYTES = 16_000_000
 SETTLED = ("live", "rejected", "failed", "reverted", "stuck")
 PASSED = ("ready", "switching")
-REPORTED = ("name", "status", "message", "quality", "latency_ms")
+FIGURES = ("quality", "quality_basis", "latency_ms")
+REPORTED = ("name", "status", "message", *FIGURES)
 
 
 class Releases:
@@ -195,7 +196,7 @@ class Releases:
         data = self._path(release.data) if release.data else None
         staged = self._actions.stage(release.name, self._path(release.model), data, lambda message: None)
         verdict = judge(staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name))
-        figures = {"quality": verdict.quality, "latency_ms": verdict.latency_ms}
+        figures = {key: getattr(verdict, key) for key in FIGURES}
         if verdict.objection:
             self._record(release.id, "rejected", message=verdict.objection[:MAX_TEXT], **figures)
         else:

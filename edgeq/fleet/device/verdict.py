@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import itemgetter
 
+from edgeq.card import quality_text
 from edgeq.fleet.actions import Document
 from edgeq.fleet.orders import Gates
 from edgeq.fleet.wire import dig
@@ -17,6 +19,7 @@ class Verdict:
     quality: float | None
     latency_ms: float | None
     objection: str | None
+    quality_basis: str | None = None
 
 
 def active_latency_ms(state: Document, name: str) -> float | None:
@@ -27,7 +30,7 @@ def active_latency_ms(state: Document, name: str) -> float | None:
 
 def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verdict:
     """Quality is that of the best quantized rung, which the device needs once it is hot or low on battery."""
-    quantized = [card["quality"] for card in staged["variants"] if card["precision"] not in UNQUANTIZED]
+    quantized = [card for card in staged["variants"] if card["precision"] not in UNQUANTIZED]
     latency_ms = staged["chosen"]["latency_ms"]
     if not quantized and staged["refused"]:
         precision, reason = next(iter(staged["refused"].items()))
@@ -36,13 +39,18 @@ def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verd
             f"No quantized variant passed here ({precision}: {cause}). Check the model and its samples."
         )
         return Verdict(None, latency_ms, objection)
-    quality = min(max(quantized, default=1.0), staged["chosen"]["quality"])
-    return Verdict(quality, latency_ms, _objection(quality, latency_ms, gates, live_latency_ms))
-
-
-def _objection(quality: float, latency_ms: float | None, gates: Gates, live_ms: float | None) -> str | None:
+    best = max(quantized, key=itemgetter("quality"), default=staged["chosen"])
+    gated = min(best, staged["chosen"], key=itemgetter("quality"))
+    quality, basis = gated["quality"], gated.get("quality_basis")
     if quality < gates.min_quality:
-        return f"Quality is {quality:.3f} here, under the gate of {gates.min_quality:g}."
+        objection = (
+            f"Quality is {quality_text(quality, basis)} here, under the gate of {gates.min_quality:g}."
+        )
+        return Verdict(quality, latency_ms, objection, basis)
+    return Verdict(quality, latency_ms, _latency_objection(latency_ms, gates, live_latency_ms), basis)
+
+
+def _latency_objection(latency_ms: float | None, gates: Gates, live_ms: float | None) -> str | None:
     if latency_ms is None:
         return "Latency could not be measured here." if gates.max_latency_ms else None
     if gates.max_latency_ms and latency_ms > gates.max_latency_ms:

@@ -50,7 +50,8 @@ def reported_outcome(change: Change, device: Device) -> Document | None:
         return {"status": status} if status in ("accepted", "done", "failed") else None
     record = dig(device.state, dict, "releases", change.id)
     if status := dig(record, str, "status"):
-        figures = {key: dig(record, float, key) for key in ("quality", "latency_ms")}
+        figures: Document = {key: dig(record, float, key) for key in ("quality", "latency_ms")}
+        figures["quality_basis"] = (dig(record, str, "quality_basis") or "")[:20] or None
         return {"status": status[:20], "message": (dig(record, str, "message") or "")[:MAX_TEXT], **figures}
     return None
 

@@ -46,10 +46,20 @@ def test_a_good_model_reaches_every_device_in_waves_with_its_samples_and_profile
         assert device.calls("stage") == [["stage", "meter", sha256_of(data)]]
 
 
+def test_quality_that_was_measured_on_made_up_inputs_is_marked(site, old, new, tmp_path):
+    site.device("pi-1")
+    assert "0.990 on made-up inputs" in site.fleet("deploy", "meter", old, "--no-check").out
+    (data := tmp_path / "samples.npz").write_bytes(b"samples")
+    shown = site.fleet("deploy", "meter", new, "--no-check", "--data", data).out
+    assert "0.990" in shown and "made-up" not in shown
+    changes = site.fleet("history", "--json").json["changes"]
+    assert [each["devices"]["pi-1"]["quality_basis"] for each in changes] == ["made-up inputs", "agreement"]
+
+
 @pytest.mark.parametrize(
     ("figures", "options", "cause"),
     [
-        ({"quality": 0.91}, (), "Quality is 0.910"),
+        ({"quality": 0.91}, (), "Quality is 0.910 on made-up inputs"),
         ({"latency_ms": 9.0}, ("--max-latency", "8ms"), "over the gate of 8 ms"),
         ({"latency_ms": 50.0}, (), "2× the live 5 ms"),
     ],
