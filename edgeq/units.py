@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 
 from edgeq.errors import InputError
 
@@ -15,6 +16,8 @@ _BYTES = {"": 1.0, "b": 1.0, "bytes": 1.0} | {
 }
 _SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+Parse = Callable[[str], float]
 
 
 def parse_quantity(text: str, units: dict[str, float], example: str) -> float:
@@ -65,6 +68,39 @@ def parse_seconds(text: str) -> float:
     if value < 0:
         raise InputError(f"'{text}' is negative. Write it like 30s.")
     return value
+
+
+def above_zero(parse: Parse) -> Parse:
+    def checked(text: str) -> float:
+        if (value := parse(text)) <= 0:
+            raise InputError(f"'{text}' is not above zero. Give a larger value.")
+        return value
+
+    return checked
+
+
+def between(low: float, high: float, parse: Parse) -> Parse:
+    def checked(text: str) -> float:
+        if not low <= (value := parse(text)) <= high:
+            raise InputError(f"'{text}' is out of range. Choose from {low:g} to {high:g}.")
+        return value
+
+    return checked
+
+
+def parse_celsius(text: str) -> float:
+    return parse_quantity(text, dict.fromkeys(("", "c", "°c", "° c", "°"), 1.0), "75 or 75 °C")
+
+
+def parse_milliseconds(text: str) -> float:
+    return between(1e-6, 1e7, lambda text: parse_quantity(text, {"": 1, "ms": 1, "s": 1000}, "30 ms"))(text)
+
+
+def parse_charge(text: str) -> float:
+    percent = between(0, 100, lambda text: parse_quantity(text, {"": 1.0, "%": 1.0}, "20%"))(text)
+    if 0 < percent < 1 and "%" not in text:
+        raise InputError(f"'{text}' is ambiguous. Write {percent * 100:g}% or {percent:g}%.")
+    return percent
 
 
 def parse_flag(text: str) -> bool:

@@ -12,10 +12,9 @@ from edgeq.agent.config import Config, ModelConfig
 from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
-from edgeq.policy.profile_file import between, parse_milliseconds
 from edgeq.runtime.backends import BUILTIN, GPU, XNNPACK, Backend
 from edgeq.store.location import is_name
-from edgeq.units import parse_bytes, parse_flag, parse_integer, parse_seconds
+from edgeq.units import between, parse_bytes, parse_flag, parse_integer, parse_milliseconds, parse_seconds
 
 FORMAT_VERSION = 1
 MIN_KEPT_INPUTS, MAX_KEPT_INPUTS = 16, 4096

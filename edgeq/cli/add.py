@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeq.agent.jobs import Job, job_limits
 from edgeq.card import NEEDS_SAMPLES, PRECISIONS
-from edgeq.cli.options import argument
+from edgeq.cli.options import add_image_options, argument
 from edgeq.cli.output import progress, warn
 from edgeq.cli.status import print_status
 from edgeq.cli.store_access import add_store_options, open_agent
@@ -17,7 +17,7 @@ from edgeq.errors import InputError
 from edgeq.quantize.request import EFFORTS
 from edgeq.store.location import parse_name
 from edgeq.store.removal import noticing_removal
-from edgeq.units import parse_fraction, parse_number
+from edgeq.units import parse_fraction
 
 EXAMPLE = "edgeq add meter meter.tflite --data samples.npz"
 REQUEST_OPTIONS = ("effort", "min_quality", "target_quality", "image_mean", "image_std")
@@ -38,10 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--effort", type=argument(one_of(*EFFORTS)), help="fast, normal or best")
     for flag in ("--min-quality", "--target-quality"):
         parser.add_argument(flag, metavar="Q", type=argument(parse_fraction), help="the profile's by default")
-    for flag in ("--image-mean", "--image-std"):
-        parser.add_argument(
-            flag, metavar="N", nargs="+", type=argument(parse_number), help="on a 0..255 scale"
-        )
+    add_image_options(parser)
     parser.add_argument(
         "--now", action="store_true", help="build at full priority, even when hot or nearly empty"
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from edgeq.errors import InputError
+from edgeq.units import Parse, above_zero, parse_number
 
 Value = TypeVar("Value")
 
@@ -45,3 +46,15 @@ def argument(parse: Callable[[str], Value]) -> Callable[[str], Value]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return adapted
+
+
+def positive(parse: Parse) -> Parse:
+    return argument(above_zero(parse))
+
+
+def add_image_options(parser: argparse.ArgumentParser) -> None:
+    for flag, parse, help in (
+        ("--image-mean", argument(parse_number), "subtracted from the 0..255 pixels of a folder's images"),
+        ("--image-std", positive(parse_number), "divides them; one value, or one for each channel"),
+    ):
+        parser.add_argument(flag, metavar="N", nargs="+", type=parse, help=help)

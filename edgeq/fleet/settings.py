@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from edgeq.documents import Section, one_of
 from edgeq.errors import InputError
 from edgeq.files import require_file
 from edgeq.fleet.wire import parse_name
-from edgeq.units import parse_bytes, parse_flag, parse_seconds
+from edgeq.units import between, parse_bytes, parse_flag, parse_seconds
 
 DEFAULT_FLEET = "default"
 PASSWORD_VARIABLE = "EDGEQ_MQTT_PASSWORD"
@@ -79,15 +78,6 @@ def _parse_public_key(text: str) -> str:
     return text.strip()
 
 
-def _seconds_between(low: float, high: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        if not low <= (seconds := parse_seconds(text)) <= high:
-            raise InputError(f"'{text}' is out of range. Choose from {low:g}s to {high:g}s.")
-        return seconds
-
-    return parse
-
-
 def _host_name() -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", os.uname().nodename).strip("-_")[:64] or "device"
 
@@ -119,7 +109,9 @@ def read_fleet_settings(section: Section, broker: str | None) -> FleetSettings |
         key_file=section.get("key_file", beside_config, None),
         protocol=section.get("protocol", one_of("3.1.1", "5", "5.0"), FleetSettings.protocol),
         subscribe_qos=int(section.get("subscribe_qos", one_of("0", "1"), FleetSettings.subscribe_qos)),
-        keepalive_s=round(section.get("keepalive", _seconds_between(5, 65535), FleetSettings.keepalive_s)),
+        keepalive_s=round(
+            section.get("keepalive", between(5, 65535, parse_seconds), FleetSettings.keepalive_s)
+        ),
         metrics_interval_s=section.get("metrics_interval", parse_seconds, FleetSettings.metrics_interval_s),
         metrics_heartbeat_s=section.get(
             "metrics_heartbeat", parse_seconds, FleetSettings.metrics_heartbeat_s

@@ -15,37 +15,20 @@ from edgeq.documents import one_of, read_document
 from edgeq.errors import InputError, suggest
 from edgeq.policy.profile import STRATEGIES, Profile
 from edgeq.quantize.request import EFFORTS
-from edgeq.units import parse_bytes, parse_fraction, parse_integer, parse_quantity, parse_seconds
+from edgeq.units import (
+    between,
+    parse_bytes,
+    parse_celsius,
+    parse_charge,
+    parse_fraction,
+    parse_integer,
+    parse_milliseconds,
+    parse_seconds,
+)
 
 FORMAT_VERSION = 1
 MAX_EXTENDS = 8
 PLATFORM_PROFILES = {"android": "termux", "jetson": "jetson", "raspberry-pi": "raspberry-pi"}
-
-Parse = Callable[[str], float]
-
-
-def between(low: float, high: float, parse: Parse) -> Parse:
-    def checked(text: str) -> float:
-        if not low <= (value := parse(text)) <= high:
-            raise InputError(f"'{text}' is out of range. Choose from {low:g} to {high:g}.")
-        return value
-
-    return checked
-
-
-def parse_celsius(text: str) -> float:
-    return parse_quantity(text, dict.fromkeys(("", "c", "°c", "° c", "°"), 1.0), "75 or 75 °C")
-
-
-def parse_milliseconds(text: str) -> float:
-    return between(1e-6, 1e7, lambda text: parse_quantity(text, {"": 1, "ms": 1, "s": 1000}, "30 ms"))(text)
-
-
-def parse_charge(text: str) -> float:
-    percent = between(0, 100, lambda text: parse_quantity(text, {"": 1.0, "%": 1.0}, "20%"))(text)
-    if 0 < percent < 1 and "%" not in text:
-        raise InputError(f"'{text}' is ambiguous. Write {percent * 100:g}% or {percent:g}%.")
-    return percent
 
 
 # Section ("" is the top level) -> key -> the profile's field and its parser.

@@ -11,8 +11,7 @@ from edgeq.device.sysroot import to_number, within
 from edgeq.documents import read_document
 from edgeq.errors import InputError, suggest
 from edgeq.files import require_file
-from edgeq.policy.profile_file import between, parse_celsius, parse_charge
-from edgeq.units import parse_bytes, parse_flag, parse_seconds
+from edgeq.units import between, parse_bytes, parse_celsius, parse_charge, parse_flag, parse_seconds
 
 HOUR_S = 3600.0
 MAX_DURATION_S = 14 * 24 * HOUR_S

@@ -89,6 +89,7 @@ def test_bad_input_exits_2_and_leaves_the_store_as_it_was(device, stocked, tmp_p
         (("remove", ".."), "cannot name"),
         (("remove", "\x1b[2J*"), "\\x1b"),
         (("pin", "n", "int8"), "no model"),
+        (("add", "n", stocked.source, "--image-std", "0"), "not above zero"),
         (("pin", "m", "itn8"), "Did you mean 'int8'"),
         (("run", "--once", "--profile", tmp_path / "typo.yaml"), "Did you mean 'strategy'"),
     ]:

@@ -5,18 +5,19 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgeq.cli.fleet.options import above_zero, add_connection, add_targets, operating, targets
+from edgeq.cli.fleet.options import add_connection, add_targets, operating, targets
 from edgeq.cli.fleet.outcomes import report
-from edgeq.cli.options import argument
+from edgeq.cli.options import add_image_options, argument, positive
 from edgeq.cli.output import say, warn
 from edgeq.errors import InputError
 from edgeq.files import require_file
 from edgeq.fleet.operator.rollout import Pace, Rollout, plan_rollout
 from edgeq.fleet.orders import Gates
 from edgeq.fleet.wire import parse_local_name
+from edgeq.formats.detect import TFLITE, format_of
 from edgeq.quantize.request import CHECK_JOB, Request
 from edgeq.runtime.child import Limits, run_job
-from edgeq.units import parse_fraction, parse_number, parse_quantity, parse_seconds
+from edgeq.units import parse_fraction, parse_milliseconds, parse_quantity, parse_seconds
 
 EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
 PACK_JOB = "edgeq.fleet.operator.packing_job:pack"
@@ -28,10 +29,6 @@ def _parse_waves(text: str) -> tuple[float, ...]:
     if waves[0] <= 0 or waves[-1] != 100 or list(waves) != sorted(set(waves)):
         raise InputError(f"'{text[:40]}' must be percentages that rise to 100. Write it like 1,10,100.")
     return waves
-
-
-def _parse_milliseconds(text: str) -> float:
-    return parse_quantity(text, {"": 1.0, "ms": 1.0, "s": 1000.0}, "20ms")
 
 
 def _parse_slowdown(text: str) -> float | None:
@@ -47,8 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("name", metavar="NAME", type=argument(parse_local_name))
     add("model", metavar="MODEL", type=Path, help="a float .tflite file")
     add("--data", metavar="SAMPLES", type=Path, help=".npz, .npy or a folder, to calibrate and verify on")
-    for flag in ("--image-mean", "--image-std"):
-        add(flag, metavar="N", nargs="+", type=argument(parse_number), help="for a folder, on a 0..255 scale")
+    add_image_options(parser)
     add(
         "--waves",
         type=argument(_parse_waves),
@@ -62,7 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=Gates.min_quality,
         help="what the quantized model must keep on each device (default: %(default)s)",
     )
-    add("--max-latency", metavar="MS", type=above_zero(_parse_milliseconds), help="the most it may take")
+    add("--max-latency", metavar="MS", type=argument(parse_milliseconds), help="the most it may take")
     add(
         "--max-slowdown",
         metavar="TIMES",
@@ -79,7 +75,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--timeout",
-        type=above_zero(parse_seconds),
+        type=positive(parse_seconds),
         default=Pace.timeout_s,
         help="for each wave; a device that is not done by then has failed (default: 30 min)",
     )
@@ -93,9 +89,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _check_files(model: Path, data: Path | None) -> None:
     require_file(model, MAX_FILE_BYTES)
-    with model.open("rb") as file:
-        if file.read(8)[4:] != b"TFL3":
-            raise InputError(f"{model}: is not a TFLite model. Pass a .tflite file.")
+    if format_of(model) != TFLITE:
+        raise InputError(f"{model}: is not a TFLite model. Pass a .tflite file.")
     if data:
         if data.suffix.lower() not in (".npz", ".npy"):
             raise InputError(f"{data}: is no .npz or .npy file. Pass one, or a folder of images.")

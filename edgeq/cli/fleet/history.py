@@ -2,8 +2,9 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.fleet.options import above_zero, add_connection, settings_from
+from edgeq.cli.fleet.options import add_connection, settings_from
 from edgeq.cli.fleet.outcomes import counts_text, describe, print_outcomes
+from edgeq.cli.options import positive
 from edgeq.cli.output import print_json, print_table, say, warn
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.operator.devices import Device
@@ -19,9 +20,7 @@ EXAMPLE = "edgeq fleet history --last 5"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", nargs="?", help="show each device's outcome of this change")
-    parser.add_argument(
-        "--last", metavar="N", type=above_zero(parse_integer), default=20, help="(default: 20)"
-    )
+    parser.add_argument("--last", metavar="N", type=positive(parse_integer), default=20, help="(default: 20)")
     add_connection(parser)
 
 

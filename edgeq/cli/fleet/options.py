@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,15 +19,6 @@ from edgeq.fleet.operator.session import Session
 from edgeq.fleet.operator.tracking import KINDS, Operator
 from edgeq.fleet.settings import DEFAULT_FLEET, FleetSettings, read_fleet_settings
 from edgeq.fleet.wire import parse_name
-
-
-def above_zero(parse: Callable[[str], float]) -> Callable[[str], float]:
-    def checked(text: str) -> float:
-        if (value := parse(text)) <= 0:
-            raise InputError(f"'{text}' is not above zero. Give a larger value.")
-        return value
-
-    return argument(checked)
 
 
 def _parse_names(text: str) -> list[str]:

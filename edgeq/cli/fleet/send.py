@@ -2,8 +2,9 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.fleet.options import above_zero, add_connection, add_targets, operating, targets
+from edgeq.cli.fleet.options import add_connection, add_targets, operating, targets
 from edgeq.cli.fleet.outcomes import report
+from edgeq.cli.options import positive
 from edgeq.cli.output import print_json, say
 from edgeq.documents import one_of
 from edgeq.errors import InputError
@@ -19,7 +20,7 @@ DEFAULT_TIMEOUT_S = 20.0
 def add_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
-        type=above_zero(parse_seconds),
+        type=positive(parse_seconds),
         default=DEFAULT_TIMEOUT_S,
         help="give up after this much silence; a device at work is not silent (default: 20s)",
     )

@@ -13,8 +13,9 @@ from rich.live import Live
 from rich.text import Text
 
 from edgeq.cli.fleet.listing import headcount, table_lines, tagged
-from edgeq.cli.fleet.options import above_zero, add_connection, add_names, settings_from
+from edgeq.cli.fleet.options import add_connection, add_names, settings_from
 from edgeq.cli.fleet.outcomes import counts_text
+from edgeq.cli.options import positive
 from edgeq.cli.output import printable
 from edgeq.fleet.operator.devices import Device
 from edgeq.fleet.operator.session import Session
@@ -39,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sort", choices=ORDERS, default="heat", help="what fills the screen first (default: heat)"
     )
     parser.add_argument(
-        "--interval", type=above_zero(parse_seconds), default=1.0, help="between frames (default: 1s)"
+        "--interval", type=positive(parse_seconds), default=1.0, help="between frames (default: 1s)"
     )
 
 
