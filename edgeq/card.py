@@ -36,8 +36,7 @@ class Card:
 
     @property
     def variant(self) -> str:
-        """The file that this rung runs. 'int8' and 'int8@gpu' are two rungs of one variant."""
-        return self.name.partition("@")[0]
+        return variant_of(self.name)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -45,6 +44,11 @@ class Card:
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Card:
         return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
+
+
+def variant_of(rung: str) -> str:
+    """The file that a rung runs. 'int8' and 'int8@gpu' are two rungs of one variant."""
+    return rung.partition("@")[0]
 
 
 def quality_text(quality: float, basis: str | None) -> str:

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgeq.card import variant_of
 from edgeq.errors import EdgeqError, InputError
 from edgeq.formats.port import Port
 from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
@@ -103,7 +104,7 @@ class Model:
                 if not rung.accelerated:
                     raise
                 log.warning("%s: %s failed (%s); using the CPU", self.name, rung.name, error)
-                self._rung = rung = _open(rung.name.partition("@")[0], rung.model)
+                self._rung = rung = _open(variant_of(rung.name), rung.model)
                 outputs = rung.runner.run(arrays)
             rung.latencies_s.append(time.perf_counter() - start)
             self._calls += 1
@@ -173,7 +174,7 @@ class Model:
             return _open(active.rung, model, Backend(**active.backend), active.threads)
         except ModelRefused as error:
             log.warning("%s: %s does not load (%s); using the CPU", self.name, active.rung, error)
-            return _open(active.rung.partition("@")[0], model)
+            return _open(variant_of(active.rung), model)
 
     def _take_up_switch(self) -> None:
         version = self._entry_version()

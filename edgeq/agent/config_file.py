@@ -13,7 +13,7 @@ from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
 from edgeq.runtime.backends import BUILTIN, GPU, XNNPACK, Backend
-from edgeq.store.location import is_name
+from edgeq.store.location import is_local_name
 from edgeq.units import between, parse_bytes, parse_flag, parse_integer, parse_milliseconds, parse_seconds
 
 FORMAT_VERSION = 1
@@ -99,7 +99,7 @@ def _kept_inputs(text: str) -> int:
 def _models(section: Section) -> dict[str, ModelConfig]:
     models = {}
     for name in section.names():
-        if not is_name(name):
+        if not is_local_name(name):
             raise section.error(
                 name, f"'{name[:40]}' cannot name a model. Use the name given to 'edgeq add'."
             )

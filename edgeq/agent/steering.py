@@ -10,7 +10,7 @@ from edgeq.agent.events import Report, event
 from edgeq.agent.measuring import usable_accelerators
 from edgeq.agent.usage import Usage
 from edgeq.agent.watch import Watch
-from edgeq.card import Card
+from edgeq.card import Card, variant_of
 from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.policy.budget import memory_budget, share_budget
 from edgeq.policy.decide import Decision, Needs, above_floor, decide
@@ -40,7 +40,7 @@ class Standing:
     def pinned(self) -> Card | None:
         """Where the pinned rung's back end is gone, the same variant on the CPU."""
         by_name, pin = {card.name: card for card in self.cards}, self.entry.pinned or ""
-        return by_name.get(pin) or by_name.get(pin.partition("@")[0])
+        return by_name.get(pin) or by_name.get(variant_of(pin))
 
     @property
     def active(self) -> Card | None:

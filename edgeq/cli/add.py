@@ -15,7 +15,7 @@ from edgeq.cli.store_access import add_store_options, open_agent
 from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.quantize.request import EFFORTS
-from edgeq.store.location import parse_name
+from edgeq.store.location import parse_local_name
 from edgeq.store.removal import noticing_removal
 from edgeq.units import parse_fraction
 
@@ -24,7 +24,7 @@ REQUEST_OPTIONS = ("effort", "min_quality", "target_quality", "image_mean", "ima
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", type=argument(parse_name))
+    parser.add_argument("name", metavar="NAME", type=argument(parse_local_name))
     parser.add_argument("model", metavar="MODEL", type=Path)
     parser.add_argument("--data", metavar="SAMPLES", type=Path, help=".npz, .npy or a folder; it is copied")
     parser.add_argument(

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from edgeq.fleet.actions import Document
-from edgeq.fleet.wire import SHA256, Rejected, dig, is_local_name, is_name, need
+from edgeq.fleet.wire import SHA256, Rejected, dig, is_name, need
+from edgeq.store.location import is_local_name
 
 # Each command's arguments; '?' marks an optional one. Every argument is a name, never a path.
 COMMANDS: dict[str, tuple[str, ...]] = {

@@ -19,7 +19,6 @@ SHELF = "_shelf"  # where a device's id goes, for chunks that all devices share;
 
 # No dots: NATS refuses them in a topic.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
-_LOCAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 SHA256 = re.compile(r"[0-9a-f]{64}")
 
 Value = TypeVar("Value")
@@ -38,24 +37,10 @@ def is_name(text: object) -> bool:
     return isinstance(text, str) and _NAME.fullmatch(text) is not None
 
 
-def is_local_name(text: object) -> bool:
-    """Whether this can name a model, a variant or a profile, and so cannot be a path."""
-    return isinstance(text, str) and _LOCAL_NAME.fullmatch(text) is not None
-
-
 def parse_name(text: str) -> str:
     if not is_name(text):
         raise InputError(
             f"'{text[:70]}' cannot be a name. Use up to 64 letters, digits, '-' and '_', "
-            "starting with a letter or digit."
-        )
-    return text
-
-
-def parse_local_name(text: str) -> str:
-    if not is_local_name(text):
-        raise InputError(
-            f"'{text[:70]}' cannot be a name. Use up to 64 letters, digits, '.', '-' and '_', "
             "starting with a letter or digit."
         )
     return text

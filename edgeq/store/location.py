@@ -20,14 +20,15 @@ def default_state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "edgeq"
 
 
-def is_name(text: str) -> bool:
-    return _NAME.fullmatch(text) is not None
+def is_local_name(text: object) -> bool:
+    """Whether this can name a model, a variant or a profile, and so cannot be a path."""
+    return isinstance(text, str) and _NAME.fullmatch(text) is not None
 
 
-def parse_name(text: str) -> str:
-    if not is_name(text):
+def parse_local_name(text: str) -> str:
+    if not is_local_name(text):
         raise InputError(
-            f"'{text[:70]}' cannot name a model. Use up to 64 letters, digits, '_', '.' and '-', "
+            f"'{text[:70]}' cannot be a name. Use up to 64 letters, digits, '.', '-' and '_', "
             "starting with a letter or digit."
         )
     return text

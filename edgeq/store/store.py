@@ -21,7 +21,7 @@ from pathlib import Path
 
 from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.files import sync_directory, temporary_beside
-from edgeq.store.location import is_name, parse_name
+from edgeq.store.location import is_local_name, parse_local_name
 from edgeq.store.locks import holding
 from edgeq.store.records import Entry, Release
 from edgeq.store.sealed import Damaged, read_sealed, write_sealed
@@ -76,7 +76,7 @@ class Store:
             yield folder
 
     def folder(self, name: str) -> Path:
-        return self.models / parse_name(name)
+        return self.models / parse_local_name(name)
 
     def release_folder(self, name: str, release_id: str) -> Path:
         return self.folder(name) / "releases" / release_id
@@ -84,7 +84,7 @@ class Store:
     def names(self) -> list[str]:
         try:
             with os.scandir(self.models) as found:
-                return sorted(each.name for each in found if is_name(each.name) and each.is_dir())
+                return sorted(each.name for each in found if is_local_name(each.name) and each.is_dir())
         except FileNotFoundError:
             return []
 

@@ -10,7 +10,7 @@ from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.fleet.operator.commanding import plan_command, run_command
 from edgeq.fleet.orders import COMMANDS, takes, usage
-from edgeq.fleet.wire import parse_local_name
+from edgeq.store.location import parse_local_name
 from edgeq.units import parse_seconds
 
 EXAMPLE = "edgeq fleet send pin meter int8 --tag north"

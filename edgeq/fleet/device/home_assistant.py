@@ -6,7 +6,8 @@ import json
 
 from edgeq.fleet.actions import Document
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import is_local_name, topic
+from edgeq.fleet.wire import topic
+from edgeq.store.location import is_local_name
 
 _READINGS = {
     "temperature": ("snapshot.thermal.celsius", "temperature", "°C"),

@@ -14,13 +14,12 @@ from edgeq.errors import InputError
 from edgeq.files import require_file
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import channel_axis, with_sizes
-from edgeq.formats.samples.stream import Hints
+from edgeq.formats.samples.stream import DEFAULT_NORMALISATION, Hints
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
 MAX_PIXELS = 120_000_000
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-DEFAULT_NORMALISATION = ([127.5], [127.5])
 
 
 def _geometry(port: Port) -> tuple[int, int, int]:

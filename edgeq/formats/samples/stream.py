@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_SAMPLES = 1_000_000
+DEFAULT_NORMALISATION = ([127.5], [127.5])
 
 Inputs = list[NDArray[Any]]
 
@@ -23,7 +24,7 @@ class Hints:
     index_limits: Mapping[int, int] = field(default_factory=dict)  # by input position: the table it indexes
 
     def pixel_range(self) -> tuple[float, float]:
-        mean, deviation = self.normalisation or ([127.5], [127.5])
+        mean, deviation = self.normalisation or DEFAULT_NORMALISATION
         ends = (np.array([[0.0], [255.0]]) - np.mean(mean)) / np.mean(deviation)
         return float(ends.min()), float(ends.max())
 
