@@ -15,8 +15,8 @@ from edgeq.agent.steering import Steering
 from edgeq.agent.watch import Watch
 from edgeq.errors import EdgeqError
 from edgeq.store.control import ask_daemon
-from edgeq.store.integrity import sweep
 from edgeq.store.store import CURRENT, Store
+from edgeq.store.sweep import sweep
 
 
 class Agent:

@@ -20,12 +20,13 @@ from edgeq.policy.building import wanted_precisions
 from edgeq.quantize.request import BUILD_JOB, CHECK_JOB, Request
 from edgeq.runtime.backends import runtime_stamp
 from edgeq.store import intake
-from edgeq.store.integrity import Integrity, sweep
+from edgeq.store.integrity import Integrity
 from edgeq.store.locks import Busy, holding
 from edgeq.store.quota import OverQuota, make_room
 from edgeq.store.records import EVICTED, Release, Variant
 from edgeq.store.removal import Removed, noticing_removal
 from edgeq.store.store import SOURCE, Store
+from edgeq.store.sweep import sweep
 
 
 class Builder:

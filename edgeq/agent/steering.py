@@ -16,10 +16,11 @@ from edgeq.policy.budget import memory_budget, share_budget
 from edgeq.policy.decide import Decision, Needs, above_floor, decide
 from edgeq.policy.pace import Pace, steady
 from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend, backend_stamp
-from edgeq.store.integrity import Integrity, sweep
+from edgeq.store.integrity import Integrity
 from edgeq.store.records import Active, Entry, Release
 from edgeq.store.sealed import Damaged
 from edgeq.store.store import Store
+from edgeq.store.sweep import sweep
 
 REPAIR_EVERY_S = 60.0  # on a disk that takes no writes, a repair fails every time
 

@@ -15,9 +15,10 @@ from edgeq.agent.steering import Standing
 from edgeq.agent.watch import Watch
 from edgeq.errors import EdgeqError
 from edgeq.store.captured import Consent, set_consent
-from edgeq.store.integrity import Integrity, sweep
+from edgeq.store.integrity import Integrity
 from edgeq.store.records import Release
 from edgeq.store.store import Store
+from edgeq.store.sweep import sweep
 
 SCRUB_EVERY_S = 86400.0
 FIRST_RETAKE_S = 600.0  # doubles each time that the retake is in doubt too

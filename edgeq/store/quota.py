@@ -9,9 +9,9 @@ from dataclasses import replace
 from edgeq.card import FLOAT, variant_of
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import ladder_of
-from edgeq.store.integrity import sweep
 from edgeq.store.records import EVICTED
 from edgeq.store.store import Store, delete
+from edgeq.store.sweep import sweep
 from edgeq.units import format_bytes
 
 

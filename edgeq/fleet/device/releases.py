@@ -5,7 +5,6 @@ The next step is always worked out from the ledger and the files, so a restart c
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,20 +13,19 @@ from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of
 from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.device.commands import explain
-from edgeq.fleet.device.download import Download, size_of
+from edgeq.fleet.device.download import Download
 from edgeq.fleet.device.ledger import Ledger
 from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.transfers import Transfers
 from edgeq.fleet.device.verdict import active_latency_ms, judge
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
-from edgeq.fleet.orders import Blob, Desired, Release
+from edgeq.fleet.orders import Desired, Release
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import MAX_TEXT, Rejected, shelf_topic
-from edgeq.units import format_bytes
 
 MAX_ATTEMPTS = 5  # a release that keeps taking the device down is given up
 MAX_OLD_RECORDS = 8
-SPARE_DISK_BYTES = 16_000_000
 SETTLED = ("live", "rejected", "failed", "reverted", "stuck")
 PASSED = ("ready", "switching")
 FIGURES = ("quality", "quality_basis", "latency_ms")
@@ -48,7 +46,7 @@ class Releases:
     ) -> None:
         self._loop, self._spawn, self._link, self._settings = loop, spawn, link, settings
         self._ledger, self._reporter, self._actions = ledger, reporter, actions
-        self._transfers = folder / "transfers"
+        self._transfers = Transfers(folder / "transfers", settings.max_transfer_bytes)
         self._working = False
         self.stopping = False
         self.download: Download | None = None
@@ -84,7 +82,7 @@ class Releases:
                 return self._pursue(release)
         if desired.profile and desired.profile != known.applied_profile:
             return self._work(None, partial(self._set_profile, desired.profile))
-        shutil.rmtree(self._transfers, ignore_errors=True)
+        self._transfers.clear()
         if known.applied_revision != desired.revision:
             with self._ledger.change(must_write=False) as entries:
                 entries.applied_revision = desired.revision
@@ -127,9 +125,6 @@ class Releases:
         self._working = True
         self._spawn(run)
 
-    def _path(self, blob: Blob) -> Path:
-        return self._transfers / blob.file_name
-
     def _pursue(self, release: Release) -> None:
         if self._status(release.id) in PASSED:
             # It may have been halted while this device was off or cut off. The broker answers in order,
@@ -140,37 +135,17 @@ class Releases:
         if self._status(release.id) is None:
             self._record(release.id, "fetching", name=release.name, sha256=release.model.sha256, attempts=0)
         try:
-            missing = [blob for blob in release.blobs if size_of(self._path(blob)) < blob.bytes]
+            missing = self._transfers.missing(release)
             if not missing:
                 self._work(release.id, partial(self._build, release))
                 return
-            self._make_room(release)
+            self._transfers.make_room(release, self._desired().releases)
             finished = partial(self._on_download, release)
             self.download = Download(
-                self._loop, self._link, self._settings, missing[0], self._path(missing[0]), finished
+                self._loop, self._link, self._settings, missing[0], self._transfers.path(missing[0]), finished
             )
         except (EdgeqError, OSError) as error:
             self._on_download(release, error)
-
-    def _make_room(self, release: Release) -> None:
-        total = sum(blob.bytes for blob in release.blobs)
-        if total > self._settings.max_transfer_bytes:
-            limit = format_bytes(self._settings.max_transfer_bytes)
-            raise EdgeqError(
-                f"{format_bytes(total)} is over this device's limit of {limit}. Raise 'max_transfer'."
-            )
-        self._transfers.mkdir(0o700, parents=True, exist_ok=True)
-        wanted = {blob.file_name for each in self._desired().releases for blob in each.blobs}
-        for path in self._transfers.iterdir():
-            if path.name not in wanted:
-                path.unlink()
-        # The transfer, the store's copy of it, and a ladder of about the model's size.
-        fetched = sum(size_of(self._path(blob)) for blob in release.blobs)
-        needed = 2 * total + release.model.bytes + SPARE_DISK_BYTES - fetched
-        if needed > (free := shutil.disk_usage(self._transfers).free):
-            raise EdgeqError(
-                f"It needs {format_bytes(needed)} of disk and {format_bytes(free)} is free. Make room."
-            )
 
     def _on_download(self, release: Release, error: Exception | None) -> None:
         self.download = None
@@ -190,11 +165,13 @@ class Releases:
             raise EdgeqError(f"It arrived damaged or was interrupted {MAX_ATTEMPTS} times. Deploy it again.")
         self._record(release.id, "building", attempts=attempts)
         for blob in release.blobs:
-            if sha256_of(self._path(blob)) != blob.sha256:
-                self._path(blob).unlink()
+            if sha256_of(self._transfers.path(blob)) != blob.sha256:
+                self._transfers.path(blob).unlink()
                 return
-        data = self._path(release.data) if release.data else None
-        staged = self._actions.stage(release.name, self._path(release.model), data, lambda message: None)
+        data = self._transfers.path(release.data) if release.data else None
+        staged = self._actions.stage(
+            release.name, self._transfers.path(release.model), data, lambda message: None
+        )
         verdict = judge(staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name))
         figures = {key: getattr(verdict, key) for key in FIGURES}
         if verdict.objection:

@@ -8,7 +8,7 @@ import pytest
 
 from edgeq.errors import InputError
 from edgeq.files import sha256_of
-from edgeq.fleet.device import inbox, releases
+from edgeq.fleet.device import inbox, transfers
 from edgeq.fleet.orders import Blob, Desired, Gates, Release
 from edgeq.fleet.signing import Signer
 from edgeq.fleet.wire import CHUNK_BYTES, encode
@@ -183,7 +183,7 @@ def test_a_file_with_the_wrong_hash_is_never_staged(site, tmp_path):
 
 
 def test_a_transfer_that_would_fill_the_disk_is_refused(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(releases, "SPARE_DISK_BYTES", shutil.disk_usage(tmp_path).total)
+    monkeypatch.setattr(transfers, "SPARE_DISK_BYTES", shutil.disk_usage(tmp_path).total)
     site.device("pi-1")
     order = site.order("pi-1", "desired", **desiring(write_model(tmp_path / "m")))
     site.broker.subscribe("none").publish(TOPIC + "desired", order)
