@@ -25,10 +25,10 @@ def is_local_name(text: object) -> bool:
     return isinstance(text, str) and _NAME.fullmatch(text) is not None
 
 
-def parse_local_name(text: str) -> str:
+def parse_local_name(text: str, role: str = "name a model") -> str:
     if not is_local_name(text):
         raise InputError(
-            f"'{text[:70]}' cannot be a name. Use up to 64 letters, digits, '.', '-' and '_', "
+            f"'{text[:70]}' cannot {role}. Use up to 64 letters, digits, '.', '-' and '_', "
             "starting with a letter or digit."
         )
     return text

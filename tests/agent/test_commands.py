@@ -156,7 +156,14 @@ def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
     played = json.loads(capsys.readouterr().out)
     first, squeezed, *_, last = (each["active"].partition("@")[0] for each in played["decisions"])
     assert first == last == "float" != squeezed
-    assert "always int8" in (tmp_path / "day.svg").read_text()
+    assert "always int8" in (plot := (tmp_path / "day.svg").read_text()) and "made-up" not in plot
+
+
+def test_simulate_says_when_quality_comes_from_made_up_inputs(device, stocked, capsys):
+    assert command(device, "add", "bare", stocked.source, "-p", "fp16") == 0
+    capsys.readouterr()
+    assert command(device, "simulate", "bare", "--scenario", "memory-squeeze", "--profile", "battery") == 0
+    assert "made-up inputs" in capsys.readouterr().out.splitlines()[0]
 
 
 def test_doctor_finds_a_damaged_variant_and_changes_nothing(device):

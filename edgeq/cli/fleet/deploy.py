@@ -80,7 +80,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="for each wave; a device that is not done by then has failed (default: 30 min)",
     )
     add(
-        "--profile", metavar="NAME", type=argument(parse_local_name), help="set it once every wave has passed"
+        "--profile",
+        metavar="NAME",
+        type=argument(lambda text: parse_local_name(text, "name a profile")),
+        help="set it once every wave has passed",
     )
     add("--no-check", action="store_true", help="do not load the model and samples on this machine first")
     add_targets(parser)

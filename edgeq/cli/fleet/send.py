@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     command = one_of(*COMMANDS)(arguments.command)
-    if not takes(command, [parse_local_name(word) for word in arguments.words]):
+    if not takes(command, [parse_local_name(word, "be a name") for word in arguments.words]):
         raise InputError(f"The arguments do not fit. Write: edgeq fleet send {usage(command)} --device ID")
     if not (arguments.device or arguments.tag or arguments.all):
         raise InputError("No device is named. Add --device ID, --tag TAG or --all.")
