@@ -3,12 +3,14 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from edgeq.cli.main import main
 from edgeq.files import sha256_of
+from edgeq.store.store import Store
 from tests.devices import Device
 from tests.tiny_models import write_classifier, write_samples
 
@@ -159,10 +161,12 @@ def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
     assert "always int8" in (plot := (tmp_path / "day.svg").read_text()) and "made-up" not in plot
 
 
-def test_simulate_says_when_quality_comes_from_made_up_inputs(device, stocked, capsys):
-    assert command(device, "add", "bare", stocked.source, "-p", "fp16") == 0
-    capsys.readouterr()
-    assert command(device, "simulate", "bare", "--scenario", "memory-squeeze", "--profile", "battery") == 0
+def test_simulate_says_when_quality_comes_from_made_up_inputs(device, capsys):
+    release = (store := Store(device.state)).live("m")[1]
+    variant = release.variants["float"]
+    made_up = replace(variant, cards=(replace(variant.cards[0], quality_basis="made-up inputs"),))
+    store.save_release("m", replace(release, variants={"float": made_up}))
+    assert command(device, "simulate", "m", "--scenario", "memory-squeeze", "--profile", "battery") == 0
     assert "made-up inputs" in capsys.readouterr().out.splitlines()[0]
 
 
