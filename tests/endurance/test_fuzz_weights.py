@@ -98,9 +98,8 @@ def test_a_mangled_calibration_gives_finite_scales_or_is_refused(tmp_path):
     document = json.loads(CALIBRATION.read_text())
 
     def read(path):
-        assert np.isfinite(
-            ActivationQuantizer.from_json(path.read_bytes()).quantize("relu", RAMP).scale
-        ).all()
+        result = ActivationQuantizer.from_json(path.read_bytes()).quantize("relu", RAMP)
+        assert result is RAMP or np.isfinite(result.scale).all()  # a layer that is off gives its array back
 
     make = writing(tmp_path / "file", lambda chance: mangle_json(document, chance))
     assert set(fuzz(rounds(300), make, read)) == {"read", "refused"}

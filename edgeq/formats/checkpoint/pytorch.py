@@ -131,7 +131,10 @@ def read_zipped(path: Path, archive: zipfile.ZipFile, pickle_name: str) -> Check
         member.compress_type for member in archive.infolist() if member.filename.startswith(f"{folder}data")
     ):
         raise InputError(f"{path}: was compressed after saving. Load it and save it again with torch.save.")
-    if archive.getinfo(pickle_name).file_size > MAX_PICKLE_BYTES:
+    pickled = archive.getinfo(pickle_name)
+    if pickled.compress_size != pickled.file_size:  # zipfile allocates the former
+        raise damaged(path)
+    if pickled.file_size > MAX_PICKLE_BYTES:
         raise over_limit(path, MAX_PICKLE_BYTES, "pickle bytes")
     if f"{folder}byteorder" in archive.namelist() and archive.open(f"{folder}byteorder").read(3) == b"big":
         raise InputError(f"{path}: is big-endian. Load it and save it again on a little-endian machine.")

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,20 @@ def test_a_header_that_lies_about_a_size_is_refused(tmp_path):
         (tmp_path / "a").write_bytes(length.to_bytes(8, "little") + header + bytes(4))
         with pytest.raises(InputError, match="header"):
             open_checkpoint(tmp_path / "a")
+
+
+def test_a_zip_that_overstates_its_pickle_gets_no_memory_for_it(tmp_path):
+    content = bytearray((STORED / "zip.pt").read_bytes())
+    entry = content.rindex(b"PK\1\2", 0, content.rindex(b"data.pkl"))
+    content[entry + 20 : entry + 24] = (2**31).to_bytes(4, "little")  # its compressed size
+    (tmp_path / "a.pt").write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="damaged"):
+            open_checkpoint(tmp_path / "a.pt")
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", ["zip.pt", "legacy.pth", "packed.safetensors"])
