@@ -134,6 +134,8 @@ def _array(path: Path, file: IO[bytes], start: int, end: int) -> StoredArray:
     start += head.tell()
     if dtype.hasobject:
         raise InputError(f"{path}: holds Python objects, which are never loaded. Save arrays of numbers.")
-    if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize > end:
+    if not all(type(size) is int and size >= 0 for size in shape):  # NumPy lets True pass for 1
+        raise ValueError("not a shape")
+    if start + math.prod(shape) * dtype.itemsize > end:
         raise ValueError("the header promises more than the file holds")
     return StoredArray(file, start, shape, dtype, column_major and 0 not in shape)

@@ -71,14 +71,38 @@ def test_too_many_samples_are_refused(tmp_path):
         open_samples(sparse_file(tmp_path / "s.npy", header.getvalue(), 2**29), [PORT])
 
 
-def test_a_huge_picture_is_refused(tmp_path):
+def write_png(path, width, height, pixels=b""):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
 
-    head = chunk(b"IHDR" + struct.pack(">IIBBBBB", 12_000, 12_000, 8, 2, 0, 0, 0))
-    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT"))
-    with pytest.raises(InputError, match="limit of 120,000,000"):
+    head = chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT" + pixels))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"), [((12_000, 12_000), "120,000,000"), ((2**24, 4), "1,000,000 a side")]
+)
+def test_a_huge_picture_is_refused(tmp_path, size, limit):
+    write_png(tmp_path / "a.png", *size)
+    with pytest.raises(InputError, match=f"limit of .*{limit}"):
         list(open_samples(tmp_path, [PORT]))
+
+
+def test_a_pictures_chunk_that_claims_2_gb_is_not_given_them(tmp_path):
+    content = (path := write_png(tmp_path / "a.png", 1, 1, zlib.compress(bytes(4)))).read_bytes()
+    at = content.index(b"IDAT")
+    path.write_bytes(content[: at - 4] + b"\x7f\xff\xff\xff" + content[at:])
+    assert fuzz(1, lambda _: path, lambda _: list(open_samples(tmp_path, [PORT]))).total() == 1
+
+
+def test_a_shape_of_truth_values_is_refused(tmp_path):
+    with (tmp_path / "s.npy").open("wb") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (2, True, *SHAPE[1:])}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(bytes(2 * np.prod(SHAPE)))
+    with pytest.raises(InputError, match="damaged"):
+        open_samples(tmp_path / "s.npy", [PORT])
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,15 @@ from edgeq.formats.samples.stream import DEFAULT_NORMALISATION, Hints
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
 MAX_PIXELS = 120_000_000
+MAX_SIDE = 1_000_000  # resizing takes memory for each row and column, however few the pixels
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class _ClippedFile(io.BufferedReader):
+    """A read allocates all that it asks for, and a decoder asks for whatever a length field says."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(size and min(size, os.fstat(self.fileno()).st_size))
 
 
 def _geometry(port: Port) -> tuple[int, int, int]:
@@ -50,17 +60,21 @@ def assumptions(port: Port, hints: Hints) -> str:
     return f"{resized} and normalised as (pixel − {mean_text}) / {deviation_text} ({origin})."
 
 
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
+        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
+    return image if image.mode == mode else image.convert(mode)  # a needless copy may be 480 MB
+
+
 def _pixels(path: Path, height: int, width: int, channels: int) -> NDArray[np.float32]:
-    with Image.open(path, formats=FORMATS) as opened:
-        if opened.width * opened.height > MAX_PIXELS:
+    with _ClippedFile(io.FileIO(path)) as file, Image.open(file, formats=FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
             raise Image.DecompressionBombError
         side = 2 * max(height, width)
-        opened.draft(None, (side, side))  # a camera's JPEG decodes faster, and smaller
-        image = ImageOps.exif_transpose(opened) or opened
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-            image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-        image = image.convert(MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(image, np.float32).reshape(height, width, channels)
+        image.draft(None, (side, side))  # a camera's JPEG decodes faster, and smaller
+        ImageOps.exif_transpose(image, in_place=True)
+        resized = _in_mode(image, MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(resized, np.float32).reshape(height, width, channels)
 
 
 def load_image(path: Path, port: Port, hints: Hints) -> NDArray[Any]:
@@ -70,7 +84,9 @@ def load_image(path: Path, port: Port, hints: Hints) -> NDArray[Any]:
             warnings.simplefilter("ignore")
             pixels = _pixels(path, *_geometry(port))
     except Image.DecompressionBombError:
-        raise InputError(f"{path}: is over the limit of {MAX_PIXELS:,} pixels. Shrink it.") from None
+        raise InputError(
+            f"{path}: is over the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side. Shrink it."
+        ) from None
     except (OSError, ValueError, SyntaxError, TypeError):
         raise InputError(f"{path}: is damaged or is no image. Remove or replace it.") from None
     port, axis = with_sizes(port), channel_axis(port) or -1
