@@ -33,10 +33,16 @@ def usage(command: str) -> str:
     return " ".join((command, *words))
 
 
+def names_in(kind: str, argument: object) -> list[Any]:
+    """A rung joins two names, as in int8@gpu."""
+    return argument.split("@", 1) if kind == "variant" and isinstance(argument, str) else [argument]
+
+
 def takes(command: str, arguments: list[Any]) -> bool:
     names = COMMANDS[command]
     required = sum(not name.endswith("?") for name in names)
-    return required <= len(arguments) <= len(names) and all(map(is_local_name, arguments))
+    parts = (part for pair in zip(names, arguments, strict=False) for part in names_in(*pair))
+    return required <= len(arguments) <= len(names) and all(map(is_local_name, parts))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeq.errors import EdgeqError, error_for
+from edgeq.runtime.activity import activity, used_bytes
 from edgeq.units import format_bytes
 
 Event = dict[str, Any]
@@ -126,7 +127,7 @@ class _Watch:
         self._checked_at = time.monotonic()
 
     def enforce(self, pause: bool) -> None:
-        now, (wants_core, cpu_s) = time.monotonic(), _activity(self._pid)
+        now, (wants_core, cpu_s) = time.monotonic(), activity(self._pid)
         elapsed_s = 0 if self._paused else now - self._checked_at
         self._running_s += min(elapsed_s, max(0, cpu_s - self._cpu_s)) if wants_core else elapsed_s
         self._checked_at, self._cpu_s = now, cpu_s
@@ -136,35 +137,8 @@ class _Watch:
         seconds, memory_bytes = self._limits.seconds, self._limits.memory_bytes
         if seconds is not None and self._running_s > seconds:
             raise JobDied(f"The job passed its time limit of {seconds:g} s. Raise it, or use less effort.")
-        if memory_bytes is not None and (used := sum(map(_memory_bytes, _tree(self._pid)))) > memory_bytes:
+        if memory_bytes is not None and (used := used_bytes(self._pid)) > memory_bytes:
             raise JobDied(
                 f"The job passed its memory limit of {format_bytes(memory_bytes)}. "
                 f"Raise it well above {format_bytes(used)}, or use a smaller model."
             )
-
-
-def _tree(pid: int) -> list[int]:
-    with suppress(OSError):
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return [pid, *(each for child in children for each in _tree(int(child)))]
-    return [pid]
-
-
-def _activity(pid: int) -> tuple[bool, float]:
-    """Whether a job runs or waits for a core, and its CPU seconds so far. Where /proc is closed, neither."""
-    wants_core, ticks = False, 0
-    for each in _tree(pid):
-        with suppress(OSError, IndexError):
-            fields = Path(f"/proc/{each}/stat").read_bytes().rpartition(b")")[2].split()
-            wants_core |= fields[0] == b"R"
-            ticks += sum(map(int, fields[11:15]))  # user and system, its own and its ended children's
-    return wants_core, ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _memory_bytes(pid: int) -> int:
-    """Proportional set size; 0 where /proc is closed."""
-    with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("\nPss:")[2].split()[0]) * 1024
-    with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return 0

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from edgeq.device.power import Meter
 from edgeq.device.sysroot import Sysroot
+from edgeq.runtime.activity import activity
 from edgeq.runtime.backends import Backend
 from edgeq.runtime.energy import millijoules_per_call
 from edgeq.runtime.interpreter import ModelRefused
@@ -98,7 +99,7 @@ def _isolated_within(limit_s: float, work: Callable[[], Result]) -> Result:
     def look(*_: object) -> None:
         nonlocal spent_s, cpu_s
         if fork.value:
-            before_s, (wants_core, cpu_s) = cpu_s, _threads_activity(fork.value)
+            before_s, (wants_core, cpu_s) = cpu_s, activity(fork.value)
             spent_s += min(LOOK_EVERY_S, max(0, cpu_s - before_s)) if wants_core else LOOK_EVERY_S
             if spent_s > limit_s:
                 with suppress(ProcessLookupError):
@@ -115,19 +116,6 @@ def _isolated_within(limit_s: float, work: Callable[[], Result]) -> Result:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
-
-
-def _threads_activity(pid: int) -> tuple[bool, float]:
-    """Whether any thread wants a core, and their CPU seconds. A driver works while its caller sleeps."""
-    threads = []
-    with suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError):
-                threads.append(
-                    Path(f"/proc/{pid}/task/{thread}/stat").read_bytes().rpartition(b")")[2].split()
-                )
-    ticks = sum(int(count) for fields in threads for count in fields[11:13])
-    return any(fields[:1] == [b"R"] for fields in threads), ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _measure(

@@ -9,7 +9,7 @@ from edgeq.cli.output import print_json, say
 from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.fleet.operator.commanding import plan_command, run_command
-from edgeq.fleet.orders import COMMANDS, takes, usage
+from edgeq.fleet.orders import COMMANDS, names_in, takes, usage
 from edgeq.store.location import parse_local_name
 from edgeq.units import parse_seconds
 
@@ -38,7 +38,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     command = one_of(*COMMANDS)(arguments.command)
-    if not takes(command, [parse_local_name(word, "be a name") for word in arguments.words]):
+    for kind, word in zip(COMMANDS[command], arguments.words, strict=False):
+        for name in names_in(kind, word):
+            parse_local_name(name, "be a name")
+    if not takes(command, arguments.words):
         raise InputError(f"The arguments do not fit. Write: edgeq fleet send {usage(command)} --device ID")
     if not (arguments.device or arguments.tag or arguments.all):
         raise InputError("No device is named. Add --device ID, --tag TAG or --all.")
