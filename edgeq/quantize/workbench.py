@@ -28,6 +28,7 @@ from edgeq.quantize.lowering.rounding import round_alone
 from edgeq.quantize.lowering.selftest import SelfTest
 from edgeq.quantize.lowering.sequential import Budget, round_in_order
 from edgeq.quantize.lowering.support import supported
+from edgeq.quantize.lowering.unit_scales import with_unit_scales
 from edgeq.quantize.recipe import Recipe
 from edgeq.quantize.request import Request
 from edgeq.quantize.verify import Reference
@@ -221,4 +222,4 @@ class Workbench:
                 return form_for(self.clip(recipe, tensor, Layer(activations="int8"))[1], "int8")
 
             graph = with_ports(graph, recipe.io, form_of)
-        return self.inputs.model.with_main(named_like(lower(graph, lowering), self.graph))
+        return self.inputs.model.with_main(named_like(with_unit_scales(lower(graph, lowering)), self.graph))
