@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.card import MADE_UP
 from edgeq.runtime.scores import (
     PROBABILITY_FLOOR,
     Outputs,
@@ -183,7 +184,7 @@ def judge(
     """With `steady`, accuracy is estimated for unseen samples; without, it is counted on these."""
     count = len(weights)
     scored = None if labels is None else class_output(reference, labels)
-    basis = "made-up inputs" if made_up else "agreement" if scored is None else "labels"
+    basis = MADE_UP if made_up else "agreement" if scored is None else "labels"
     if not comparable(reference, outputs):
         return Quality(0.0, 0.0, 0.0, basis, count, WORST_DIVERGENCE)
     if all(np.array_equal(a, b) for a, b in zip(reference, outputs, strict=True)):

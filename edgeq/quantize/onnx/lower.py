@@ -129,8 +129,7 @@ def _outlying_rows(matrix: Floats) -> NDArray[np.intp]:
 
 
 def _split_product(draft: Draft, x: str, matrix: Floats, layer: Layer, clips: Clips) -> str:
-    rows = _outlying_rows(matrix)
-    if not layer.has_integer_weights or not len(rows):
+    if not layer.has_integer_weights or not len(rows := _outlying_rows(matrix)):
         return _product(draft, x, matrix, layer, clips)
     rest = matrix.copy()
     rest[rows] = 0
