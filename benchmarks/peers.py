@@ -23,7 +23,7 @@ from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.reader import read_model
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize.verify import Reference
+from edgeq.quantizer.verify import Reference
 
 HERE = Path(__file__).parent
 WORK = HERE / ".work"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field
 from typing import Any
+
+from edgeq.records import record_from_json, record_to_json
 
 FLOAT = "float"  # the rung that is the source itself
 PRECISIONS = ("fp16", "dynamic", "int8", "int16", "int4", "mixed4_8", "mixed8_16")
@@ -33,22 +35,19 @@ class Card:
     threads: int = 1
     delegated_share: float | None = None
     doubt: str | None = None  # why the timings are to be taken again: "busy" or "throttled"
+    variant: str = ""  # the file that this rung runs: 'int8' and 'int8@gpu' are two rungs of one variant
+    metric: str | None = None  # what quality is a share of; None on a card from before tasks were told apart
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
-    @property
-    def variant(self) -> str:
-        return variant_of(self.name)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "variant", self.variant or self.name)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return record_to_json(self)
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Card:
-        return cls(**{field.name: document[field.name] for field in fields(cls) if field.name in document})
-
-
-def variant_of(rung: str) -> str:
-    """The file that a rung runs. 'int8' and 'int8@gpu' are two rungs of one variant."""
-    return rung.partition("@")[0]
+        return record_from_json(cls, document)
 
 
 def quality_text(quality: float, basis: str | None) -> str:

@@ -12,6 +12,8 @@ from edgeq.errors import EdgeqError, InputError
 
 TEMPORARY_PREFIX = ".tmp-"
 
+PathName = str | os.PathLike[str]
+
 
 def temporary_beside(path: Path) -> Path:
     return path.with_name(f"{TEMPORARY_PREFIX}{os.getpid()}-{os.urandom(4).hex()}")

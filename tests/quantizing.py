@@ -8,8 +8,8 @@ import yaml
 
 from edgeq.errors import error_for
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantize import jobs
-from edgeq.quantize.request import Request
+from edgeq.quantizer import jobs
+from edgeq.quantizer.request import Request
 from edgeq.runtime.interpreter import Session
 from tests.tiny_models import save
 

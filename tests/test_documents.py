@@ -11,7 +11,7 @@ from edgeq.agent.config_file import read_config
 from edgeq.errors import InputError
 from edgeq.policy.profile_file import load_profile
 from edgeq.policy.scenarios import load_scenario
-from edgeq.quantize.recipe import read_recipe
+from edgeq.quantizer.recipe import read_recipe
 
 FILES = {
     "profile": ("strategy: thermal\nbattery:\n  low: 40\n", lambda path: load_profile(str(path))),

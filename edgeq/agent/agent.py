@@ -5,14 +5,14 @@ from __future__ import annotations
 import threading
 from contextlib import suppress
 
-from edgeq.agent.after_switch import AfterSwitch
-from edgeq.agent.builder import Builder
+from edgeq.agent.building.builder import Builder
 from edgeq.agent.config import Config
+from edgeq.agent.deciding.after_switch import AfterSwitch
+from edgeq.agent.deciding.switcher import Switcher
 from edgeq.agent.events import Event, Report, event
+from edgeq.agent.monitor import Monitor
 from edgeq.agent.reports import metrics_document, state_document
 from edgeq.agent.status import Document, describe, unknown_models
-from edgeq.agent.steering import Steering
-from edgeq.agent.watch import Watch
 from edgeq.errors import EdgeqError
 from edgeq.store.control import ask_daemon
 from edgeq.store.store import CURRENT, Store
@@ -22,16 +22,16 @@ from edgeq.store.sweep import sweep
 class Agent:
     def __init__(self, config: Config, report: Report) -> None:
         self.listeners = [report]
-        self.lock = threading.RLock()  # around the watch's readings and the steering
+        self.lock = threading.RLock()  # around the monitor's readings and the switcher
         self.store = Store(config.state_dir)
-        self.watch = Watch(config)
-        self.steering = Steering(self.store, self.watch, self.report)
-        self.builder = Builder(self.store, self.watch, self.report)
+        self.monitor = Monitor(config)
+        self.switcher = Switcher(self.store, self.monitor, self.report)
+        self.builder = Builder(self.store, self.monitor, self.report)
         self.after_switch = AfterSwitch(self.report)
         self.rejected_reload: str | None = None  # why the settings in force are not those in the files
 
     def report(self, happened: Event) -> None:
-        if happened["kind"] == "switch" and (command := self.watch.config.after_switch):
+        if happened["kind"] == "switch" and (command := self.monitor.config.after_switch):
             self.after_switch.start(command, happened, self.store.folder(happened["model"]) / CURRENT)
         for listener in self.listeners:
             listener(happened)
@@ -40,47 +40,47 @@ class Agent:
         """Clear up after a power cut, and check every file's hash."""
         self.store.create()
         for name in self.store.names():
-            with suppress(EdgeqError, OSError):  # steering reports what stays broken
-                for finding in self.steering.integrity.repair(name):
+            with suppress(EdgeqError, OSError):  # switcher reports what stays broken
+                for finding in self.switcher.integrity.repair(name):
                     self.report(event("damage", name, finding))
         with suppress(EdgeqError, OSError):
             sweep(self.store)
 
     def go_live(self, name: str, release_id: str) -> None:
         with self.lock:
-            self.steering.go_live(name, release_id)
+            self.switcher.go_live(name, release_id)
 
     def settle(self) -> Document:
         """After a command changed the store: have the daemon act on it or, with none running, act here."""
         live = ask_daemon(self.store.root, "refresh", timeout_s=30)
         if live is None:
-            self.steering.steer()
+            self.switcher.update()
             self.after_switch.finish()
         return describe(self.store, live or self.live())
 
     def live(self) -> Document:
         """What `status` cannot read from the store."""
-        steering, profile = self.steering, self.watch.profile
+        switcher, profile = self.switcher, self.monitor.profile
         return {
             "profile": profile.name,
             "strategy": profile.strategy,
-            "building_deferred": self.watch.obstacle(),
+            "building_deferred": self.monitor.obstacle(),
             "rejected_reload": self.rejected_reload,
-            "unknown_models": unknown_models(self.store, self.watch.config.models),
-            "problems": steering.troubles,
+            "unknown_models": unknown_models(self.store, self.monitor.config.models),
+            "problems": switcher.troubles,
             "models": {
                 name: {
                     "active": decision.card.name,
                     "reason": decision.reason,
                     "rate_scale": decision.rate_scale,
                 }
-                | steering.usage.figures(name)
-                for name, decision in steering.decisions.items()
+                | switcher.usage.figures(name)
+                for name, decision in switcher.decisions.items()
             },
         }
 
     def state(self) -> Document:
-        return state_document(self.watch.snapshot, self.watch.profile, self.steering)
+        return state_document(self.monitor.snapshot, self.monitor.profile, self.switcher)
 
     def metrics(self) -> Document:
-        return metrics_document(self.watch.snapshot, self.steering.decisions, self.steering.usage)
+        return metrics_document(self.monitor.snapshot, self.switcher.decisions, self.switcher.usage)

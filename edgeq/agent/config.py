@@ -1,13 +1,9 @@
-"""The device's configuration: a file, with the command line on top."""
+"""The device's configuration."""
 
 from __future__ import annotations
 
-import os
-from argparse import Namespace
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from edgeq.store.location import default_state_dir
 
 TYPE_CHECKING = False  # `status` comes through here, and must start fast
 if TYPE_CHECKING:
@@ -47,25 +43,3 @@ class Config:
 
     def model(self, name: str) -> ModelConfig:
         return self.models.get(name) or ModelConfig()
-
-
-def user_config_path() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "edgeq/config.yaml"
-
-
-def load_config(arguments: Namespace) -> Config:
-    """Reads whichever of config, profile, state_dir, sysroot and broker the command has."""
-    given = vars(arguments)
-    path = given.get("config") or os.environ.get("EDGEQ_CONFIG")
-    path = path or next(filter(os.path.exists, (user_config_path(), SYSTEM_CONFIG)), None)
-    config = Config(default_state_dir())
-    if path or given.get("broker"):
-        from edgeq.agent.config_file import read_config
-
-        config = read_config(Path(path) if path else None, config, given.get("broker"))
-    return replace(
-        config,
-        state_dir=given.get("state_dir") or config.state_dir,
-        sysroot=given.get("sysroot") or config.sysroot,
-        profile_flag=given.get("profile"),
-    )

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from edgeq import __version__
+from edgeq.agent.deciding.switcher import Switcher
+from edgeq.agent.deciding.usage import Usage
 from edgeq.agent.status import Document, describe_model
-from edgeq.agent.steering import Steering
-from edgeq.agent.usage import Usage
 from edgeq.device.snapshot import Snapshot
 from edgeq.policy.building import tier
 from edgeq.policy.decide import Decision
 from edgeq.policy.profile import Profile
 
 
-def state_document(snapshot: Snapshot, profile: Profile, steering: Steering) -> Document:
-    models = {name: describe_model(each.entry, each.release) for name, each in steering.standings.items()}
-    for name, decision in steering.decisions.items():
+def state_document(snapshot: Snapshot, profile: Profile, switcher: Switcher) -> Document:
+    models = {name: describe_model(each.entry, each.release) for name, each in switcher.live_models.items()}
+    for name, decision in switcher.decisions.items():
         models[name]["reason"] = decision.reason
     hardware = {
         "board": snapshot.board,

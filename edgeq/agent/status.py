@@ -8,9 +8,9 @@ from typing import Any
 from edgeq import __version__
 from edgeq.errors import EdgeqError, suggest
 from edgeq.policy.ladder import ladder_of
+from edgeq.store.checksummed import NewerStore
 from edgeq.store.control import ask_daemon
 from edgeq.store.records import Entry, Release
-from edgeq.store.sealed import NewerStore
 from edgeq.store.set_aside import read_set_aside
 from edgeq.store.store import CURRENT, Store
 

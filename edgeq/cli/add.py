@@ -6,7 +6,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from edgeq.agent.jobs import Job, job_limits
+from edgeq.agent.building.queue import JobRunner, job_limits
 from edgeq.card import NEEDS_SAMPLES, PRECISIONS
 from edgeq.cli.options import add_image_options, argument
 from edgeq.cli.output import progress, warn
@@ -14,7 +14,7 @@ from edgeq.cli.status import print_status
 from edgeq.cli.store_access import add_store_options, open_agent
 from edgeq.documents import one_of
 from edgeq.errors import InputError
-from edgeq.quantize.request import EFFORTS
+from edgeq.quantizer.request import EFFORTS
 from edgeq.store.location import parse_local_name
 from edgeq.store.removal import noticing_removal
 from edgeq.units import parse_fraction
@@ -49,24 +49,24 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.data and (needy := [each for each in arguments.precision if each in NEEDS_SAMPLES]):
         raise InputError(f"{needy[0]} needs samples to calibrate on. Pass them with --data.")
     agent, name = open_agent(arguments), arguments.name
-    watch, builder = agent.watch, agent.builder
+    monitor, builder = agent.monitor, agent.builder
     options = {key: value for key in REQUEST_OPTIONS if (value := getattr(arguments, key)) is not None}
 
     pauses = [False]
 
     def should_pause() -> bool:
-        watch.read_if_due()
-        why = None if arguments.now else watch.obstacle(running=True)
+        monitor.read_if_due()
+        why = None if arguments.now else monitor.obstacle(running=True)
         if why and not pauses[0]:
             warn(f"Paused, as {why}. It goes on by itself; after Ctrl-C the daemon finishes it.")
         pauses[0] = why is not None
         return pauses[0]
 
     with noticing_removal(agent.store, name), progress() as show:
-        limits = replace(job_limits(watch), attended=True)
-        job = Job(replace(limits, low_priority=False) if arguments.now else limits, show, should_pause)
+        limits = replace(job_limits(monitor), attended=True)
+        job = JobRunner(replace(limits, low_priority=False) if arguments.now else limits, show, should_pause)
         release_id, notes = builder.stage(name, arguments.model, arguments.data, options, job, promote=True)
-        if not arguments.now and (why := watch.obstacle()):
+        if not arguments.now and (why := monitor.obstacle()):
             builder.verify_source(name, release_id, job)
             if builder.missing(agent.store.release(name, release_id)):
                 notes.append(f"The ladder is left to the daemon, as {why}. To build it anyway, add --now.")

@@ -16,7 +16,7 @@ from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, print_table, warn
 from edgeq.errors import InputError
 from edgeq.formats.detect import format_of
-from edgeq.quantize.request import COMPARE_JOB, JOBS_OF, Request
+from edgeq.quantizer.request import COMPARE_JOB, JOBS_OF, Request
 from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq compare model.tflite int8.tflite int4.tflite --data samples.npz"

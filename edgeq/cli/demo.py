@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from edgeq.agent.agent import Agent
+from edgeq.agent.building.queue import JobRunner, job_limits
 from edgeq.agent.config import Config
+from edgeq.agent.deciding.usage import Usage
 from edgeq.agent.events import Report
-from edgeq.agent.jobs import Job, job_limits
 from edgeq.agent.reports import metrics_document
-from edgeq.agent.usage import Usage
 from edgeq.bundled import bundled_folder
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         config = Config(state_dir, sysroot=arguments.sysroot, profile_flag=arguments.profile or "adaptive")
         agent = Agent(replace(config, gpu=False), lambda _: None)
         cards = _build_ladder(agent, Path(folder, "digits.npz"))
-    plant, profile, source = Plant(), replace(agent.watch.profile, poll_s=STEP_S), source_card(cards)
+    plant, profile, source = Plant(), replace(agent.monitor.profile, poll_s=STEP_S), source_card(cards)
     day = load_scenario("day", footprint_bytes(source), plant.float_warming_celsius)
     steered = simulate(cards, profile, day, plant)
     if arguments.json:
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _build_ladder(agent: Agent, samples: Path) -> list[Card]:
     with progress() as show:
-        job = Job(replace(job_limits(agent.watch), low_priority=False), show)
+        job = JobRunner(replace(job_limits(agent.monitor), low_priority=False), show)
         job.run("edgeq.cli.demo:draw_samples", {"path": str(samples)})
         model = bundled_folder("demo") / "meter.tflite"
         release_id, _ = agent.builder.stage(NAME, model, samples, {}, job, promote=True)

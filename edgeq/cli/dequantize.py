@@ -12,7 +12,7 @@ from edgeq.cli.output import print_json, say
 from edgeq.errors import InputError
 from edgeq.files import require_output
 from edgeq.formats.detect import WEIGHTS, format_of
-from edgeq.quantize.request import DEQUANTIZE_JOB
+from edgeq.quantizer.request import DEQUANTIZE_JOB
 from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq dequantize packed.safetensors -o model.safetensors"

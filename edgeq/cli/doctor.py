@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from dataclasses import asdict
 
-from edgeq.agent.checkup import BROKEN, examine
-from edgeq.agent.config import load_config
-from edgeq.cli.options import add_shared
+from edgeq.agent.config_loader import load_config
+from edgeq.agent.setup.doctor import BROKEN, examine
+from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import print_json, say
 from edgeq.cli.store_access import add_store_options
 
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     findings = []
-    for finding in examine(load_config(arguments)):
+    for finding in examine(load_config(**device_keywords(arguments))):
         findings.append(finding)
         if not arguments.json:
             say(f"{finding.verdict:<8} {finding.part}: {finding.detail}")

@@ -13,7 +13,7 @@ from edgeq.cli.foreground import run_in_foreground
 from edgeq.cli.output import print_table, say
 from edgeq.files import TEMPORARY_PREFIX, sync_directory
 from edgeq.formats.detect import KERAS, SAVED_MODEL, format_of
-from edgeq.quantize.request import CONVERT_JOB
+from edgeq.quantizer.request import CONVERT_JOB
 from edgeq.units import format_bytes, format_shape
 
 SHOWN_TENSORS = 12

@@ -11,7 +11,7 @@ from edgeq.cli.formats import as_runnable
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.formats.detect import WEIGHTS
-from edgeq.quantize.request import INSPECT_JOB, JOBS_OF
+from edgeq.quantizer.request import INSPECT_JOB, JOBS_OF
 from edgeq.units import format_bytes, format_shape
 
 EXAMPLE = "edgeq inspect model.tflite --layers"

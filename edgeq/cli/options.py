@@ -58,3 +58,12 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
         ("--image-std", positive(parse_number), "divides them; one value, or one for each channel"),
     ):
         parser.add_argument(flag, metavar="N", nargs="+", type=parse, help=help)
+
+
+def keywords(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The named flags that this command has and that were given, as keywords for the API."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def device_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    return keywords(arguments, "config", "profile", "state_dir", "sysroot", "broker")

@@ -46,7 +46,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[dict[str, Any]], None]]:
+def progress() -> Iterator[Callable[[Any], None]]:
     """A receiver for a job's events, which draws a bar when stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda event: None
@@ -58,7 +58,8 @@ def progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
 
-        def show(event: dict[str, Any]) -> None:
+        def show(event: Any) -> None:
+            event = event if isinstance(event, dict) else vars(event)
             if "stage" in event:
                 # A full bar would stop the clock, and another stage follows.
                 total = event.get("total", 0) + 1

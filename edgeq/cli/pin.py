@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     agent = open_agent(arguments)
-    agent.steering.pin(arguments.name, arguments.variant)
+    agent.switcher.pin(arguments.name, arguments.variant)
     status = agent.settle()
     if problem := status["problems"].get(arguments.name):
         raise EdgeqError(problem)

@@ -7,7 +7,7 @@ import json
 import time
 from pathlib import Path
 
-from edgeq.cli.options import add_shared, argument
+from edgeq.cli.options import add_shared, argument, device_keywords
 from edgeq.cli.output import print_json, say, warn
 from edgeq.device.probe import Probe
 from edgeq.device.snapshot import Snapshot
@@ -39,9 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     sysroot = arguments.sysroot
     if arguments.config:
-        from edgeq.agent.config import load_config
+        from edgeq.agent.config_loader import load_config
 
-        sysroot = load_config(arguments).sysroot
+        sysroot = load_config(**device_keywords(arguments)).sysroot
     if arguments.watch:
         _watch(Probe(sysroot), max(0.05, arguments.interval), arguments.json)
     if arguments.capture:

@@ -8,19 +8,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from edgeq.agent.config_loader import load_config
 from edgeq.card import PRECISIONS, Card
 from edgeq.cli.cards import print_cards
 from edgeq.cli.foreground import add_sample_options, cache_dir, run_in_foreground
 from edgeq.cli.formats import as_runnable, drafting, print_errors
-from edgeq.cli.options import add_shared, argument
+from edgeq.cli.options import add_shared, argument, device_keywords
 from edgeq.cli.output import print_json, say, warn
 from edgeq.documents import one_of
 from edgeq.errors import InputError, error_for
 from edgeq.files import require_output, write_atomically
 from edgeq.formats.detect import TFLITE, WEIGHTS, format_of
-from edgeq.quantize.layer import CHOICES
-from edgeq.quantize.recipe import RecipeFile, read_recipe
-from edgeq.quantize.request import BUILD_JOB, EFFORTS, JOBS_OF, PORT_TYPES, Request
+from edgeq.quantizer.layer import CHOICES
+from edgeq.quantizer.recipe import RecipeFile, read_recipe
+from edgeq.quantizer.request import BUILD_JOB, EFFORTS, JOBS_OF, PORT_TYPES, Request
 from edgeq.units import format_bytes, parse_bytes, parse_fraction
 
 EXAMPLE = "edgeq quantize model.tflite -o small.tflite -p int8 --data samples.npz"
@@ -64,10 +65,9 @@ def _check_paths(arguments: argparse.Namespace) -> None:
 def _request(arguments: argparse.Namespace, recipe: RecipeFile) -> Request:
     qualities = {key: getattr(arguments, key) for key in ("min_quality", "target_quality")}
     if arguments.profile or arguments.config:
-        from edgeq.agent.config import load_config
-        from edgeq.agent.watch import Watch
+        from edgeq.agent.monitor import Monitor
 
-        profile = Watch(load_config(arguments)).profile
+        profile = Monitor(load_config(**device_keywords(arguments))).profile
         qualities = {
             key: getattr(profile, key) if value is None else value for key, value in qualities.items()
         }
@@ -109,9 +109,9 @@ def _build(request: Request, outputs: dict[str, Path], **options: object) -> lis
 
 
 def _build_auto(arguments: argparse.Namespace, request: Request) -> Document:
-    from edgeq.agent.auto import auto_choice
+    from edgeq.agent.deciding.auto import auto_choice
 
-    choice = auto_choice(arguments, request)
+    choice = auto_choice(load_config(**device_keywords(arguments)), request)
     with tempfile.TemporaryDirectory(prefix=".tmp-", dir=arguments.output.parent) as folder:
         outputs = {precision: Path(folder, precision) for precision in choice.order}
         reports = arguments.report and {precision: f"{path}.html" for precision, path in outputs.items()}

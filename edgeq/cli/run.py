@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.agent.config import load_config
-from edgeq.agent.daemon import Daemon, run_once
-from edgeq.cli.options import add_shared
+from edgeq.agent.config_loader import load_config
+from edgeq.agent.loop.daemon import Daemon, run_once
+from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import warn
 from edgeq.cli.status import print_status
 from edgeq.cli.store_access import add_store_options, log_event, open_agent
@@ -28,5 +28,5 @@ def run(arguments: argparse.Namespace) -> None:
         print_status(status, arguments.json)
         return
     agent = open_agent(arguments, log_event)
-    log_event({"message": f"Starting on {agent.store.root} with the profile '{agent.watch.profile.name}'."})
-    Daemon(agent, lambda: load_config(arguments)).run()
+    log_event({"message": f"Starting on {agent.store.root} with the profile '{agent.monitor.profile.name}'."})
+    Daemon(agent, lambda: load_config(**device_keywords(arguments))).run()

@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from edgeq.agent import service
+from edgeq.agent.setup import service
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, say
 from edgeq.device.board import read_board

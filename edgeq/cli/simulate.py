@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from edgeq.agent.config import load_config
-from edgeq.agent.watch import Watch
+from edgeq.agent.config_loader import load_config
+from edgeq.agent.monitor import Monitor
 from edgeq.card import MADE_UP
-from edgeq.cli.options import argument
+from edgeq.cli.options import argument, device_keywords
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.cli.plots import svg_plot, text_plot
 from edgeq.cli.store_access import add_store_options
@@ -40,13 +40,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config, plant = load_config(arguments), Plant()
+    config, plant = load_config(**device_keywords(arguments)), Plant()
     if arguments.plot:
         if arguments.plot.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
             raise InputError(f"{arguments.plot}: the plot is SVG. Name it {arguments.plot.stem}.svg.")
         require_output(arguments.plot, Path(arguments.scenario))
     cards = Store(config.state_dir).live(arguments.name)[1].cards
-    profile = Watch(config).profile_of(arguments.name)
+    profile = Monitor(config).profile_of(arguments.name)
     scenario = load_scenario(
         arguments.scenario, footprint_bytes(source_card(cards)), plant.float_warming_celsius
     )

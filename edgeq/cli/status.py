@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.agent.config import Config, load_config
+from edgeq.agent.config import Config
+from edgeq.agent.config_loader import load_config
 from edgeq.agent.status import Document, describe, unknown_model_note
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
-from edgeq.cli.options import add_shared
+from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import print_json, say, warn
 from edgeq.errors import InputError
 from edgeq.store.control import ask_daemon
@@ -26,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _config(arguments: argparse.Namespace) -> Config:
     """A daemon that has rejected a bad edit still runs, and is shown if it is found without the file."""
     try:
-        return load_config(arguments)
+        return load_config(**device_keywords(arguments))
     except InputError as error:
         state_dir = arguments.state_dir or default_state_dir()
         if not (ask_daemon(state_dir, "status", timeout_s=2) or {}).get("rejected_reload"):

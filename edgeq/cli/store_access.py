@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgeq.agent.agent import Agent
-from edgeq.agent.config import SERVICE_USER, load_config
+from edgeq.agent.config import SERVICE_USER
+from edgeq.agent.config_loader import load_config
 from edgeq.agent.events import Event, Report
-from edgeq.cli.options import add_shared
+from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import warn
 
 
@@ -30,7 +31,7 @@ def _log_trouble(event: Event) -> None:
 
 
 def open_agent(arguments: argparse.Namespace, report: Report = _log_trouble) -> Agent:
-    config = load_config(arguments)
+    config = load_config(**device_keywords(arguments))
     _become_service_user(config.state_dir)
     return Agent(config, report)
 

@@ -17,5 +17,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     agent = open_agent(arguments)
-    agent.steering.pin(arguments.name, None)
+    agent.switcher.pin(arguments.name, None)
     print_status(agent.settle(), arguments.json, arguments.name)

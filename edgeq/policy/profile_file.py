@@ -14,7 +14,7 @@ from edgeq.device.snapshot import Snapshot
 from edgeq.documents import one_of, read_document
 from edgeq.errors import InputError, suggest
 from edgeq.policy.profile import STRATEGIES, Profile
-from edgeq.quantize.request import EFFORTS
+from edgeq.quantizer.request import EFFORTS
 from edgeq.units import (
     between,
     parse_bytes,

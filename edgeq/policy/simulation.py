@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from edgeq.card import FLOAT, Card
 from edgeq.device.snapshot import Battery, Memory, Power, Snapshot, Thermal
 from edgeq.policy.decide import Decision, Needs, decide
+from edgeq.policy.dwell import HOUR_S, SwitchHistory, apply_dwell
 from edgeq.policy.ladder import best_quality, cost_for, footprint_bytes
-from edgeq.policy.pace import HOUR_S, Pace, steady
 from edgeq.policy.pressure import Conditions, assess
 from edgeq.policy.profile import Profile
 from edgeq.policy.scenarios import Scenario
@@ -168,7 +168,7 @@ class _Pilot:
         self._cards, self._profile = cards, profile
         self._switches, self._holds = outcome.switches, outcome.holds
         self._emergency_at_s: dict[str, float] = {}
-        self._conditions, self._pace, self._needs = Conditions(), Pace(), Needs()
+        self._conditions, self._history, self._needs = Conditions(), SwitchHistory(), Needs()
         self._settled_on: object = None
 
     def choose(self, reading: Snapshot, slowdown: float, now_s: float) -> Card:
@@ -179,7 +179,7 @@ class _Pilot:
         if active and premises == self._settled_on:
             return active
         wanted = decide(self._cards, conditions, self._profile, self._needs)
-        decision, self._pace = steady(wanted, active, self._pace, self._profile, now_s)
+        decision, self._history = apply_dwell(wanted, active, self._history, self._profile, now_s)
         self._settled_on = premises if wanted.card is active else None
         if decision.card is not active:
             self._switches.append(Switch(now_s, decision, reading))

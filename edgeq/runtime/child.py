@@ -57,7 +57,7 @@ def run_job(
     assert child.stdout and child.stderr
     events, log = child.stdout.fileno(), child.stderr.fileno()
     unread = {events: b"", log: b""}
-    watch = _Watch(child.pid, limits)
+    limiter = _Limiter(child.pid, limits)
     try:
         while True:
             for descriptor in select.select([events, log], [], [], POLL_S)[0]:
@@ -75,7 +75,7 @@ def run_job(
                 on_event(message["event"])
             if should_cancel():
                 raise JobDied("The job was cancelled.")
-            watch.enforce(should_pause())
+            limiter.enforce(should_pause())
     finally:
         _signal_group(child.pid, signal.SIGKILL)
         child.stdout.close()
@@ -119,7 +119,7 @@ def _death(child: subprocess.Popen[bytes], log: bytes) -> JobDied:
     return JobDied(f"The runtime crashed ({': '.join([str(cause), *last_words])[:300]}). Check the model.")
 
 
-class _Watch:
+class _Limiter:
     def __init__(self, pid: int, limits: Limits) -> None:
         self._pid, self._limits = pid, limits
         self._paused = False

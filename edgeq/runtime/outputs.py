@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
 from edgeq.runtime.interpreter import Session
+
+Outputs = Sequence[NDArray[Any]]
 
 
 def converted(values: NDArray[Any], given: Port, wanted: Port) -> NDArray[Any]:
@@ -40,3 +43,20 @@ def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     # An output whose size follows the input is padded with zeros.
     longest = max(array.size for array in arrays)
     return np.stack([np.pad(array.ravel(), (0, longest - array.size)) for array in arrays])
+
+
+def comparable(reference: Outputs, outputs: Outputs) -> bool:
+    return len(reference) == len(outputs) and all(
+        a.shape == b.shape and np.isfinite(b).all() for a, b in zip(reference, outputs, strict=True)
+    )
+
+
+def agreement_db(reference: Outputs, outputs: Outputs) -> float:
+    """Signal to noise on the worst output, at most 200 dB."""
+    if not comparable(reference, outputs):
+        return -200.0
+    worst = 1e-20
+    for wanted, got in zip(reference, outputs, strict=True):
+        signal = wanted.astype(np.float64)
+        worst = max(worst, float(np.sum((signal - got) ** 2) / (np.sum(signal**2) or 1e-12)))
+    return -10 * math.log10(worst)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from edgeq.errors import EdgeqError
-from edgeq.store.sealed import read_sealed, write_sealed
+from edgeq.store.checksummed import read_checksummed, write_checksummed
 from edgeq.store.store import CAPTURED, Store, delete
 
 CONSENT = "consent.json"
@@ -26,7 +26,7 @@ def input_file(folder: Path, slot: int) -> Path:
 
 def read_consent(folder: Path) -> Consent | None:
     try:
-        return read_sealed(folder / CONSENT, lambda content: Consent(**content))
+        return read_checksummed(folder / CONSENT, lambda content: Consent(**content))
     except EdgeqError:
         return None
 
@@ -41,4 +41,4 @@ def set_consent(store: Store, name: str, consent: Consent | None) -> None:
         if consent:
             folder.mkdir(0o700)
             folder.chmod(0o2770 if consent.shared else 0o700)
-            write_sealed(folder / CONSENT, asdict(consent))
+            write_checksummed(folder / CONSENT, asdict(consent))

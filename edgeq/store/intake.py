@@ -8,14 +8,15 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from edgeq.errors import InputError
 from edgeq.files import replacing, require_file, sha256_of, sync_directory
+from edgeq.records import record_to_json
+from edgeq.store.checksummed import Damaged, write_checksummed
 from edgeq.store.records import Entry, Release
-from edgeq.store.sealed import Damaged, write_sealed
 from edgeq.store.store import ENTRY, ORIGIN, RELEASE, SOURCE, Store, delete
 
 MAX_SAMPLE_FILES = 200_000
@@ -94,9 +95,9 @@ def stage(store: Store, name: str, arrival: Arrival, promote: bool) -> None:
             _copy_in(arrival, draft)
             if holder:
                 release = _borrow_variants(store, holder, release, draft)
-            write_sealed(draft / ORIGIN, asdict(arrival.release))
-            write_sealed(draft / RELEASE, asdict(release))
-            write_sealed(model_folder / ENTRY, asdict(Entry(staged=release.id, promote=promote)))
+            write_checksummed(draft / ORIGIN, record_to_json(arrival.release))
+            write_checksummed(draft / RELEASE, record_to_json(release))
+            write_checksummed(model_folder / ENTRY, record_to_json(Entry(staged=release.id, promote=promote)))
             sync_directory(draft.parent)
         with store.locked():
             if holder != name and not store.folder(name).exists():

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of, sync_directory
+from edgeq.records import record_to_json
+from edgeq.store.checksummed import Damaged, read_checksummed, write_checksummed
 from edgeq.store.intake import copy_durably
 from edgeq.store.records import Entry, Release
-from edgeq.store.sealed import Damaged, read_sealed, write_sealed
 from edgeq.store.store import ORIGIN, SOURCE, Store, delete
 
 KEPT_IN_QUARANTINE = 4
@@ -70,9 +71,9 @@ class Integrity:
         with suppress(Damaged):
             release = store.release(name, release_id)
         with suppress(Damaged):
-            origin = read_sealed(origin_path, Release.from_json)
+            origin = read_checksummed(origin_path, Release.from_json)
         if release and not origin:
-            write_sealed(origin_path, asdict(replace(release, variants={}, refused={})))
+            write_checksummed(origin_path, record_to_json(replace(release, variants={}, refused={})))
         elif origin and not release:
             store.save_release(name, release := origin)
             findings.append("The cards were damaged, so the ladder is built again from the source.")

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
-from edgeq.card import FLOAT, variant_of
+from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import ladder_of
 from edgeq.store.records import EVICTED
@@ -59,8 +59,7 @@ def _evictable(store: Store) -> list[tuple[bool, int, str, str]]:
     for name in store.names():
         with suppress(EdgeqError):
             entry, release = store.live(name)
-            held = (FLOAT, entry.pinned, entry.active and entry.active.rung)
-            kept = {variant_of(rung) for rung in held if rung}
+            kept = {FLOAT, entry.pinned_variant, entry.active and entry.active.variant}
             on_ladder = {card.variant for card in ladder_of(release.cards)}
             rows += [
                 (key in on_ladder, variant.cards[0].bytes, name, key)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgeq.card import Card
+from edgeq.records import record_from_json
 
 EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
 
@@ -21,6 +22,12 @@ class Variant:
     agreement_db: float | None = None  # with the source, when first measured; a new runtime must match it
     measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def from_json(cls, name: str, document: dict[str, Any]) -> Variant:
+        cards = tuple(Card.from_json(card | {"variant": name}) for card in document["cards"])
+        return record_from_json(cls, document, cards=cards)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Release:
     variants: dict[str, Variant] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # precision: why
     refused_by: str | None = None  # the runtime; another may answer differently
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def cards(self) -> list[Card]:
@@ -49,11 +57,8 @@ class Release:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Release:
-        variants = {
-            name: Variant(**entry | {"cards": tuple(map(Card.from_json, entry["cards"]))})
-            for name, entry in document["variants"].items()
-        }
-        return replace(cls(**document), variants=variants)
+        variants = {name: Variant.from_json(name, entry) for name, entry in document["variants"].items()}
+        return record_from_json(cls, document, variants=variants)
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,11 @@ class Active:
     threads: int
     backend: dict[str, Any]
     reason: str
+    variant: str | None = None  # the rung to fall back on, if its back end fails
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def loads_like(self, other: Active | None) -> bool:
-        return other is not None and self == replace(other, reason=self.reason)
+        return other is not None and self == replace(other, reason=self.reason, variant=self.variant)
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,13 @@ class Entry:
     promote: bool = False  # the staged release goes live once built, even after a power cut
     pinned: str | None = None
     active: Active | None = None
+    pinned_variant: str | None = None  # runs on the CPU while the pinned rung's back end is gone
+    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def pinned_to(self, card: Card | None) -> Entry:
+        return replace(
+            self, pinned=card.name if card else None, pinned_variant=card.variant if card else None
+        )
 
     @property
     def releases(self) -> list[str]:
@@ -88,4 +102,13 @@ class Entry:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Entry:
-        return replace(cls(**document), active=document["active"] and Active(**document["active"]))
+        active = document["active"] and record_from_json(Active, document["active"])
+        entry = record_from_json(cls, document, active=active)
+        if "pinned_variant" in document:
+            return entry
+        # The first release stored only rung names, and wrote them as VARIANT@BACK_END.
+        return replace(
+            entry,
+            pinned_variant=entry.pinned and entry.pinned.partition("@")[0],
+            active=active and replace(active, variant=active.rung.partition("@")[0]),
+        )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgeq.errors import EdgeqError
-from edgeq.store.sealed import Damaged
+from edgeq.store.checksummed import Damaged
 from edgeq.store.store import Store
 
 

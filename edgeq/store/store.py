@@ -16,15 +16,15 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.files import sync_directory, temporary_beside
+from edgeq.records import record_to_json
+from edgeq.store.checksummed import Damaged, read_checksummed, write_checksummed
 from edgeq.store.location import is_local_name, parse_local_name
 from edgeq.store.locks import holding
 from edgeq.store.records import Entry, Release
-from edgeq.store.sealed import Damaged, read_sealed, write_sealed
 
 CURRENT, ENTRY, CAPTURED = "current.tflite", "model.json", "captured"
 SOURCE, RELEASE, ORIGIN = "source.tflite", "release.json", "origin.json"
@@ -40,16 +40,16 @@ class Store:
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{root}: is not a folder. Give --state-dir a folder.")
         with suppress(Damaged):  # it holds nothing but the version, and `create` writes it again
-            read_sealed(self.root / "store.json", dict)
+            read_checksummed(self.root / "store.json", dict)
 
     def create(self) -> None:
         self.models.mkdir(parents=True, exist_ok=True)
         with self.locked():
             try:
-                read_sealed(self.root / "store.json", dict)
+                read_checksummed(self.root / "store.json", dict)
             except Damaged:
                 with suppress(EdgeqError):  # a full or read-only disk still serves what it has
-                    write_sealed(self.root / "store.json", {})
+                    write_checksummed(self.root / "store.json", {})
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -98,10 +98,10 @@ class Store:
 
     def entry(self, name: str) -> Entry:
         self.require(name)
-        return read_sealed(self.entry_path(name), Entry.from_json)
+        return read_checksummed(self.entry_path(name), Entry.from_json)
 
     def release(self, name: str, release_id: str) -> Release:
-        return read_sealed(self.release_folder(name, release_id) / RELEASE, Release.from_json)
+        return read_checksummed(self.release_folder(name, release_id) / RELEASE, Release.from_json)
 
     def live(self, name: str) -> tuple[Entry, Release]:
         entry = self.entry(name)
@@ -110,13 +110,13 @@ class Store:
         return entry, self.release(name, entry.live)
 
     def save_release(self, name: str, release: Release) -> None:
-        write_sealed(self.release_folder(name, release.id) / RELEASE, asdict(release))
+        write_checksummed(self.release_folder(name, release.id) / RELEASE, record_to_json(release))
 
     def save_entry(self, name: str, entry: Entry) -> None:
         """After a cut between the record and the link, the link is whole and the next decision moves it."""
         if entry.active and self.linked_file(name) is None:
             self.point_at(name, entry.active.file)  # no model is ever live without one
-        write_sealed(self.entry_path(name), asdict(entry))
+        write_checksummed(self.entry_path(name), record_to_json(entry))
         if entry.active:
             self.point_at(name, entry.active.file)
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgeq.files import TEMPORARY_PREFIX
+from edgeq.store.checksummed import Damaged
 from edgeq.store.locks import Busy, holding
-from edgeq.store.sealed import Damaged
 from edgeq.store.store import CAPTURED, SOURCE, Store, delete
 
 

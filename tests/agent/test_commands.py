@@ -30,7 +30,7 @@ def test_a_ladder_is_measured_and_a_cool_device_runs_the_source(device, stocked)
 
 
 def test_adding_the_same_thing_again_builds_nothing(device, stocked, monkeypatch):
-    monkeypatch.delattr("edgeq.agent.jobs.run_job")
+    monkeypatch.delattr("edgeq.agent.building.queue.run_job")
     assert command(device, "add", "m", stocked.source, "--data", stocked.samples) == 0
     assert command(device, "add", "twin", stocked.source, "--data", stocked.samples) == 0
     assert device.cards("twin") == device.cards() == stocked.cards()

@@ -1,15 +1,14 @@
 """What a fleet may ask, called as the fleet's endpoint calls it."""
 
 import threading
-from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from edgeq.agent.agent import Agent
-from edgeq.agent.config import load_config
-from edgeq.agent.jobs import Cancelled, JobQueue
-from edgeq.agent.remote import RemoteActions
+from edgeq.agent.building.queue import Cancelled, JobQueue
+from edgeq.agent.config_loader import load_config
+from edgeq.agent.interfaces.remote import RemoteActions
 from edgeq.errors import InputError
 from edgeq.files import sha256_of
 from edgeq.formats.tflite.builder import GraphBuilder
@@ -18,9 +17,9 @@ from tests.tiny_models import save, write_classifier
 
 
 def start(device):
-    agent = Agent(load_config(Namespace(config=device.config)), lambda event: None)
-    jobs = JobQueue(agent.watch, agent.report, lambda: None)
-    return agent, RemoteActions(agent, jobs, agent.steering.steer)
+    agent = Agent(load_config(device.config), lambda event: None)
+    jobs = JobQueue(agent.monitor, agent.report, lambda: None)
+    return agent, RemoteActions(agent, jobs, agent.switcher.update)
 
 
 def test_a_staged_model_goes_live_only_when_activated_and_can_be_rolled_back(device, stocked, tmp_path):
@@ -43,7 +42,7 @@ def test_the_fleets_profile_outlives_a_restart_and_is_never_a_path(device):
         actions.set_profile(str(device.folder / "quick.yaml"))
     actions.set_profile("solar")
     actions.set_strategy("thermal")
-    profile = start(device)[0].watch.profile
+    profile = start(device)[0].monitor.profile
     assert (profile.name, profile.strategy) == ("solar", "thermal")
 
 
@@ -53,7 +52,7 @@ def test_a_job_is_stopped_while_the_device_is_hot_and_can_be_cancelled(device):
 
     def heat_up(stage):
         device.sense(celsius=85)
-        agent.watch.read()
+        agent.monitor.read()
         heated.set()
 
     with ThreadPoolExecutor() as pool:

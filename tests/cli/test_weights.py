@@ -7,7 +7,7 @@ from safetensors.numpy import load_file, save_file
 
 from edgeq.cli.main import main
 from edgeq.kernels import dequantize, quantize_tensors
-from edgeq.quantize.checkpoint import recipe_plan
+from edgeq.quantizer.checkpoint import recipe_plan
 from tests.tiny_models import write_classifier
 
 RNG = np.random.default_rng(0)

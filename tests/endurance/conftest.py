@@ -1,6 +1,6 @@
 import pytest
 
-from edgeq.agent import jobs
+from edgeq.agent.building import queue as job_queue
 from tests.devices import Device
 from tests.endurance.playback import Playback
 from tests.endurance.stores import command
@@ -16,7 +16,7 @@ def stocked(tmp_path_factory):
     device.samples = write_samples(device.folder / "samples.npz")
     device.playback = Playback()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jobs, "run_job", device.playback)
+        patch.setattr(job_queue, "run_job", device.playback)
         assert command(device, "add", "m", device.source, "--data", device.samples) == 0
     return device
 
@@ -28,5 +28,5 @@ def device(stocked, tmp_path):
 
 @pytest.fixture
 def playback(stocked, monkeypatch):
-    monkeypatch.setattr(jobs, "run_job", stocked.playback)
+    monkeypatch.setattr(job_queue, "run_job", stocked.playback)
     return stocked.playback

@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import ExitStack
 
-from edgeq.agent.daemon import Daemon
+from edgeq.agent.loop.daemon import Daemon
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of
 from edgeq.store.control import SOCKET
@@ -166,7 +166,7 @@ class Transfer(Operation):
         agent, socket = start_agent(self.device), self.device.state / SOCKET
         socket.unlink(missing_ok=True)
         threading.Thread(target=stop, daemon=True).start()
-        Daemon(agent, lambda: agent.watch.config).run()
+        Daemon(agent, lambda: agent.monitor.config).run()
 
     def run(self):
         self._serve(self._await_release)

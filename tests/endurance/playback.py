@@ -5,9 +5,9 @@ A job writes only into its scratch folder. All that changes the store is the pro
 
 from pathlib import Path
 
-from edgeq.agent.measuring import SURVEY_JOB
+from edgeq.agent.building.measuring import MEASURE_JOB
 from edgeq.files import sha256_of, write_atomically
-from edgeq.quantize.request import BUILD_JOB
+from edgeq.quantizer.request import BUILD_JOB
 from edgeq.runtime.child import run_job
 
 
@@ -19,7 +19,7 @@ class Playback:
         self._answers = {}
 
     def __call__(self, target, arguments, limits, on_event, *_):
-        if target == SURVEY_JOB:
+        if target == MEASURE_JOB:
             variants = arguments["variants"]
             return {key: self._surveyed(arguments, limits, key) for key in variants}
         source = sha256_of(Path(arguments["request"]["model"]))
@@ -49,6 +49,6 @@ class Playback:
     def _surveyed(self, arguments, limits, key):
         hashes = {name: sha256_of(Path(each["path"])) for name, each in arguments["variants"].items()}
         if hashes[key] not in self._answers:
-            results = run_job(SURVEY_JOB, arguments | {"cores": 1}, limits)
+            results = run_job(MEASURE_JOB, arguments | {"cores": 1}, limits)
             self._answers |= {hashes[name]: result for name, result in results.items()}
         return self._answers[hashes[key]]

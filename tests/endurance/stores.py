@@ -4,15 +4,14 @@ import io
 import os
 import shutil
 import signal
-from argparse import Namespace
 from contextlib import contextmanager, redirect_stdout
 
 from edgeq.agent.agent import Agent
-from edgeq.agent.config import load_config
-from edgeq.agent.daemon import Daemon
-from edgeq.agent.jobs import Job, job_limits
+from edgeq.agent.building.queue import JobRunner, job_limits
+from edgeq.agent.config_loader import load_config
+from edgeq.agent.loop.daemon import Daemon
+from edgeq.agent.loop.maintenance import Maintenance
 from edgeq.agent.status import describe
-from edgeq.agent.upkeep import Upkeep
 from edgeq.cli.main import main
 from edgeq.files import TEMPORARY_PREFIX, sha256_of
 from edgeq.runtime.interpreter import Session
@@ -30,22 +29,22 @@ def command(device, *words):
 
 
 def start_agent(device, report=lambda event: None):
-    return Agent(load_config(Namespace(config=device.config)), report)
+    return Agent(load_config(device.config), report)
 
 
 def catch_up(device):
     """What a daemon does from its start until it is idle, on this thread. Returns its events."""
     events = []
     agent = start_agent(device, events.append)
-    upkeep = Upkeep(
-        agent.store, agent.watch, agent.builder, agent.steering.integrity, agent.go_live, agent.report
+    maintenance = Maintenance(
+        agent.store, agent.monitor, agent.builder, agent.switcher.integrity, agent.go_live, agent.report
     )
     agent.recover()
     for _ in range(MOST_CHORES):
-        agent.steering.steer()
-        if (chore := next(upkeep.due(agent.steering.standings), None)) is None:
+        agent.switcher.update()
+        if (chore := next(maintenance.due(agent.switcher.live_models), None)) is None:
             return events
-        chore.work(Job(job_limits(agent.watch)))
+        chore.work(JobRunner(job_limits(agent.monitor)))
     raise AssertionError(f"the work never ends: {events}")
 
 
@@ -56,7 +55,7 @@ def forked_daemon(device, prepare=lambda: None, kind=Daemon):
     def serve():
         prepare()
         agent = start_agent(device, lambda event: os.write(log.fileno(), f"{event['message']}\n".encode()))
-        kind(agent, lambda: agent.watch.config).run()
+        kind(agent, lambda: agent.monitor.config).run()
 
     with device.log.open("a") as log:
         child = fork(serve)

@@ -9,7 +9,7 @@ import resource
 import pytest
 
 import edgeq
-from edgeq.agent import jobs
+from edgeq.agent.building import queue as job_queue
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of
 from edgeq.runtime.child import run_job
@@ -68,7 +68,7 @@ def test_a_variant_that_found_no_room_is_built_once_there_is(device, playback, m
 
     def build_with_room_for_records_only():
         resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))  # the real worker inherits it
-        monkeypatch.setattr(jobs, "run_job", run_job)
+        monkeypatch.setattr(job_queue, "run_job", run_job)
         with pytest.raises(EdgeqError, match="cannot be written"):
             catch_up(device)
 

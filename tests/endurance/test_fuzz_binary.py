@@ -15,10 +15,10 @@ from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantize import jobs
-from edgeq.quantize.inputs import hints_for, open_model
-from edgeq.quantize.reporting.describe import describe
-from edgeq.quantize.request import Request
+from edgeq.quantizer import jobs
+from edgeq.quantizer.inputs import hints_for, open_model
+from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.describe import describe
 from edgeq.runtime.interpreter import Session
 from edgeq.runtime.isolate import isolated
 from tests.endurance.fuzzing import fuzz, mangle_bytes

@@ -16,7 +16,7 @@ from edgeq.policy.pressure import assess
 from edgeq.policy.profile import Profile
 from edgeq.policy.profile_file import load_profile
 from edgeq.policy.scenarios import load_scenario
-from edgeq.quantize.recipe import read_recipe
+from edgeq.quantizer.recipe import read_recipe
 from tests.devices import BATTERY, COOL_BOARD, ZONE, card, lay_out
 from tests.endurance.fuzzing import fuzz, mangle_words, words_of
 from tests.endurance.scale import rounds

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from edgeq.agent import jobs
+from edgeq.agent.building import queue as job_queue
 from edgeq.runtime.child import JobDied
 from tests.endurance.faults import KILLED, die_at, exit_code, fork
 from tests.endurance.operations import Add, Build, Remove, Replace, Switch, Transfer
@@ -70,9 +70,9 @@ def test_a_daemon_stopped_in_mid_build_takes_the_release_up_again(device, stocke
         raise JobDied("The job was cancelled.")
 
     def run():
-        close = jobs.JobQueue.close  # and then linger, so that a failure has time to be recorded
-        monkeypatch.setattr(jobs.JobQueue, "close", lambda queue: close(queue) or time.sleep(0.5))
-        monkeypatch.setattr(jobs, "run_job", until_cancelled)
+        close = job_queue.JobQueue.close  # and then linger, so that a failure has time to be recorded
+        monkeypatch.setattr(job_queue.JobQueue, "close", lambda queue: close(queue) or time.sleep(0.5))
+        monkeypatch.setattr(job_queue, "run_job", until_cancelled)
         operation.run()
 
     with Transfer(device, stocked, playback.verified) as operation:

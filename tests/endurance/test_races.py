@@ -10,7 +10,7 @@ from io import StringIO
 import pytest
 
 import edgeq
-from edgeq.agent.daemon import Daemon
+from edgeq.agent.loop.daemon import Daemon
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of
 from edgeq.store.control import ask_daemon
@@ -63,7 +63,7 @@ def test_a_second_daemon_leaves_and_the_first_keeps_its_socket(device):
     def rival():
         agent = start_agent(device)
         with pytest.raises(EdgeqError, match="already runs"):
-            Daemon(agent, lambda: agent.watch.config).run()
+            Daemon(agent, lambda: agent.monitor.config).run()
 
     with forked_daemon(device):
         before = device.files()

@@ -10,7 +10,7 @@ import pytest
 
 import edgeq
 from edgeq import client
-from edgeq.agent.daemon import Daemon
+from edgeq.agent.loop.daemon import Daemon
 from edgeq.store.quota import used_bytes
 from edgeq.store.store import Store
 from tests.broker import Broker

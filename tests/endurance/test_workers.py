@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgeq.agent import jobs
-from edgeq.agent.jobs import Chore, JobQueue
+from edgeq.agent.building import queue as job_queue
+from edgeq.agent.building.queue import Chore, JobQueue
 from edgeq.errors import EdgeqError
-from edgeq.quantize.request import BUILD_JOB
+from edgeq.quantizer.request import BUILD_JOB
 from edgeq.runtime import child
 from edgeq.runtime.child import JobDied, Limits, run_job
 from tests.devices import Device, eventually
@@ -42,7 +42,7 @@ def test_a_bad_end_costs_one_variant_until_the_next_try(
 
     assert command(device, "remove", "m") == 0
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "run_job", run)
+        patch.setattr(job_queue, "run_job", run)
         assert command(device, "add", "m", stocked.source, "--data", stocked.samples) == 0
     assert message in capsys.readouterr().err
     assert assert_serves(device, playback.verified) and ladder(device) == {"float", "fp16"}
@@ -78,15 +78,15 @@ def test_a_person_at_the_terminal_is_not_left_to_idle_time(tmp_path, stocked, mo
         seen.append(run_job(f"{JOBS}:priority", {}, limits))
         raise EdgeqError("That is all.")
 
-    monkeypatch.setattr(jobs, "run_job", run)
+    monkeypatch.setattr(job_queue, "run_job", run)
     assert command(device, "add", "m", stocked.source) == 1
     assert seen == [[min(os.nice(0) + 5, 19), os.sched_getscheduler(0)]]
 
 
 def test_work_that_always_fails_is_tried_ever_more_rarely(device, monkeypatch):
     now, events = [0.0], []
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    queue = JobQueue(start_agent(device).watch, events.append, lambda: None)
+    monkeypatch.setattr(job_queue, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    queue = JobQueue(start_agent(device).monitor, events.append, lambda: None)
     for now[0] in range(0, 3 * 86400, 30):
         if queue.offer(Chore("build", "m", lambda job: 1 / 0)):
             eventually(lambda: queue.idle)

@@ -15,8 +15,8 @@ from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite import reader
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Graph, Model, Quantization, Tensor, constant
-from edgeq.quantize.inputs import hints_for, open_model
-from edgeq.quantize.request import Request
+from edgeq.quantizer.inputs import hints_for, open_model
+from edgeq.quantizer.request import Request
 from tests.endurance.fuzzing import fuzz
 from tests.tiny_models import SHAPE, classifier, save, write_classifier
 

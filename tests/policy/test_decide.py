@@ -6,8 +6,8 @@ from edgeq.device.snapshot import Battery, Cpu, Memory, Npu, Snapshot, Thermal
 from edgeq.policy.budget import share_budget
 from edgeq.policy.building import obstacle_to_building, wanted_precisions
 from edgeq.policy.decide import Needs, decide
+from edgeq.policy.dwell import SwitchHistory, apply_dwell
 from edgeq.policy.ladder import best_quality, ladder_of
-from edgeq.policy.pace import Pace, steady
 from edgeq.policy.pressure import Conditions, Level, assess
 from edgeq.policy.profile import STRATEGIES, Profile
 from tests.devices import card
@@ -105,10 +105,10 @@ def test_a_level_holds_until_its_pressure_has_clearly_eased():
 
 
 def test_the_dwell_time_holds_a_rung_and_an_emergency_overrides_it():
-    _, pace = steady(choice(WARM), FLOAT, Pace(), Profile(), 0)
-    assert steady(choice(Snapshot()), INT8, pace, Profile(), 10)[0].card == INT8
-    assert steady(choice(HOT), INT8, pace, Profile(), 10)[0].card == PRUNED
-    assert steady(choice(Snapshot()), INT8, pace, Profile(), 901)[0].card == FLOAT
+    _, history = apply_dwell(choice(WARM), FLOAT, SwitchHistory(), Profile(), 0)
+    assert apply_dwell(choice(Snapshot()), INT8, history, Profile(), 10)[0].card == INT8
+    assert apply_dwell(choice(HOT), INT8, history, Profile(), 10)[0].card == PRUNED
+    assert apply_dwell(choice(Snapshot()), INT8, history, Profile(), 901)[0].card == FLOAT
 
 
 def test_the_model_that_loses_least_gives_way_to_the_memory_budget():

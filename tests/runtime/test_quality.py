@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from edgeq.runtime.quality import judge
-from edgeq.runtime.yardstick import Yardstick
+from edgeq.quality.judge import judge
+from edgeq.quality.noise import NoiseMeasure
 
 
 def softmax(logits):
@@ -52,8 +52,8 @@ def test_a_poor_variant_is_under_the_floor_however_sure_the_source_sounds(output
 
 def test_the_yardstick_predicts_the_loss_of_accuracy():
     source, variant, labels, weights = task(400, seed=1)
-    yardstick = Yardstick([source], labels, weights)
-    assert yardstick.expected_loss(yardstick.noise([variant[:30]])) == pytest.approx(
+    noise_measure = NoiseMeasure([source], labels, weights)
+    assert noise_measure.expected_loss(noise_measure.noise([variant[:30]])) == pytest.approx(
         1 - true_ratio(), rel=0.5
     )
 
@@ -82,8 +82,8 @@ def test_labels_in_another_numbering_are_not_used():
 
 def test_an_int8_softmax_does_not_read_as_noise_in_the_logits():
     source, variant, labels, weights = task(200, seed=1)
-    yardstick = Yardstick([source], labels, weights)
-    assert yardstick.noise([np.rint(variant * 256) / 256]) == pytest.approx(2 * 0.7**2, rel=0.3)
+    noise_measure = NoiseMeasure([source], labels, weights)
+    assert noise_measure.noise([np.rint(variant * 256) / 256]) == pytest.approx(2 * 0.7**2, rel=0.3)
 
 
 def test_each_prediction_of_a_short_output_is_judged_against_its_own_spread():

@@ -13,7 +13,7 @@ from edgeq.agent.config_file import read_config
 from edgeq.errors import InputError
 from edgeq.policy.profile_file import load_profile
 from edgeq.policy.scenarios import Moment, load_scenario
-from edgeq.quantize.recipe import read_recipe
+from edgeq.quantizer.recipe import read_recipe
 from edgeq.store.captured import Consent, read_consent
 from edgeq.store.control import socket_address
 from tests.endurance.stores import command, forked_daemon, start_agent
@@ -95,7 +95,7 @@ def test_a_file_of_a_later_version_is_refused(tmp_path, name):
 def test_the_store_is_whole_serves_and_switches(device):
     events = []
     (agent := start_agent(device, events.append)).recover()
-    assert not events and agent.watch.profile.strategy == "thermal"
+    assert not events and agent.monitor.profile.strategy == "thermal"
     assert read_consent(device.state / "models/m/captured") == Consent(16, 60, False)
     for variant in ("fp16", "float"):
         assert command(device, "pin", "m", variant) == 0

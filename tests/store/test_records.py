@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from edgeq.store import sealed
+from edgeq.store import checksummed
+from edgeq.store.checksummed import Damaged, NewerStore, read_checksummed, write_checksummed
 from edgeq.store.records import Entry, Release
-from edgeq.store.sealed import Damaged, NewerStore, read_sealed, write_sealed
 from edgeq.store.store import Store
 
 EXAMPLES = Path(__file__).with_name("version-1")
@@ -12,8 +12,8 @@ EXAMPLES = Path(__file__).with_name("version-1")
 
 def test_records_of_version_1_are_still_read():
     Store(EXAMPLES)
-    entry = read_sealed(EXAMPLES / "model.json", Entry.from_json)
-    release = read_sealed(EXAMPLES / "release.json", Release.from_json)
+    entry = read_checksummed(EXAMPLES / "model.json", Entry.from_json)
+    release = read_checksummed(EXAMPLES / "release.json", Release.from_json)
     assert entry.live == release.id and entry.active.sha256 == release.sha256
     assert [card.name for card in release.cards] == ["float", "int8"]
 
@@ -24,7 +24,7 @@ def test_records_of_version_1_are_still_read():
 def test_a_changed_figure_or_a_cut_file_is_never_believed(tmp_path, damage):
     (tmp_path / "release.json").write_text(damage((EXAMPLES / "release.json").read_text()))
     with pytest.raises(Damaged):
-        read_sealed(tmp_path / "release.json", Release.from_json)
+        read_checksummed(tmp_path / "release.json", Release.from_json)
 
 
 def test_a_rotted_version_is_damage_and_a_later_edgeqs_record_is_not(tmp_path, monkeypatch):
@@ -32,10 +32,10 @@ def test_a_rotted_version_is_damage_and_a_later_edgeqs_record_is_not(tmp_path, m
     for digit in "023456789":
         path.write_text(stored.replace('"version": 1', f'"version": {digit}'))
         with pytest.raises(Damaged):
-            read_sealed(path, dict)
+            read_checksummed(path, dict)
     with monkeypatch.context() as later:
-        later.setattr(sealed, "FORMAT_VERSION", 2)
-        write_sealed(path, content := {"live": None})
-        assert read_sealed(path, dict) == content
+        later.setattr(checksummed, "FORMAT_VERSION", 2)
+        write_checksummed(path, content := {"live": None})
+        assert read_checksummed(path, dict) == content
     with pytest.raises(NewerStore):
-        read_sealed(path, dict)
+        read_checksummed(path, dict)

@@ -14,7 +14,7 @@ from edgeq.files import require_file
 from edgeq.fleet.operator.rollout import Pace, Rollout, plan_rollout
 from edgeq.fleet.orders import Gates
 from edgeq.formats.detect import TFLITE, format_of
-from edgeq.quantize.request import CHECK_JOB, Request
+from edgeq.quantizer.request import CHECK_JOB, Request
 from edgeq.runtime.child import Limits, run_job
 from edgeq.store.location import parse_local_name
 from edgeq.units import parse_fraction, parse_milliseconds, parse_quantity, parse_seconds

@@ -43,7 +43,7 @@ def _print_device(device: Device) -> None:
         say(f"{name} ({(dig(model, str, 'sha256') or '')[:12]}): {dig(model, str, 'reason') or ''}")
         try:
             print_cards([Card.from_json(card) for card in model["variants"]], model.get("active"))
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except (KeyError, TypeError, ValueError, OverflowError, AttributeError):
             say("Its cards cannot be read. See them with --json.")
     if releases := dig(state, dict, "releases"):
         say()

@@ -76,9 +76,9 @@ class Ledger:
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             stored = json.loads(content)
             version = stored["version"]
-            sealed_by_this_version = stored.get("sha256") == _checksum(stored.get("entries"))
-            newer = version > VERSION and not sealed_by_this_version
-            if version == VERSION and sealed_by_this_version:
+            checksum_matches = stored.get("sha256") == _checksum(stored.get("entries"))
+            newer = version > VERSION and not checksum_matches
+            if version == VERSION and checksum_matches:
                 self.entries = Entries(**stored["entries"])
                 return
         if newer:

@@ -10,8 +10,8 @@ import numpy as np
 
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
-from edgeq.quantize.inputs import checked_samples, open_model
-from edgeq.quantize.request import Request
+from edgeq.quantizer.inputs import checked_samples, open_model
+from edgeq.quantizer.request import Request
 
 
 def pack(emit: object, request: dict[str, Any], output: str) -> list[str]:

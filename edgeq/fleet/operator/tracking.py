@@ -14,6 +14,7 @@ from edgeq.fleet.operator.journal import Change, Journal
 from edgeq.fleet.operator.session import Message, Session
 from edgeq.fleet.signing import Signer
 from edgeq.fleet.wire import MAX_TEXT, dig
+from edgeq.progress import Progress
 
 KINDS = ("status", "state", "result", "blob")  # what a session must hear in order to steer
 TICK_S = 0.25
@@ -29,7 +30,7 @@ class Operator:
     signer: Signer
     journal: Journal
     session: Session
-    show: Callable[[Document], None] = lambda event: None  # takes {"stage", "done", "total"}
+    show: Callable[[Progress], None] = lambda progress: None
 
     def order(self, device: str, kind: str, content: Document) -> Message:
         payload = self.signer.sign({"fleet": self.session.fleet, "device": device, "kind": kind, **content})
@@ -105,4 +106,4 @@ class Tracker:
             pending = list(filter(is_pending, pending))
             if self._unsaved:
                 self.save()
-            self._operator.show({"stage": stage, "done": len(devices) - len(pending), "total": len(devices)})
+            self._operator.show(Progress(stage, len(devices) - len(pending), len(devices)))

@@ -7,7 +7,7 @@ from edgeq.cli.fleet import deploy
 from edgeq.fleet.operator.packing_job import pack
 from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantize.request import Request
+from edgeq.quantizer.request import Request
 from tests.fleet.site import run_fleet
 from tests.tiny_models import write_classifier
 

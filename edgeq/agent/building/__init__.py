@@ -1,0 +1,1 @@
+"""Building and measuring ladders, one job at a time."""

@@ -1,0 +1,254 @@
+"""Bring a model into the store and build its ladder. The CLI and the daemon both work through this."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from edgeq.agent.building.measuring import STRICT_INT8, Measurer
+from edgeq.agent.building.queue import Cancelled, JobRunner
+from edgeq.agent.events import Event, Report, event
+from edgeq.agent.monitor import Monitor
+from edgeq.card import FLOAT, Card
+from edgeq.errors import EdgeqError, InputError
+from edgeq.files import sha256_of, sync_directory, write_atomically
+from edgeq.policy.building import wanted_precisions
+from edgeq.quantizer.request import BUILD_JOB, CHECK_JOB, Request
+from edgeq.runtime.backends import runtime_stamp
+from edgeq.store import intake
+from edgeq.store.integrity import Integrity
+from edgeq.store.locks import Busy, holding
+from edgeq.store.quota import OverQuota, make_room
+from edgeq.store.records import EVICTED, Release, Variant
+from edgeq.store.removal import Removed, noticing_removal
+from edgeq.store.store import SOURCE, Store
+from edgeq.store.sweep import sweep
+
+
+class Builder:
+    def __init__(self, store: Store, monitor: Monitor, report: Report) -> None:
+        self.measurer = Measurer(store, monitor, report)
+        self._store, self._monitor, self._report = store, monitor, report
+        self._integrity = Integrity(store)
+
+    def stage(
+        self,
+        name: str,
+        model: Path,
+        samples: Path | None,
+        options: dict[str, Any],
+        job: JobRunner,
+        promote: bool,
+    ) -> tuple[str, list[str]]:
+        """The release's id, and what was assumed about the samples. Bad input leaves the store as it was."""
+        store, profile, notes = self._store, self._monitor.profile, []
+        store.folder(name)  # refuses a bad name
+        defaults = {key: getattr(profile, key) for key in ("min_quality", "target_quality")}
+        options = defaults | {"effort": profile.build_effort} | options
+        arrival = intake.identify(model, samples, options)
+        holder = intake.holder_of(store, arrival.release.id, name)
+        live = store.linked_file(name)
+        if holder is None or (live and holder != name):
+            request = Request(str(model), str(samples) if samples else None, **options)
+            order = {"request": asdict(request), "replaces": live and str(store.folder(name) / live)}
+            checked = _unpausing(job).run(CHECK_JOB, order)
+            notes, change = checked["notes"], checked.get("port_change")
+            # From afar nobody can change the application to match.
+            if change and not promote:
+                raise InputError(f"{change} Deploy it under another name, or remove '{name}' first.")
+            if change:
+                notes = [*notes, f"Warning: {change} An application that uses '{name}' must change too."]
+        store.create()
+        sweep(store)
+        if name in store.names():
+            intake.mend(store, name, arrival)
+            for finding in self._integrity.repair(name):
+                self._report(event("damage", name, finding))
+        if holder != name:  # the float rung is a second copy of the model
+            make_room(store, arrival.bytes + model.stat().st_size, self._monitor.config.store_quota_bytes)
+        intake.stage(store, name, arrival, promote)
+        with store.locked():
+            release = store.release(name, arrival.release.id)
+            if EVICTED in release.refused.values():
+                refused = {key: why for key, why in release.refused.items() if why != EVICTED}
+                store.save_release(name, replace(release, refused=refused))
+        return release.id, notes
+
+    def missing(self, release: Release, asked: Sequence[str] = ()) -> list[str]:
+        """What is wanted and is neither built on the present samples nor refused, in the order to build."""
+        monitor = self._monitor
+        wanted = list(asked) or wanted_precisions(
+            monitor.snapshot, monitor.conditions, monitor.profile, bool(release.samples)
+        )
+        if release.samples and any(backend.int8_only for backend in self.measurer.accelerators()):
+            wanted.append(STRICT_INT8)
+        done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
+        done.update(release.refusals(runtime_stamp()) if release.refused else ())
+        return [each for each in dict.fromkeys((FLOAT, *wanted, *release.variants)) if each not in done]
+
+    def complete(
+        self, name: str, release_id: str, job: JobRunner, asked: Sequence[str] = ()
+    ) -> dict[str, str]:
+        """Build what is missing and measure it. Returns what failed, with why; a refusal is no failure."""
+        with self.working_on(name, release_id, job):
+            failures = self.build(
+                name, release_id, self.missing(self._store.release(name, release_id), asked), job
+            )
+            try:
+                self.measurer.measure(name, release_id, job)
+            except Cancelled:
+                raise
+            except EdgeqError as error:
+                failures["measuring"] = str(error)
+        return failures
+
+    def verify_source(self, name: str, release_id: str, job: JobRunner) -> None:
+        """Only the float rung, which is all that a hot or empty device can afford."""
+        if FLOAT not in self._store.release(name, release_id).variants:
+            with self.working_on(name, release_id, job):
+                self.build(name, release_id, [FLOAT], _unpausing(job))
+
+    @contextmanager
+    def working_on(self, name: str, release_id: str, job: JobRunner) -> Iterator[None]:
+        """Keeps the CLI and the daemon from building the same thing at once."""
+        folder = self._store.release_folder(name, release_id)
+        with noticing_removal(self._store, name), ExitStack() as stack:
+
+            def taken() -> str | None:
+                try:
+                    stack.enter_context(holding(folder))
+                except Busy:
+                    return "another edgeq is building this model"
+                return None
+
+            job.wait_while(taken)
+            held = folder.stat()
+            try:
+                yield
+            except (EdgeqError, OSError) as error:
+                if not isinstance(error, InputError) and not os.path.samestat(held, folder.stat()):
+                    raise Removed(name) from None  # and added again since
+                raise
+
+    def build(self, name: str, release_id: str, precisions: Sequence[str], job: JobRunner) -> dict[str, str]:
+        """Call it while `working_on` the release."""
+        failures: dict[str, str] = {}
+        remaining = list(precisions)
+        release = self._store.release(name, release_id)
+        if remaining:
+            self._require_whole_inputs(name, release)
+        while remaining:
+            batch = [each for each in remaining if each != STRICT_INT8] or [STRICT_INT8]
+            try:
+                self._run(name, release, batch, remaining, job)
+            except Cancelled:
+                raise
+            except EdgeqError as error:
+                if FLOAT in remaining and isinstance(error, InputError):
+                    self._discard(name, release_id)
+                if FLOAT in remaining or not self._store.release_folder(name, release_id).exists():
+                    raise
+                # One precision that kills the job must not keep the later ones from being built.
+                batch = [each for each in batch if each in remaining][:1]
+                failures |= dict.fromkeys(batch, str(error))
+            remaining = [each for each in remaining if each not in batch]
+        if precisions:
+            sweep(self._store)
+        return failures
+
+    def request(self, name: str, release: Release, job: JobRunner, strict: bool = False) -> dict[str, Any]:
+        folder = self._store.release_folder(name, release.id)
+        self._store.cache.mkdir(exist_ok=True)
+        request = Request(
+            str(folder / SOURCE),
+            str(folder / release.samples) if release.samples else None,
+            strict=strict,
+            memory_bytes=job.limits.memory_bytes,
+            cache_dir=str(self._store.cache),
+            **release.options,
+        )
+        return asdict(request)
+
+    def _require_whole_inputs(self, name: str, release: Release) -> None:
+        folder = self._store.release_folder(name, release.id)
+        if not self._integrity.is_whole(folder / SOURCE, release.sha256):
+            self._integrity.repair(name)
+        if not intake.has_whole_inputs(folder, release):
+            raise EdgeqError(f"The stored source or samples of '{name}' are damaged. Add or deploy it again.")
+
+    def _run(
+        self, name: str, release: Release, batch: list[str], remaining: list[str], job: JobRunner
+    ) -> None:
+        with self._store.scratch() as scratch:
+
+            def on_event(update: Event) -> None:
+                job.on_event(update)
+                if precision := update.get("built") or update.get("refused"):
+                    key = STRICT_INT8 if batch == [STRICT_INT8] else precision
+                    if "built" in update:
+                        self._keep(name, release, key, scratch / f"{precision}.tflite", update)
+                    elif str(scratch) in update["reason"]:  # about the disk, so no verdict on the model
+                        raise EdgeqError(update["reason"])
+                    elif key == FLOAT:
+                        raise InputError(update["reason"])
+                    else:
+                        self._refuse(name, release.id, key, update["reason"])
+                    remaining.remove(key)
+
+            precisions = ["int8"] if batch == [STRICT_INT8] else batch
+            outputs = {
+                each: None if each == FLOAT else str(scratch / f"{each}.tflite") for each in precisions
+            }
+            request = self.request(name, release, job, strict=batch == [STRICT_INT8])
+            job.run(BUILD_JOB, {"request": request, "outputs": outputs}, on_event)
+
+    def _keep(self, name: str, built_from: Release, key: str, file: Path, outcome: Event) -> None:
+        store, folder = self._store, self._store.release_folder(name, built_from.id)
+        if key == FLOAT:
+            intake.copy_durably(folder / SOURCE, file)
+        else:
+            try:
+                make_room(store, file.stat().st_size, self._monitor.config.store_quota_bytes)
+            except OverQuota:
+                self._refuse(name, built_from.id, key, EVICTED)
+                return
+        sha256, card = sha256_of(file), replace(Card.from_json(outcome["card"]), name=key, variant=key)
+        # The hash in the name keeps a rebuild from overwriting the file that an application has open.
+        variant = Variant(f"{key}-{sha256[:8]}.tflite", sha256, (card,), built_from.samples)
+        with store.locked():
+            release = store.release(name, built_from.id)
+            os.replace(file, folder / variant.file)
+            sync_directory(folder)
+            if recipe := outcome.get("recipe"):
+                write_atomically((folder / variant.file).with_suffix(".yaml"), recipe.encode())
+            refused = {each: why for each, why in release.refused.items() if each != key}
+            store.save_release(
+                name, replace(release, variants=release.variants | {key: variant}, refused=refused)
+            )
+        message = f"Built {key}, at quality {card.quality:.3f} ({card.quality_basis})."
+        self._report(event("build", name, message, variant=key))
+
+    def _refuse(self, name: str, release_id: str, key: str, reason: str) -> None:
+        with self._store.locked():
+            release, runtime = self._store.release(name, release_id), runtime_stamp()
+            refused = release.refusals(runtime) | {key: reason}
+            self._store.save_release(name, replace(release, refused=refused, refused_by=runtime))
+        self._report(event("refusal", name, f"No {key} variant: {reason}", variant=key))
+
+    def _discard(self, name: str, release_id: str) -> None:
+        """A staged model that the runtime cannot run leaves no trace."""
+        with self._store.locked():
+            entry = self._store.entry(name)
+            if entry.releases == [release_id] and not entry.live:
+                self._store.remove(name)
+            elif entry.staged == release_id:
+                self._store.save_entry(name, replace(entry, staged=None, promote=False))
+                sweep(self._store)
+
+
+def _unpausing(job: JobRunner) -> JobRunner:
+    return replace(job, should_pause=lambda: False)

@@ -1,0 +1,91 @@
+"""When real inputs drift from what was calibrated, judge the rungs on them and calibrate again."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from edgeq.agent.building.builder import Builder
+from edgeq.agent.building.queue import JobRunner
+from edgeq.agent.events import Report, event
+from edgeq.card import Card
+from edgeq.files import sync_directory
+from edgeq.quantizer.request import COMPARE_JOB
+from edgeq.store.captured import INPUT_PATTERN
+from edgeq.store.intake import samples_sha256
+from edgeq.store.records import Release, Variant
+from edgeq.store.store import CAPTURED, Store
+
+DRIFT_JOB = "edgeq.agent.building.drift_job:gather"
+QUALITY_FIELDS = ("quality", "quality_low", "quality_high", "quality_basis", "samples", "divergence")
+
+
+class Drift:
+    def __init__(self, store: Store, builder: Builder, report: Report) -> None:
+        self._store, self._builder, self._report = store, builder, report
+        self._judged: dict[str, set[tuple[str, int]]] = {}
+        self._folder_changed_ns: dict[str, int] = {}
+
+    def _inputs(self, name: str) -> set[tuple[str, int]]:
+        with suppress(OSError):
+            files = (self._store.folder(name) / CAPTURED).glob(INPUT_PATTERN)
+            return {(file.name, file.stat().st_mtime_ns) for file in files}
+        return set()
+
+    def is_due(self, name: str, kept_count: int) -> bool:
+        """Once the application has kept a full set, and then whenever half of it is new."""
+        try:
+            changed_ns = (self._store.folder(name) / CAPTURED).stat().st_mtime_ns
+        except OSError:
+            return False
+        if self._folder_changed_ns.get(name) == changed_ns:
+            return False
+        inputs = self._inputs(name)
+        due = len(inputs) >= kept_count and len(inputs - self._judged.get(name, set())) >= kept_count / 2
+        self._folder_changed_ns[name] = 0 if due else changed_ns
+        return due
+
+    def check(self, name: str, release_id: str, job: JobRunner) -> None:
+        """Leaves every variant out of date, so the ordinary build follows, and resumes after a cut."""
+        store, folder = self._store, self._store.release_folder(name, release_id)
+        inputs = self._inputs(name)
+        with self._builder.working_on(name, release_id, job), store.scratch() as scratch:
+            release, seen = store.release(name, release_id), scratch / "seen.npz"
+            request = self._builder.request(name, release, job)
+            order = {
+                "request": request,
+                "files": [str(store.folder(name) / CAPTURED / file) for file, _ in sorted(inputs)],
+                "output": str(seen),
+            }
+            if change := job.run(DRIFT_JOB, order):
+                request |= {"data": str(seen)}
+                others = [str(folder / variant.file) for variant in release.variants.values()]
+                cards = job.run(COMPARE_JOB, {"request": request, "others": others})["cards"][1:]
+                judged = dict(zip(release.variants, map(Card.from_json, cards), strict=True))
+                self._adopt(name, release, seen, judged)
+                qualities = {key: card.quality for key, card in judged.items()}
+                listing = ", ".join(f"{key} {quality:.3f}" for key, quality in qualities.items())
+                message = f"Real inputs have drifted: {change}. Quality on them is {listing}. Requantizing."
+                self._report(event("drift", name, message, qualities=qualities))
+        self._judged[name] = inputs
+
+    def _adopt(self, name: str, before: Release, seen: Path, judged: dict[str, Card]) -> None:
+        store, sha256 = self._store, samples_sha256(seen)
+        samples = f"samples/seen-{sha256[:8]}.npz"
+        with store.locked():
+            release, target = store.release(name, before.id), store.release_folder(name, before.id) / samples
+            os.replace(seen, target)
+            sync_directory(target.parent)
+            variants = {key: _rejudged(variant, judged[key]) for key, variant in release.variants.items()}
+            store.save_release(
+                name, replace(release, samples=samples, samples_sha256=sha256, variants=variants, refused={})
+            )
+
+
+def _rejudged(variant: Variant, judged: Card) -> Variant:
+    quality = {field: getattr(judged, field) for field in QUALITY_FIELDS}
+    return replace(
+        variant, cards=tuple(replace(card, **quality) for card in variant.cards), agreement_db=None
+    )

@@ -1,0 +1,144 @@
+"""Measure each variant on every back end, and again when the runtime or the hardware changes."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any
+
+from edgeq.agent.building.queue import JobRunner
+from edgeq.agent.events import Event, Report, event
+from edgeq.agent.monitor import Monitor
+from edgeq.card import FLOAT, Card
+from edgeq.device.cpu import identify_cpu
+from edgeq.device.snapshot import Cpu
+from edgeq.device.sysroot import Sysroot
+from edgeq.runtime.backends import XNNPACK, Backend, backend_stamp, find_accelerators, runtime_stamp
+from edgeq.store.records import Release, Variant
+from edgeq.store.set_aside import read_set_aside, write_set_aside
+from edgeq.store.store import SOURCE, Store
+
+MEASURE_JOB = "edgeq.runtime.measure:measure_rungs"
+STRICT_INT8 = "int8-strict"  # for accelerators that take nothing else
+
+
+@cache
+def _host_cpu() -> Cpu:
+    """The processor that runs the models, whatever --sysroot shows."""
+    return identify_cpu(Sysroot())
+
+
+def usable_accelerators(store: Store, monitor: Monitor) -> list[Backend]:
+    """Those found here, less the ones set aside whose library has not changed since."""
+    found = find_accelerators(monitor.snapshot, monitor.config.delegates, monitor.config.gpu)
+    aside = read_set_aside(store) if found else {}
+    return [each for each in found if aside.get(each.name, {}).get("stamp") != backend_stamp(each)]
+
+
+class Measurer:
+    def __init__(self, store: Store, monitor: Monitor, report: Report) -> None:
+        self._store, self._monitor, self._report = store, monitor, report
+
+    def accelerators(self) -> list[Backend]:
+        return usable_accelerators(self._store, self._monitor)
+
+    def stale(self, release: Release) -> list[str]:
+        environment = self._environment()
+        return [key for key, variant in release.variants.items() if variant.measured_on != environment]
+
+    def measure(self, name: str, release_id: str, job: JobRunner, again: bool = False) -> None:
+        """All variants or none, since figures are only comparable when taken together."""
+        store, monitor = self._store, self._monitor
+        release, folder = store.release(name, release_id), store.release_folder(name, release_id)
+        if not release.variants or not (again or self.stale(release)):
+            return
+        throttled, accelerators = [bool(monitor.snapshot.thermal.throttled)], self.accelerators()
+
+        def on_event(update: Event) -> None:
+            throttled.append(bool(monitor.snapshot.thermal.throttled))
+            if "set_aside" in update:
+                backend = next(each for each in accelerators if each.name == update["set_aside"])
+                self._set_aside(backend, update["reason"])
+            job.on_event(update)
+
+        order = {
+            "source": str(folder / SOURCE),
+            "samples": str(folder / release.samples) if release.samples else None,
+            "variants": {
+                key: {
+                    "path": str(folder / variant.file),
+                    "agreement_db": variant.agreement_db,
+                    "accelerators": [
+                        asdict(each) for each in accelerators if key == STRICT_INT8 or not each.int8_only
+                    ],
+                }
+                for key, variant in release.variants.items()
+            },
+            "cores": _host_cpu().fast_cores or 1,
+            "trial_s": monitor.config.trial_time_s,
+            "memory_bytes": job.limits.memory_bytes,
+            "sysroot": monitor.config.sysroot and str(monitor.config.sysroot),
+        }
+        results = job.run(MEASURE_JOB, order, on_event)
+        self._record(name, release, results, "throttled" if any(throttled) else None)
+
+    def _record(self, name: str, measured: Release, results: dict[str, Any], doubt: str | None) -> None:
+        environment, stamps = (
+            self._environment(),
+            {each.name: backend_stamp(each) for each in self.accelerators()},
+        )
+        with self._store.locked():
+            release = self._store.release(name, measured.id)
+            variants, refused = dict(release.variants), {}
+            for key, result in results.items():
+                if (variant := variants.get(key)) is None or variant.sha256 != measured.variants[key].sha256:
+                    continue
+                if "error" not in result:
+                    variants[key] = replace(
+                        _with_figures(key, variant, result, doubt),
+                        measured_on=environment,
+                        verified_with=stamps,
+                    )
+                elif key == FLOAT:
+                    variants[key] = replace(variant, measured_on=environment)
+                else:
+                    del variants[key]
+                    refused[key] = result["error"]
+            release = replace(release, variants=variants)
+            if refused:
+                runtime = runtime_stamp()
+                release = replace(release, refused=release.refusals(runtime) | refused, refused_by=runtime)
+            self._store.save_release(name, release)
+        for key, reason in refused.items():
+            self._report(
+                event("refusal", name, f"The {key} variant is off the ladder: {reason}", variant=key)
+            )
+
+    def _set_aside(self, backend: Backend, reason: str) -> None:
+        with self._store.locked():
+            verdict = {backend.name: {"stamp": backend_stamp(backend), "reason": reason}}
+            write_set_aside(self._store, read_set_aside(self._store) | verdict)
+        self._report(event("failure", None, f"The back end '{backend.name}' is set aside: {reason}"))
+
+    def _environment(self) -> str:
+        backends = [(each.name, each.int8_only, backend_stamp(each)) for each in self.accelerators()]
+        facts = (runtime_stamp(), _host_cpu(), self._monitor.snapshot.power.mode, backends)
+        return f"{zlib.crc32(ascii(facts).encode()):08x}"
+
+
+def _with_figures(key: str, variant: Variant, result: dict[str, Any], doubt: str | None) -> Variant:
+    base = variant.cards[0]
+    cards: list[Card] = []
+    for rung in result["rungs"]:
+        where = f"{rung['threads']}-threads" if rung["backend"] == XNNPACK.name else rung["backend"]
+        figures = rung | {
+            "name": f"{key}@{where}" if cards else key,
+            "divergence": base.divergence + rung["added_divergence"],
+            "doubt": doubt or rung["doubt"],
+        }
+        cards.append(
+            Card.from_json(base.to_json() | {k: v for k, v in figures.items() if k != "added_divergence"})
+        )
+    first_db = result["agreement_db"] if variant.agreement_db is None else variant.agreement_db
+    return replace(variant, cards=tuple(cards), agreement_db=first_db)

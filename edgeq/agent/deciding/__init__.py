@@ -1,0 +1,1 @@
+"""Choosing each model's rung, and switching to it."""

@@ -1,0 +1,1 @@
+"""How others reach the daemon: its socket, and the fleet's commands."""

@@ -1,0 +1,1 @@
+"""The daemon's main loop, and the work that it schedules."""

@@ -1,0 +1,1 @@
+"""Installing the service, and checking that the device is ready."""

@@ -1,0 +1,5 @@
+"""edgeq.Model: what an application imports."""
+
+from edgeq.client.model import Model
+
+__all__ = ["Model"]

@@ -1,1 +1,0 @@
-"""Which settings each layer gets: defaults, guards, timed rewrites and the search."""

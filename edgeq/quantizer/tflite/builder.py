@@ -1,0 +1,225 @@
+"""One model and its samples, observed once, from which any recipe can be built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from edgeq.formats.samples import Samples
+from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
+from edgeq.kernels import calibrators
+from edgeq.kernels.calibrators import Range, Target
+from edgeq.kernels.statistics import Statistics
+from edgeq.quality.noise import NoiseMeasure
+from edgeq.quantizer.efforts import EFFORT, Effort
+from edgeq.quantizer.inputs import Inputs
+from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
+from edgeq.quantizer.recipe import Recipe
+from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.graph.equalise import equalise
+from edgeq.quantizer.tflite.graph.observe import Channels, Context, observe_channels, observe_histograms
+from edgeq.quantizer.tflite.graph.restore import representable_range, restore_float
+from edgeq.quantizer.tflite.graph.rewrites import REWRITES
+from edgeq.quantizer.tflite.graph.weights import Rounded, data_of, shares_weights, weighted
+from edgeq.quantizer.tflite.lowering.grids import Form, assign_grids, form_for
+from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
+from edgeq.quantizer.tflite.lowering.ports import named_like, with_ports
+from edgeq.quantizer.tflite.lowering.rounding import round_alone
+from edgeq.quantizer.tflite.lowering.selftest import SelfTest
+from edgeq.quantizer.tflite.lowering.sequential import Budget, round_in_order
+from edgeq.quantizer.tflite.lowering.support import supported
+from edgeq.quantizer.tflite.lowering.unit_scales import with_unit_scales
+from edgeq.quantizer.verify import Reference
+
+HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise
+HELD_SHARE = 0.2  # of a memory limit
+NOISE_SAMPLES = 256
+FEW_VALUES, FEW_VALUES_ROOM = 20_000, 5.0
+INT16_HEADROOM = 2.0  # one of sixteen bits buys room for inputs larger than any sample
+
+
+@dataclass(frozen=True, eq=False)
+class Equalised:
+    """The float graph after one kind of equalisation, and what has been learned about it so far."""
+
+    kind: str
+    graph: Graph
+    factors: dict[Tensor, np.typing.NDArray[np.float32]]
+    histograms: dict[Tensor, Statistics] = field(default_factory=dict)
+    clips: dict[tuple[Tensor, str, Target], tuple[str, Range]] = field(default_factory=dict)
+    rounded: dict[tuple[object, ...], Rounded] = field(default_factory=dict)
+
+
+class ModelBuilder:
+    def __init__(self, inputs: Inputs, request: Request, progress: Callable[[str, int, int], None]) -> None:
+        self.inputs, self.request = inputs, request
+        self.effort: Effort = EFFORT[request.effort]
+        self.context = Context(inputs.model, request.threads, progress)
+        self.selftest = SelfTest(request.cache_dir)
+        self.samples = inputs.calibration.first(self.effort.calibration_samples)
+        progress("running the source", 0, 0)
+        verification = inputs.verification.first(self.effort.verification_samples)
+        self.reference = Reference(inputs.model, inputs.path, verification, request.threads)
+        restored = restore_float(inputs.model.main)
+        self.graph, self.source_grids = restored.graph, restored.source_grids
+        for rewrite in REWRITES:
+            self.graph = rewrite(self.graph)
+        self._equalised: Equalised | None = None
+
+    @property
+    def has_samples(self) -> bool:
+        return not self.samples.made_up
+
+    @cached_property
+    def observed(self) -> dict[Tensor, Channels]:
+        return observe_channels(self.context, self.graph, self.samples)
+
+    @cached_property
+    def search_reference(self) -> Reference:
+        """The float graph on the calibration samples. Searches see this, never the samples set aside."""
+        model, samples = self.inputs.model.with_main(self.graph), self.samples.first(NOISE_SAMPLES)
+        return Reference(model, self.inputs.path, samples, self.request.threads, in_file=False)
+
+    @cached_property
+    def noise_measure(self) -> NoiseMeasure:
+        reference = self.search_reference
+        return NoiseMeasure(reference.outputs, reference.samples.labels, reference.samples.weights)
+
+    def supported(self, operator: Operator, layer: Layer) -> Layer:
+        return supported(self.graph, operator, layer, self.selftest, self.has_samples)
+
+    def equalised(self, kind: str) -> Equalised:
+        if self._equalised is None or self._equalised.kind != kind:
+            self._equalised = None  # it holds a copy of the weights, so only one is kept
+            observed = self.observed if kind.startswith("int") else None
+            bits = 4 if kind == "int4" else 8
+            self._equalised = Equalised(
+                kind, *((self.graph, {}) if kind == "none" else equalise(self.graph, observed, bits))
+            )
+            self.inputs.model.release_pages()
+        return self._equalised
+
+    def forget(self) -> None:
+        """Free the working copy of the weights, once nothing more is to be built."""
+        self._equalised = None
+
+    def channels(self, recipe: Recipe, tensor: Tensor) -> Channels | None:
+        found, factors = self.observed.get(tensor), self.equalised(recipe.equalise).factors.get(tensor)
+        return found if found is None or factors is None else found.times(factors)
+
+    def histogram(self, recipe: Recipe, tensor: Tensor) -> Statistics:
+        equalised = self.equalised(recipe.equalise)
+        if not equalised.histograms:
+            samples = self.samples.first(self.effort.histogram_samples)
+            equalised.histograms.update(observe_histograms(self.context, equalised.graph, samples))
+            for known, statistics in equalised.histograms.items():
+                # The extremes come from all of the samples, the histogram from fewer.
+                statistics.update(np.array(self._extremes(recipe, known)), weight=1e-6)
+        return equalised.histograms[tensor]
+
+    def clip(self, recipe: Recipe, tensor: Tensor, layer: Layer) -> tuple[str, Range]:
+        """A tensor's range, and what chose it."""
+        if (own := self._own_grid(recipe, tensor)) is not None:
+            return "source", representable_range(own)
+        if layer.calibrator == "minmax" or (layer.activations == "int16" and layer.calibrator == "auto"):
+            room = INT16_HEADROOM if layer.activations == "int16" else 1
+            return "minmax", self._widened(tensor, self._extremes(recipe, tensor), room)
+        target = Target(ACTIVATION_BITS[layer.activations], layer.scheme == "symmetric", recipe.percentile)
+        clips, key = self.equalised(recipe.equalise).clips, (tensor, layer.calibrator, target)
+        if key not in clips:
+            statistics = self.histogram(recipe, tensor)
+            if layer.calibrator == "auto":
+                name, span = calibrators.choose(statistics, target)
+                clips[key] = name, self._widened(tensor, span)
+            else:
+                clips[key] = layer.calibrator, calibrators.CALIBRATORS[layer.calibrator](statistics, target)
+        return clips[key]
+
+    def _widened(self, tensor: Tensor, span: Range, room: float = 1.0) -> Range:
+        """The fewer values a range was taken from, the sooner a new input leaves it."""
+        seen = tensor.size * len(self.samples)
+        room *= 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
+        return span[0] * room, span[1] * room
+
+    def _extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
+        channels = self.channels(recipe, tensor)
+        assert channels is not None
+        low, high = np.nan_to_num(np.array(channels.range, np.float32)).tolist()
+        return low, high
+
+    def _own_grid(self, recipe: Recipe, tensor: Tensor) -> Tensor | None:
+        """The source's grid, where the recipe asks for it or a port already fixes it."""
+        own, before = self.source_grids.get(tensor), self.graph.producers.get(tensor)
+        fixed = own in self.graph.outputs or (before is not None and before.kind == "DEQUANTIZE")
+        unscaled = tensor not in self.equalised(recipe.equalise).factors
+        return own if fixed or (recipe.ranges == "source" and unscaled) else None
+
+    def _round_alone(self, recipe: Recipe, operator: Operator, layer: Layer) -> Rounded:
+        method = "mse" if layer.is_compensated and layer.weights == "int4" else layer.method
+        layer = Layer(
+            layer.weights,
+            "float",
+            layer.granularity,
+            layer.group_size,
+            "nearest" if method in ("gptq", "learned") else method,
+        )
+        cache, key = self.equalised(recipe.equalise).rounded, (operator.name, layer, recipe.correct_bias)
+        if key not in cache:
+            informed = recipe.correct_bias or (layer.method != "nearest" and self.has_samples)
+            informed &= not shares_weights(self.graph, operator)
+            channels = self.channels(recipe, data_of(operator)) if informed else None
+            cache[key] = round_alone(operator, layer, channels, recipe.correct_bias)
+        return cache[key]
+
+    def lowering(self, recipe: Recipe, part: Graph | None = None) -> Lowering:
+        """With each layer's weights rounded on their own, which takes little time."""
+        graph = part or self.equalised(recipe.equalise).graph
+        wirings = assign_grids(graph, recipe.plan, lambda tensor, layer: self.clip(recipe, tensor, layer)[1])
+        layers = {operator: recipe.plan.get(operator.name, FLOAT_LAYER) for operator in weighted(graph)}
+        rounded = {
+            op.name: self._round_alone(recipe, op, layer)
+            for op, layer in layers.items()
+            if layer.has_integer_weights
+        }
+        return Lowering(recipe.plan, wirings, rounded, recipe.pointwise_as_dense)
+
+    def draft(self, recipe: Recipe, widen: bool = False) -> Model:
+        """As large and as fast as the real build, and less accurate."""
+        return self._model(recipe, replace(self.lowering(recipe), widen=widen))
+
+    def opening(self, recipe: Recipe, operators: int) -> Model:
+        """A draft of the first operators alone, for timing."""
+        whole = self.equalised(recipe.equalise).graph
+        kept = whole.operators[:operators]
+        read = {tensor for operator in kept for tensor in operator.operands}
+        part = Graph(kept, whole.inputs, tuple(t for op in kept for t in op.outputs if t not in read))
+        return self.inputs.model.scratch(lower(part, self.lowering(recipe, part)))
+
+    def build(self, recipe: Recipe, samples: Samples | None = None, widen: bool = False) -> Model:
+        lowering, limit = self.lowering(recipe), self.request.memory_bytes
+        held_bytes = min(int(limit * HELD_SHARE), HELD_BYTES) if limit else HELD_BYTES
+        budget = Budget(self.effort.patch_rows, self.effort.patch_rows_per_input, held_bytes)
+        samples = (self.samples if samples is None else samples).first(self.effort.rounding_samples)
+        graph = self.equalised(recipe.equalise).graph
+        rounded = round_in_order(self.context, graph, lowering, samples, budget, recipe.correct_bias)
+        return self._model(recipe, replace(lowering, rounded=rounded, widen=widen))
+
+    def _model(self, recipe: Recipe, lowering: Lowering) -> Model:
+        graph = self.equalised(recipe.equalise).graph
+        if recipe.io:
+            forms: dict[Tensor | None, Form] = {}
+            for operator in graph.operators:
+                if (wiring := lowering.wirings.get(operator.name)) and wiring.output.type == "int8":
+                    forms |= {operator.input(n): form for n, form in wiring.inputs.items()}
+                    forms |= dict.fromkeys(operator.outputs, wiring.output)
+
+            def form_of(tensor: Tensor) -> Form | None:
+                if tensor in forms or tensor not in self.observed:
+                    return forms.get(tensor)
+                return form_for(self.clip(recipe, tensor, Layer(activations="int8"))[1], "int8")
+
+            graph = with_ports(graph, recipe.io, form_of)
+        return self.inputs.model.with_main(named_like(with_unit_scales(lower(graph, lowering)), self.graph))

@@ -1,0 +1,123 @@
+"""Run the float graph on the real interpreter and record what its activations hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.formats.samples import Samples
+from edgeq.formats.tflite.graph import Graph, Model, Tensor
+from edgeq.formats.tflite.writer import serialise
+from edgeq.kernels.linear import Floats
+from edgeq.kernels.statistics import Statistics
+from edgeq.quantizer.tflite.graph.operators import row_of
+from edgeq.runtime.interpreter import Session
+
+HISTOGRAM_VALUES = 12_000  # of each tensor, from each sample
+MOMENT_ROWS = 64
+WIDE_ROW = 1024  # NumPy reduces wide rows many times faster than narrow ones
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every pass that runs a graph needs."""
+
+    model: Model
+    threads: int
+    progress: Callable[[str, int, int], None]
+
+    def session(self, graph: Graph, inputs: Sequence[NDArray[Any]]) -> Session:
+        """Sized for these inputs: where a size is free, the file's own shapes need not even fit together."""
+        return Session(serialise(self.model.scratch(graph)), self.threads, shapes=[x.shape for x in inputs])
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """Along a tensor's last axis. Extremes are kept for the odd and the even samples apart."""
+
+    lows: Floats  # 2 × channels
+    highs: Floats
+    mean: Floats
+    power: Floats  # the mean square
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return float(self.lows.min()), float(self.highs.max())
+
+    @property
+    def variance(self) -> Floats:
+        return np.asarray(np.maximum(self.power - self.mean**2, 0))
+
+    def times(self, factors: Floats) -> Channels:
+        return Channels(
+            self.lows * factors, self.highs * factors, self.mean * factors, self.power * factors**2
+        )
+
+
+def activations(graph: Graph) -> list[Tensor]:
+    """The float activations that a quantizable operator reads or writes."""
+    used = (
+        t for operator in graph.operators if row_of(operator) for t in (*operator.operands, *operator.outputs)
+    )
+    return [tensor for tensor in dict.fromkeys(used) if tensor.is_float_activation]
+
+
+def _watch(
+    context: Context, graph: Graph, samples: Samples, tensors: Sequence[Tensor], stage: str
+) -> Iterator[tuple[int, Callable[[Tensor], NDArray[Any]]]]:
+    """After each sample, a way to look at any of `tensors`. As outputs they keep XNNPACK on."""
+    inner = [tensor for tensor in tensors if tensor not in graph.inputs]
+    outputs = {tensor: n for n, tensor in enumerate(dict.fromkeys((*inner, *graph.outputs)))}
+    session = context.session(replace(graph, outputs=tuple(outputs)), samples.inputs(0))
+    inputs: list[NDArray[Any]] = []
+
+    def look(tensor: Tensor) -> NDArray[Any]:
+        return inputs[graph.inputs.index(tensor)] if tensor in graph.inputs else session.peek(outputs[tensor])
+
+    for number in range(len(samples)):
+        context.progress(stage, number, len(samples))
+        inputs = samples.inputs(number)
+        session.invoke(inputs)
+        yield number, look
+
+
+def _record(channels: Channels, values: Floats, half: int, share: float) -> None:
+    width = len(channels.mean)
+    if not values.size:
+        return
+    if values.size % width:  # a last axis whose size is set at run time has no channels
+        values = np.repeat([[values.min()], [values.max()]], width, axis=1)
+    rows = values.reshape(-1, width)
+    fold = np.gcd(len(rows), 1 << (WIDE_ROW // width).bit_length())
+    wide = rows.reshape(-1, fold * width)
+    np.minimum(channels.lows[half], wide.min(0).reshape(fold, width).min(0), out=channels.lows[half])
+    np.maximum(channels.highs[half], wide.max(0).reshape(fold, width).max(0), out=channels.highs[half])
+    some = rows[:: len(rows) // MOMENT_ROWS | 1]
+    channels.mean[:] += some.sum(0) * (share / len(some))
+    channels.power[:] += np.einsum("rc,rc->c", some, some) * (share / len(some))
+
+
+def observe_channels(context: Context, graph: Graph, samples: Samples) -> dict[Tensor, Channels]:
+    def empty(width: int) -> Channels:
+        return Channels(*np.zeros((2, 2, width), np.float32), *np.zeros((2, width), np.float32))
+
+    observed = {tensor: empty(tensor.shape[-1] if tensor.shape else 1) for tensor in activations(graph)}
+    shares = (samples.weights / len(samples)).tolist()
+    with np.errstate(all="ignore"):  # a mask may hold infinities; the plan leaves such tensors float
+        for number, look in _watch(context, graph, samples, list(observed), "calibrating"):
+            for tensor, channels in observed.items():
+                _record(channels, look(tensor), number % 2, shares[number])
+    return observed
+
+
+def observe_histograms(context: Context, graph: Graph, samples: Samples) -> dict[Tensor, Statistics]:
+    observed = {tensor: Statistics() for tensor in activations(graph)}
+    weights = samples.weights.tolist()
+    for number, look in _watch(context, graph, samples, list(observed), "collecting histograms"):
+        for tensor, statistics in observed.items():
+            statistics.update(look(tensor), weights[number], HISTOGRAM_VALUES)
+    return observed

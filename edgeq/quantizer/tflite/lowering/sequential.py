@@ -1,0 +1,138 @@
+"""Round layers in graph order, each against the inputs that the quantized layers before it give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.formats.samples import Samples
+from edgeq.formats.tflite.graph import Graph, Operator, Tensor
+from edgeq.kernels.linear import Floats
+from edgeq.kernels.moments import Moments
+from edgeq.quantizer.tflite.graph.observe import Context
+from edgeq.quantizer.tflite.graph.patches import unfolder
+from edgeq.quantizer.tflite.graph.weights import Rounded, bias_of, groups_of, matrix_of, matrix_shape
+from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
+from edgeq.quantizer.tflite.lowering.rounding import round_compensated
+
+BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
+
+
+@dataclass(frozen=True)
+class Budget:
+    rows: int  # patch rows for a layer with few inputs
+    rows_per_input: int
+    held_bytes: int  # for the activations that are kept from one layer to the next
+
+
+class Replay:
+    """Runs a graph a stretch at a time. What crosses a cut is kept if it fits, or else computed again."""
+
+    def __init__(
+        self,
+        context: Context,
+        graph: Graph,
+        samples: Samples,
+        held_bytes: int,
+        prepare: Callable[[Graph], Graph],
+    ) -> None:
+        self._context, self._graph, self._samples = context, graph, samples
+        self._held_bytes, self._prepare = held_bytes, prepare
+        self._made_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.outputs}
+        self._last_read_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.operands}
+        self._start, self._tensors = 0, graph.inputs
+        self._held: list[list[NDArray[Any]]] = []
+
+    def values(self, wanted: Tensor) -> Iterator[Floats]:
+        if wanted not in self._tensors and self._made_at.get(wanted, -1) < self._start:
+            self._start, self._tensors, self._held = 0, self._graph.inputs, []
+        if wanted in self._tensors:
+            return (self._inputs(n)[self._tensors.index(wanted)] for n in range(len(self._samples)))
+        return self._advance(wanted, self._made_at[wanted] + 1)
+
+    def _inputs(self, number: int) -> list[NDArray[Any]]:
+        return self._held[number] if self._start else self._samples.inputs(number)
+
+    def _advance(self, wanted: Tensor, end: int) -> Iterator[Floats]:
+        operators = self._graph.operators[self._start : end]
+        known = (*self._tensors, *(tensor for operator in operators for tensor in operator.outputs))
+        crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
+        keep = self._can_hold(crossing)
+        made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
+        session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
+        held = self._held or [[] for _ in range(len(self._samples))]
+        for number in range(len(self._samples)):
+            inputs = self._inputs(number)
+            found = dict(zip((*self._tensors, *made), (*inputs, *session.run(inputs)), strict=True))
+            if keep:
+                held[number] = [found[tensor] for tensor in crossing]
+            yield found[wanted]
+        if keep:
+            self._start, self._tensors, self._held = end, crossing, held
+
+    def _can_hold(self, tensors: Sequence[Tensor]) -> bool:
+        plain = all(tensor.port().dtype.kind in "fiub" and not tensor.free_axes for tensor in tensors)
+        return plain and 4 * sum(tensor.size for tensor in tensors) * len(self._samples) <= self._held_bytes
+
+
+def _moments(
+    graph: Graph,
+    operator: Operator,
+    replays: Sequence[Replay],
+    samples: Samples,
+    budget: Budget,
+    centred: bool,
+    threads: int,
+) -> Moments:
+    groups, inputs = groups_of(operator), matrix_shape(operator)[1]
+    moments = Moments(matrix_of(operator).reshape(groups, -1, inputs), centred, threads)
+    rows = max(budget.rows // (4 if groups > 1 else 1), budget.rows_per_input * inputs)
+    each = -(-rows // len(samples))
+    watched, unfold = unfolder(graph, operator, len(samples))
+    batch: list[tuple[Floats, Floats, Floats]] = []
+
+    def flush() -> None:
+        quantized, source, weights = zip(*batch, strict=True)
+        batch.clear()
+        moments.add(np.concatenate(quantized, 1), np.concatenate(source, 1), np.concatenate(weights))
+
+    streams = zip(*(replay.values(watched) for replay in replays), samples.weights, strict=True)
+    for seed, (*values, weight) in enumerate(streams):
+        quantized, source = (unfold(x, each, seed) for x in values)
+        batch.append((quantized, source, np.full(source.shape[1], weight, np.float32)))
+        if len(batch) * source.size >= BATCH_VALUES:
+            flush()
+    if batch:
+        flush()
+    moments.finish()
+    return moments
+
+
+def round_in_order(
+    context: Context, graph: Graph, lowering: Lowering, samples: Samples, budget: Budget, correct_bias: bool
+) -> dict[str, Rounded]:
+    """`lowering` holds plainly rounded weights; those of layers with a compensating method are replaced."""
+    rounded = dict(lowering.rounded)
+    so_far = replace(lowering, rounded=rounded, widen=True)
+    replays = [
+        Replay(context, graph, samples, budget.held_bytes // 2, prepare)
+        for prepare in (lambda stretch: lower(stretch, so_far), lambda stretch: stretch)
+    ]
+    chosen = [op for op in graph.operators if op.name in rounded and lowering.plan[op.name].is_compensated]
+    for done, operator in enumerate(chosen):
+        context.progress("rounding weights", done, len(chosen))
+        centred = correct_bias and bias_of(operator) is not None
+        moments = _moments(graph, operator, replays, samples, budget, centred, context.threads)
+        # Inputs that overflow, or that are too alike for float32, leave the plain rounding in place.
+        if np.isfinite(moments.drift).all():
+            with suppress(np.linalg.LinAlgError):
+                rounded[operator.name] = round_compensated(
+                    operator, lowering.plan[operator.name], moments, centred, context.threads
+                )
+        del moments
+    return rounded

@@ -1,0 +1,190 @@
+"""The job that finds each variant's rungs: the back ends and thread counts worth running it on."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, astuple, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edgeq.card import FLOAT
+from edgeq.device.power import find_meter
+from edgeq.device.sysroot import Sysroot
+from edgeq.formats.samples import made_up_samples, open_samples
+from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
+from edgeq.runtime.interpreter import ModelRefused, Session
+from edgeq.runtime.isolate import isolated
+from edgeq.runtime.outputs import agreement_db
+from edgeq.runtime.timing import Timing, time_calls
+from edgeq.runtime.trial import Faulty, Inputs, Trial, run_trial
+
+SAMPLES = 3
+SAME_DB = 30.0  # half-precision arithmetic passes this, and a wrong kernel is nowhere near
+ROUNDING_DB = 6.0  # how far two correct runs of one quantized model may differ in their agreement
+WORTHWHILE = 0.85  # of the latency so far
+TURNS_S = 0.06
+TOGETHER_SHARE = 0.6  # of the job's memory, for all rungs loaded at once
+BUSY_RATIO = 1.3  # of wall time to CPU time on one thread: something else had the core
+
+Emit = Callable[[dict[str, Any]], None]
+
+
+def measure_rungs(
+    emit: Emit,
+    source: str,
+    samples: str | None,
+    variants: dict[str, dict[str, Any]],
+    cores: int,
+    trial_s: float,
+    memory_bytes: int | None,
+    sysroot: str | None,
+) -> dict[str, Any]:
+    """For each variant {"agreement_db", "rungs": card fields, XNNPACK on one thread first} or {"error"}.
+
+    Emits {"set_aside": back end, "reason"} for one that crashes, hangs or answers wrongly.
+    """
+    ports = isolated(lambda: Session(Path(source), xnnpack=False).inputs)
+    inputs = list(
+        open_samples(samples, ports).shuffled().first(SAMPLES) if samples else made_up_samples(ports, SAMPLES)
+    )
+    bench = _Bench(emit, inputs, cores, trial_s, sysroot)
+    reference = bench.baseline(Path(source))
+    trials: dict[str, list[Trial]] = {}
+    results: dict[str, Any] = {}
+    for done, (name, variant) in enumerate(variants.items()):
+        emit({"stage": f"measuring {name}", "done": done, "total": len(variants)})
+        path = Path(variant["path"])
+        try:
+            base = reference if name == FLOAT else bench.baseline(path)
+        except ModelRefused as error:
+            results[name] = {"error": f"this runtime cannot run it: {error}"}
+            continue
+        agreement, before = agreement_db(reference.outputs, base.outputs), variant["agreement_db"]
+        if before is not None and agreement < min(SAME_DB, before - 2 * ROUNDING_DB):
+            results[name] = {
+                "error": f"this runtime answers wrongly ({agreement:.0f} dB; it was {before:.0f})."
+            }
+            continue
+        accelerators = [Backend(**each) for each in variant["accelerators"]]
+        trials[name] = [base, *bench.rivals(path, base, reference, accelerators)]
+        results[name] = {"agreement_db": round(agreement, 1)}
+
+    busy = None
+    held_bytes = sum(trial.peak_memory_bytes or 0 for rungs in trials.values() for trial in rungs)
+    if trials and held_bytes < TOGETHER_SHARE * (memory_bytes or math.inf):
+        trials, busy = _retimed({name: Path(variants[name]["path"]) for name in trials}, trials, inputs)
+    for name, rungs in trials.items():
+        kept = [each for each in rungs if each.backend.name not in bench.set_aside]
+        results[name]["rungs"] = [_figures(each, rungs[0], busy) for each in kept]
+    return results
+
+
+class _Bench:
+    def __init__(self, emit: Emit, inputs: Inputs, cores: int, trial_s: float, sysroot: str | None) -> None:
+        self.set_aside: set[str] = set()
+        self._emit, self._inputs, self._cores, self._trial_s = emit, inputs, cores, trial_s
+        self._meter = find_meter(Sysroot(Path(sysroot) if sysroot else None))
+
+    def baseline(self, path: Path) -> Trial:
+        trial = run_trial(path, XNNPACK, 1, self._inputs, self._meter)
+        assert trial
+        if trial.energy_mj is None:
+            self._meter = None  # it does not follow the load, and asking it takes seconds
+        return trial
+
+    def rivals(self, path: Path, base: Trial, reference: Trial, accelerators: list[Backend]) -> list[Trial]:
+        def is_right(trial: Trial) -> bool:
+            as_near = agreement_db(reference.outputs, base.outputs) - ROUNDING_DB
+            return agreement_db(base.outputs, trial.outputs) >= SAME_DB or (
+                agreement_db(reference.outputs, trial.outputs) >= as_near
+            )
+
+        def faster(backend: Backend, threads: int, than: Trial) -> Trial | None:
+            to_beat_ms = WORTHWHILE * than.timing.latency_ms
+            with suppress(ModelRefused):
+                trial = run_trial(
+                    path, backend, threads, self._inputs, self._meter, to_beat_ms=than.timing.latency_ms
+                )
+                if trial and trial.timing.latency_ms < to_beat_ms and is_right(trial):
+                    return trial
+            return None
+
+        threaded = base
+        for threads in sorted({count for count in (2, 4, min(self._cores, 8)) if 1 < count <= self._cores}):
+            threaded = faster(XNNPACK, threads, threaded) or threaded
+        rivals = [
+            threaded if threaded is not base else None,
+            faster(BUILTIN, 1, base) if base.delegated_share != 0 else None,
+            *(self._accelerated(path, backend, is_right) for backend in accelerators),
+        ]
+        return list(filter(None, rivals))
+
+    def _accelerated(self, path: Path, backend: Backend, is_right: Callable[[Trial], bool]) -> Trial | None:
+        if backend.name in self.set_aside:
+            return None
+        try:
+            trial = run_trial(path, backend, 1, self._inputs, self._meter, self._trial_s)
+            if trial is None or is_right(trial):
+                return trial
+            reason = "its outputs differ from the CPU's"
+        except Faulty as error:
+            reason = str(error)
+        except MemoryError:
+            reason = "it was killed, most likely for lack of memory"
+        except ModelRefused:
+            return None  # it declines this variant, and may take another
+        self.set_aside.add(backend.name)
+        self._emit(
+            {"set_aside": backend.name, "reason": f"{reason}. It is tried again when its library changes."}
+        )
+        return None
+
+
+def _retimed(
+    paths: dict[str, Path], trials: dict[str, list[Trial]], inputs: Inputs
+) -> tuple[dict[str, list[Trial]], bool]:
+    """Trials ran one after another, each under its own noise. The CPU's rungs now take turns."""
+    turns = [(paths[name], rungs[0]) for name, rungs in trials.items()]
+    timings, busy = isolated(partial(_time_in_turns, turns, inputs))
+    retimed = {}
+    for (name, (base, *rivals)), timing in zip(trials.items(), timings, strict=True):
+        retimed[name] = [replace(base, timing=timing)]
+        for rival in rivals:
+            if rival.backend in (XNNPACK, BUILTIN):
+                # Against its base alone, since idle worker threads spin into the next contender's CPU time.
+                (plain, own), _ = isolated(
+                    partial(_time_in_turns, [(paths[name], base), (paths[name], rival)], inputs)
+                )
+                if own.latency_ms >= WORTHWHILE * plain.latency_ms:
+                    continue
+                scale = timing.latency_ms / plain.latency_ms
+                rival = replace(rival, timing=Timing(*(round(figure * scale, 4) for figure in astuple(own))))
+            retimed[name].append(rival)
+    return retimed, busy
+
+
+def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[list[Timing], bool]:
+    """Also whether the device was busy."""
+    sessions = [Session(path, trial.threads, xnnpack=trial.backend == XNNPACK) for path, trial in turns]
+    wall, cpu = time.perf_counter(), time.process_time()
+    timings = time_calls([partial(session.run, inputs[0]) for session in sessions], TURNS_S)
+    return timings, time.perf_counter() - wall > BUSY_RATIO * (time.process_time() - cpu)
+
+
+def _figures(trial: Trial, base: Trial, busy: bool | None) -> dict[str, Any]:
+    if busy is None:
+        busy = base.timing.latency_ms > BUSY_RATIO * base.timing.cpu_ms
+    on_cpu = trial.backend in (XNNPACK, BUILTIN)
+    return asdict(trial.timing) | {
+        "backend": trial.backend.name,
+        "threads": trial.threads,
+        "peak_memory_bytes": trial.peak_memory_bytes,
+        "delegated_share": trial.delegated_share,
+        "energy_mj": trial.energy_mj,
+        "added_divergence": 0.0 if on_cpu else 10 ** (-agreement_db(base.outputs, trial.outputs) / 10),
+        "doubt": "busy" if busy else None,
+    }

@@ -1,0 +1,24 @@
+from dataclasses import dataclass
+
+import pytest
+
+from edgeq.quantizer.sensitivity import MOST_PROBES, Noise, apportioned
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+
+
+@pytest.mark.parametrize("depth", [1, MOST_PROBES, MOST_PROBES + 1, 1000])
+def test_a_bounded_number_of_probes_finds_the_noisy_layers_at_any_depth(depth):
+    truth = {str(n): 0.001 for n in range(depth)} | {str(depth // 3): 5.0, str(depth - 1): 2.0}
+    probed = []
+
+    def probe(group):
+        probed.append(group)
+        return Noise(sum(truth[layer.name] for layer in group))
+
+    noises = apportioned([Layer(name) for name in truth], probe)
+    assert len(probed) <= MOST_PROBES
+    assert {name: noise.weights for name, noise in noises.items()} == pytest.approx(truth)
