@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import yaml
 
 from edgeq.errors import InputError, suggest
-from edgeq.files import require_file
+from edgeq.files import decode_text, require_file
 
 MAX_DOCUMENT_BYTES = 2_000_000
 MAX_NESTING = 32
@@ -32,7 +32,7 @@ def read_document(path: Path) -> Section:
 
 def parse_document(content: bytes, origin: str) -> Section:
     try:
-        text = content.decode(json.detect_encoding(content)).replace("\xa0", " ")  # pasted from a web page
+        text = decode_text(content).replace("\xa0", " ")  # pasted from a web page
     except UnicodeDecodeError:
         raise InputError(f"{origin}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     with suppress(ValueError, RecursionError):

@@ -7,6 +7,7 @@ class EdgeqError(Exception):
     """The work failed."""
 
     exit_code = 1
+    warnings: tuple[object, ...] = ()  # notes on the inputs that may explain it
 
 
 class InputError(EdgeqError, ValueError):

@@ -11,8 +11,14 @@ from typing import BinaryIO
 from edgeq.errors import EdgeqError, InputError
 
 TEMPORARY_PREFIX = ".tmp-"
+# /tmp is often memory on a board.
+SCRATCH_FOLDER = "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
 
 PathName = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "edgeq")
 
 
 def temporary_beside(path: Path) -> Path:
@@ -90,3 +96,14 @@ def sha256_of(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def decode_text(content: bytes) -> str:
+    """UTF-8, -16 or -32, with or without a BOM, as the JSON library reads bytes. Raises UnicodeError."""
+    import json
+
+    class Unparsed(json.JSONDecoder):
+        def decode(self, s: str, *_: object) -> str:
+            return s
+
+    return str(json.loads(content, cls=Unparsed))

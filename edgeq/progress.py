@@ -10,3 +10,4 @@ class Progress:
     stage: str
     done: int = 0
     total: int = 0  # 0 where the stage's length is not known
+    paused: bool = False  # the stage then says why

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pwd
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,3 +45,11 @@ class Config:
 
     def model(self, name: str) -> ModelConfig:
         return self.models.get(name) or ModelConfig()
+
+
+def service_user_of(state_dir: Path) -> pwd.struct_passwd | None:
+    """The service's user, if the store is theirs."""
+    with suppress(KeyError, FileNotFoundError):
+        if state_dir.stat().st_uid == (user := pwd.getpwnam(SERVICE_USER)).pw_uid:
+            return user
+    return None

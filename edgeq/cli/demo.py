@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from edgeq.cli.cards import print_cards
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, progress, say, warn
 from edgeq.cli.simulate import clock, print_outcomes
+from edgeq.runtime.job import Job
 from edgeq.policy.ladder import footprint_bytes
 from edgeq.policy.scenarios import load_scenario
 from edgeq.policy.simulation import Plant, Switch, simulate, source_card
@@ -36,14 +37,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "json", "profile", "state-dir", "sysroot")
 
 
-def draw_samples(emit: Report, path: str) -> None:
+@dataclass(frozen=True)
+class DrawJob(Job[None]):
+    handler = "edgeq.cli.demo:draw_samples"
+
+    path: Path
+
+
+def draw_samples(job: DrawJob, emit: object) -> None:
     """Runs in a child, which keeps NumPy out of this process."""
     import numpy as np
 
     from edgeq.formats.meter_digits import draw_digits
 
     x, y = draw_digits(SAMPLES, seed=2024)
-    np.savez(path, x=x, y=y)
+    np.savez(job.path, x=x, y=y)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -82,7 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _build_ladder(agent: Agent, samples: Path) -> list[Card]:
     with progress() as show:
         job = JobRunner(replace(job_limits(agent.monitor), low_priority=False), show)
-        job.run("edgeq.cli.demo:draw_samples", {"path": str(samples)})
+        job.run(DrawJob(samples))
         model = bundled_folder("demo") / "meter.tflite"
         release_id, _ = agent.builder.stage(NAME, model, samples, {}, job, promote=True)
         failures = agent.builder.complete(NAME, release_id, job, PRECISIONS)

@@ -68,7 +68,8 @@ def main(words: list[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except EdgeqError as error:
-        warn(f"edgeq: {error}")
+        for line in (*error.warnings, f"edgeq: {error}"):
+            warn(line)
         return error.exit_code
     except KeyboardInterrupt:
         warn("edgeq: interrupted.")

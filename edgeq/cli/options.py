@@ -52,12 +52,9 @@ def positive(parse: Parse) -> Parse:
     return argument(above_zero(parse))
 
 
-def add_image_options(parser: argparse.ArgumentParser) -> None:
-    for flag, parse, help in (
-        ("--image-mean", argument(parse_number), "subtracted from the 0..255 pixels of a folder's images"),
-        ("--image-std", positive(parse_number), "divides them; one value, or one for each channel"),
-    ):
-        parser.add_argument(flag, metavar="N", nargs="+", type=parse, help=help)
+def all_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """For a command whose flags are its function's keywords."""
+    return keywords(arguments, *vars(arguments).keys() - {"json"})
 
 
 def keywords(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -6,7 +6,8 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+
+from edgeq.progress import Progress
 
 PIPE_WIDTH = 400
 
@@ -46,25 +47,22 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[Any], None]]:
-    """A receiver for a job's events, which draws a bar when stderr is a terminal."""
+def progress() -> Iterator[Callable[[Progress], None]]:
+    """A receiver for a job's progress, which draws a bar when stderr is a terminal."""
     if not sys.stderr.isatty():
-        yield lambda event: None
+        yield lambda progress: warn(progress.stage) if progress.paused else None
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
 
-        def show(event: Any) -> None:
-            event = event if isinstance(event, dict) else vars(event)
-            if "stage" in event:
-                # A full bar would stop the clock, and another stage follows.
-                total = event.get("total", 0) + 1
-                bar.update(
-                    task, description=printable(event["stage"]), completed=event.get("done", 0), total=total
-                )
+        def show(progress: Progress) -> None:
+            # A full bar would stop the clock, and another stage follows.
+            stage, total = printable(progress.stage), progress.total + 1
+            bar.update(task, description=stage, completed=progress.done, total=total)
 
         yield show

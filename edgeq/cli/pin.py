@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.status import print_status
-from edgeq.cli.store_access import add_store_options, open_agent
-from edgeq.errors import EdgeqError
+from edgeq.api.models import pin
+from edgeq.cli.options import device_keywords
+from edgeq.cli.store_access import add_store_options, become_service_user, print_result
 
 EXAMPLE = "edgeq pin meter int8"
 
@@ -18,9 +18,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    agent = open_agent(arguments)
-    agent.switcher.pin(arguments.name, arguments.variant)
-    status = agent.settle()
-    if problem := status["problems"].get(arguments.name):
-        raise EdgeqError(problem)
-    print_status(status, arguments.json, arguments.name)
+    become_service_user(**(device := device_keywords(arguments)))
+    print_result(pin(arguments.name, arguments.variant, **device), arguments.json)

@@ -7,6 +7,7 @@ import json
 import time
 from pathlib import Path
 
+from edgeq.api.device import probe, sensor_root
 from edgeq.cli.options import add_shared, argument, device_keywords
 from edgeq.cli.output import print_json, say, warn
 from edgeq.device.probe import Probe
@@ -37,11 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sysroot = arguments.sysroot
-    if arguments.config:
-        from edgeq.agent.config_loader import load_config
-
-        sysroot = load_config(**device_keywords(arguments)).sysroot
+    sysroot = sensor_root(arguments.sysroot, arguments.config)
     if arguments.watch:
         _watch(Probe(sysroot), max(0.05, arguments.interval), arguments.json)
     if arguments.capture:
@@ -51,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         snapshot = capture(sysroot, arguments.capture)
         warn(f"Saved {arguments.capture}. To replay it, unpack it with tar and pass the folder to --sysroot.")
     else:
-        snapshot = Probe(sysroot).read()
+        snapshot = probe(sysroot=sysroot)
     if arguments.json:
         print_json(snapshot.to_json())
     else:

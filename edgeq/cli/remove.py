@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 
 from edgeq.cli.output import print_json, say
-from edgeq.cli.store_access import add_store_options, open_agent
-from edgeq.store.control import ask_daemon
+from edgeq.api.models import remove
+from edgeq.cli.options import device_keywords
+from edgeq.cli.store_access import add_store_options, become_service_user
 
 EXAMPLE = "edgeq remove meter"
 
@@ -17,9 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    store = open_agent(arguments).store
-    store.remove(arguments.name)
-    ask_daemon(store.root, "refresh")
+    become_service_user(**(device := device_keywords(arguments)))
+    remove(arguments.name, **device)
     if arguments.json:
         print_json({"removed": arguments.name})
     else:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 
+from edgeq.agent.agent import Agent
+from edgeq.agent.events import Event
 from edgeq.agent.config_loader import load_config
 from edgeq.agent.loop.daemon import Daemon, run_once
 from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import warn
 from edgeq.cli.status import print_status
-from edgeq.cli.store_access import add_store_options, log_event, open_agent
+from edgeq.cli.store_access import add_store_options, become_service_user, log_event
 
 EXAMPLE = "edgeq run --profile battery --broker mqtt://localhost:1883"
 
@@ -20,13 +22,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "broker")
 
 
+def _log_trouble(event: Event) -> None:
+    if event["kind"] in ("damage", "failure"):
+        log_event(event)
+
+
 def run(arguments: argparse.Namespace) -> None:
+    config = become_service_user(**(device := device_keywords(arguments)))
     if arguments.once:
-        status = run_once(open_agent(arguments))
+        status = run_once(Agent(config, _log_trouble))
         if status["daemon"]:
             warn("A daemon runs on this store, so this is its decision, by its own profile and sensors.")
         print_status(status, arguments.json)
         return
-    agent = open_agent(arguments, log_event)
+    agent = Agent(config, log_event)
     log_event({"message": f"Starting on {agent.store.root} with the profile '{agent.monitor.profile.name}'."})
-    Daemon(agent, lambda: load_config(**device_keywords(arguments))).run()
+    Daemon(agent, lambda: load_config(**device)).run()

@@ -7,6 +7,8 @@ import argparse
 from edgeq.agent.config import Config
 from edgeq.agent.config_loader import load_config
 from edgeq.agent.status import Document, describe, unknown_model_note
+from edgeq.api.device import status
+from edgeq.cli.options import all_keywords
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
 from edgeq.cli.options import add_shared, device_keywords
@@ -24,24 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
 
 
-def _config(arguments: argparse.Namespace) -> Config:
-    """A daemon that has rejected a bad edit still runs, and is shown if it is found without the file."""
-    try:
-        return load_config(**device_keywords(arguments))
-    except InputError as error:
-        state_dir = arguments.state_dir or default_state_dir()
-        if not (ask_daemon(state_dir, "status", timeout_s=2) or {}).get("rejected_reload"):
-            raise
-        warn(f"edgeq: {error}")
-        return Config(state_dir)
-
-
 def run(arguments: argparse.Namespace) -> None:
-    config = _config(arguments)
-    store = Store(config.state_dir)
-    if arguments.name is not None:
-        store.require(arguments.name)
-    print_status(describe(store, configured=config.models), arguments.json, arguments.name)
+    found = status(**all_keywords(arguments))
+    for note in found.notes:
+        warn(note)
+    print_status(found.to_json(), arguments.json)
 
 
 def print_status(status: Document, as_json: bool, only: str | None = None) -> None:

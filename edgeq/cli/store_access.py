@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
-import pwd
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
-from edgeq.agent.agent import Agent
-from edgeq.agent.config import SERVICE_USER
+from edgeq.agent.config import Config, service_user_of
 from edgeq.agent.config_loader import load_config
-from edgeq.agent.events import Event, Report
-from edgeq.cli.options import add_shared, device_keywords
+from edgeq.agent.events import Event
+from edgeq.api.device import Status
+from edgeq.cli.options import add_shared
 from edgeq.cli.output import warn
+from edgeq.cli.status import print_status
 
 
 def add_store_options(parser: argparse.ArgumentParser) -> None:
@@ -25,21 +25,17 @@ def log_event(event: Event) -> None:
         warn(f"{event.get('model', 'edgeq')}: {event['message']}")
 
 
-def _log_trouble(event: Event) -> None:
-    if event["kind"] in ("damage", "failure"):
-        log_event(event)
+def print_result(status: Status, as_json: bool) -> None:
+    for note in status.notes:
+        warn(note)
+    print_status(status.to_json(), as_json)
 
 
-def open_agent(arguments: argparse.Namespace, report: Report = _log_trouble) -> Agent:
-    config = load_config(**device_keywords(arguments))
-    _become_service_user(config.state_dir)
-    return Agent(config, report)
-
-
-def _become_service_user(state_dir: Path) -> None:
+def become_service_user(**device: Any) -> Config:
     """Files that root left in the service's store would be closed to the daemon."""
-    with suppress(KeyError, FileNotFoundError):
-        if os.geteuid() == 0 and state_dir.stat().st_uid == (user := pwd.getpwnam(SERVICE_USER)).pw_uid:
-            os.initgroups(user.pw_name, user.pw_gid)
-            os.setgid(user.pw_gid)
-            os.setuid(user.pw_uid)
+    config = load_config(**device)
+    if os.geteuid() == 0 and (user := service_user_of(config.state_dir)):
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(user.pw_uid)
+    return config

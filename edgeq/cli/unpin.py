@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.status import print_status
-from edgeq.cli.store_access import add_store_options, open_agent
+from edgeq.api.models import pin
+from edgeq.cli.options import device_keywords
+from edgeq.cli.store_access import add_store_options, become_service_user, print_result
 
 EXAMPLE = "edgeq unpin meter"
 
@@ -16,6 +17,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    agent = open_agent(arguments)
-    agent.switcher.pin(arguments.name, None)
-    print_status(agent.settle(), arguments.json, arguments.name)
+    become_service_user(**(device := device_keywords(arguments)))
+    print_result(pin(arguments.name, None, **device), arguments.json)

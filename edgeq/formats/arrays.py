@@ -21,14 +21,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.errors import InputError
-from edgeq.files import require_file
+from edgeq.files import SCRATCH_FOLDER, require_file
 
 MAX_ARRAYS = 4096
 MAX_EXPANDED_BYTES = 16_000_000_000
 MAX_HEADER_BYTES = 10_240  # NumPy reads as much as a header claims before it checks that
 ZIP_HEADER_BYTES = 30
-# /tmp is often memory on a board.
-SCRATCH_FOLDER = "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else None
 
 _DAMAGE = (
     ValueError, TypeError, SyntaxError, EOFError, OSError, RuntimeError, OverflowError,

@@ -13,6 +13,13 @@ ONNX_VERSIONS = range(3, 64)
 ONNX_FIELD_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42\x72"  # what may follow a ModelProto's version
 
 
+def is_onnx(model: bytes | Path) -> bool:
+    if isinstance(model, Path):
+        return format_of(model) == ONNX
+    is_proto = len(model) > 2 and model[0] == 8 and model[1] in ONNX_VERSIONS and model[2] in ONNX_FIELD_TAGS
+    return is_proto and model[4:8] != b"TFL3"
+
+
 def format_of(path: Path) -> str:
     if path.is_dir():
         return SAVED_MODEL if (path / "saved_model.pb").is_file() else WEIGHTS
@@ -25,7 +32,7 @@ def format_of(path: Path) -> str:
         return WEIGHTS
     if head.startswith(b"\x08\x01\x12") and path.with_name("saved_model.pb") == path:
         return SAVED_MODEL
-    if len(head) > 2 and head[0] == 8 and head[1] in ONNX_VERSIONS and head[2] in ONNX_FIELD_TAGS:
+    if is_onnx(head):
         return ONNX
     if head.startswith(b"\x89HDF") or (head.startswith(b"PK") and _holds_keras(path)):
         return KERAS

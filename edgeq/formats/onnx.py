@@ -52,14 +52,11 @@ def read_onnx(path: Path) -> Any:
     return model
 
 
-def port_of(value: Any, path: Path) -> Port:
-    """An open batch axis is 1."""
+def port_of(value: Any, path: Path | None) -> Port:
     tensor = value.type.tensor_type
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else object)
     if dtype.kind not in "fiub":
         raise InputError(
             f"{path}: port '{value.name}' is not numeric, so it cannot be verified. Export it so."
         )
-    sizes = [axis.dim_value for axis in tensor.shape.dim]
-    free = tuple(n for n, size in enumerate(sizes) if size <= 0 and (n or len(sizes) == 1))
-    return Port(value.name, tuple(max(size, 1) for size in sizes), dtype, free_axes=free)
+    return Port.with_open_sizes(value.name, [axis.dim_value for axis in tensor.shape.dim], dtype)

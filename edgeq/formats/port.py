@@ -19,6 +19,12 @@ class Port:
     aliases: tuple[str, ...] = ()  # its names in the model's signatures
     free_axes: tuple[int, ...] = ()  # where the caller chooses the size
 
+    @classmethod
+    def with_open_sizes(cls, name: str, sizes: list[int], dtype: np.dtype[Any]) -> Port:
+        """A size under 1 is left open. An open batch axis counts as 1."""
+        free = tuple(n for n, size in enumerate(sizes) if size <= 0 and (n or len(sizes) == 1))
+        return cls(name, tuple(max(size, 1) for size in sizes), dtype, free_axes=free)
+
     def encode(self, real: NDArray[Any]) -> NDArray[Any]:
         """Real values as the port takes them."""
         if self.scale and self.dtype.kind in "iu":

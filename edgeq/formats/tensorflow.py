@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,12 +37,11 @@ def _converted(path: Path) -> bytes:
         return bytes(tf.lite.TFLiteConverter.from_keras_model(_load_keras(path, Path(scratch))).convert())
 
 
-def convert(emit: Callable[[dict[str, Any]], None], model: str, output: str) -> None:
+def convert(model: Path, output: Path) -> None:
     require_extra("tensorflow", "tensorflow")
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
-    emit({"stage": "converting to TFLite", "done": 0, "total": 0})
     try:
-        content = _converted(Path(model))
+        content = _converted(model)
     except (MemoryError, ImportError):
         raise
     except Exception as error:  # TensorFlow's errors have no common base
@@ -52,4 +50,4 @@ def convert(emit: Callable[[dict[str, Any]], None], model: str, output: str) -> 
             f"{model}: TensorFlow cannot convert it to TFLite ({cause}). "
             "Export it again, with no Lambda layer and only operators that TFLite has."
         ) from None
-    write_atomically(Path(output), content)
+    write_atomically(output, content)

@@ -42,6 +42,10 @@ class Quality:
     samples: int
     divergence: float
 
+    @classmethod
+    def none(cls) -> Quality:
+        return cls(0.0, 0.0, 0.0, "", 0, WORST_DIVERGENCE)
+
 
 class View(NamedTuple):
     """One way of looking at one output."""

@@ -1,1 +1,1 @@
-"""Passes over the graph, the recipe and the mixed-precision search."""
+"""One pipeline from a source model to a verified variant, with a back end for each format."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
 
 WEIGHT_BITS = {"int4": 4, "int8": 8, "float16": 16, "float32": 32}
 ACTIVATION_BITS = {"int8": 8, "int16": 16}
@@ -17,6 +18,31 @@ CHOICES = {
 }
 
 
+class Reason(str, Enum):
+    """The reasons that the summary treats in a way of their own."""
+
+    FLOOR = "raised to hold the quality floor"
+    AFTER_WEIGHTS = "after the last weights, float costs little and keeps small values"
+    BETWEEN_FLOATS = "it lies between float layers"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+Why = Reason | str
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    """What the search and the summary need to know about a layer of any format."""
+
+    operator: str | None
+    weights: int = 0  # how many values
+    channels: int = 0  # of its output, where it has weights
+    constants: int = 0  # values in all of its constants
+    is_table: bool = False  # it picks rows of its weights, and does no arithmetic
+
+
 @dataclass(frozen=True)
 class Layer:
     weights: str = "float32"
@@ -26,7 +52,7 @@ class Layer:
     method: str = "nearest"
     calibrator: str = "minmax"  # for the layer's output
     scheme: str = "asymmetric"  # for the layer's output; the runtime's weights are always symmetric
-    why: str = field(default="", compare=False)
+    why: Why = field(default="", compare=False)
 
     @property
     def is_static(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,12 +14,13 @@ from edgeq.card import PRECISIONS
 from edgeq.documents import Section, one_of, read_document
 from edgeq.errors import InputError, suggest
 from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
-from edgeq.quantizer.layer import CHOICES, Layer, Plan
+from edgeq.quantizer.layer import CHOICES, Layer, Plan, Reason
 from edgeq.quantizer.request import EFFORTS, PORT_TYPES
 from edgeq.units import parse_flag, parse_integer, parse_number
 
 RECIPE_VERSION = 1
-EQUALISATIONS = ("none", "weights", "int8", "int4")
+EQUALISED_ON_SAMPLES = ("int8", "int4")
+EQUALISATIONS = ("none", "weights", *EQUALISED_ON_SAMPLES)
 MAX_RULES = 20_000
 # What no runtime computes with, so that only weights with no graph can be stored this way.
 WEIGHTS_ONLY = {
@@ -127,7 +128,7 @@ LAYER_SETTINGS: dict[str, Callable[[str], Any]] = {key: one_of(*words) for key, 
     "method": _method,
     "activations": _type_among(CHOICES["activations"]),
     "group_size": _within(parse_integer, 2, 65536),
-    "why": str,
+    "why": lambda text: next((reason for reason in Reason if reason.value == text), text),
 }
 
 
@@ -169,20 +170,25 @@ def _literal(name: str) -> str:
     return "".join(f"[{character}]" if character in "*?[" else character for character in name)
 
 
-def recipe_text(recipe: Recipe, default: Layer, exceptions: Plan) -> str:
-    def fields(layer: Layer, unlike: Layer | None) -> dict[str, Any]:
-        values = {key: getattr(layer, key) for key in LAYER_SETTINGS}
-        return {k: v for k, v in values.items() if v and (unlike is None or v != getattr(unlike, k))}
+def _fields(layer: Layer, unlike: Layer | None = None) -> dict[str, Any]:
+    values = {key: getattr(layer, key) for key in LAYER_SETTINGS} | {"why": str(layer.why)}
+    return {k: v for k, v in values.items() if v and (unlike is None or v != getattr(unlike, k))}
 
-    rules = [{"name": "*"} | fields(default, None)]
-    rules += [{"name": _literal(name)} | fields(layer, default) for name, layer in exceptions.items()]
+
+def recipe_text(recipe: Recipe, default: Layer, exceptions: Plan) -> str:
+    rules = [{"name": "*"} | _fields(default)]
+    rules += [{"name": _literal(name)} | _fields(layer, default) for name, layer in exceptions.items()]
     settings = {key: value for key in SETTINGS if (value := getattr(recipe, key)) is not None}
     return _document_text(settings, rules)
 
 
-def rules_text(settings: Mapping[str, Any], layers: Mapping[str, dict[str, Any]]) -> str:
-    """A recipe with one rule for each named layer."""
-    return _document_text(settings, [{"name": _literal(name)} | rule for name, rule in layers.items()])
+def rules_text(settings: Mapping[str, Any], plan: Plan, keys: Collection[str] = LAYER_SETTINGS) -> str:
+    """A recipe with one rule for each layer."""
+    rules = [
+        {"name": _literal(name)} | {key: value for key, value in _fields(layer).items() if key in keys}
+        for name, layer in plan.items()
+    ]
+    return _document_text(settings, rules)
 
 
 def _document_text(settings: Mapping[str, Any], rules: list[dict[str, Any]]) -> str:

@@ -8,20 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from edgeq.formats.tflite.graph import Operator
-from edgeq.formats.tflite.writer import serialise
 from edgeq.quantizer import sensitivity
-from edgeq.quantizer.layer import FLOAT_LAYER, WEIGHT_BITS
+from edgeq.quantizer.backend import Planner
+from edgeq.quantizer.graph_backend import GraphBackend
+from edgeq.quantizer.layer import FLOAT_LAYER, WEIGHT_BITS, Layer, LayerInfo, Why
 from edgeq.quantizer.recipe import Recipe
-from edgeq.quantizer.tflite.graph.weights import has_weights, matrix_shape, weighted, weights_of
-from edgeq.quantizer.tflite.lowering.support import is_table_lookup
-from edgeq.quantizer.tflite.plan import Planner
+from edgeq.quantizer.steps import Step, cheapest, within
 from edgeq.runtime.interpreter import ModelRefused
 
-# `int4` spends what it saves by sharing zero-point tables, at most a share of the weights' bytes.
-SPARE_BYTES_PER_CHANNEL, SPARE_SHARE = 16, 0.15
+SPARE_SHARE = 0.15  # of the weights' bytes: the most that `int4` spends on keeping layers at 8 bits
 SAFETY = 0.8  # of the allowed loss: the search measures on few samples
 LEARNED_GAIN = 0.8  # trials round by GPTQ, and learned rounding leaves about this much of its noise
 NEGLIGIBLE = 0.25  # of the noise that no step can remove
@@ -29,242 +26,175 @@ TRIAL_SHARE = 0.2
 NOISE_PER_4_BITS = 256
 
 
-@dataclass(frozen=True)
-class Step:
-    operator: Operator
-    setting: str
-    value: str
-    gain: float  # the noise that it removes
-    cost_bytes: int = 0
+def searched(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
+    if planner.precision == "mixed4_8":
+        return _mix_4_and_8(planner, backend, recipe)
+    if planner.precision == "mixed8_16" and not planner.spec.strict:
+        return _mix_8_and_16(planner, backend, recipe)
+    if planner.precision == "int4" and not planner.spec.strict:
+        return _with_spare_bytes_spent(planner, backend, recipe)
+    return recipe
 
 
-def taken(planner: Planner, recipe: Recipe, steps: Sequence[Step], why: str) -> Recipe:
+def taken(planner: Planner, recipe: Recipe, steps: Sequence[Step], why: Why) -> Recipe:
     for step in steps:
-        layer = recipe.plan[step.operator.name]
+        layer = recipe.plan[step.layer]
         if step.setting == "activations" or WEIGHT_BITS[step.value] > WEIGHT_BITS[layer.weights]:
-            recipe = planner.changed(recipe, [(step.operator, why)], **{step.setting: step.value})
-    return planner.without_islands(recipe)
+            recipe = planner.changed(recipe, {step.layer: why}, **{step.setting: step.value})
+    return planner.tidied(recipe)
 
 
-def _added_bytes(step: Step, recipe: Recipe) -> int:
+def _added_bytes(step: Step, info: LayerInfo, layer: Layer) -> int:
     """At most: three conversions, and wider weights or a wider bias."""
     conversions_bytes = 600
-    if step.setting == "activations" and has_weights(step.operator):
-        return conversions_bytes + 4 * matrix_shape(step.operator)[0]
-    values = sum(tensor.size for tensor in step.operator.operands if tensor.data is not None)
-    if step.setting == "activations" or not has_weights(step.operator):
-        return conversions_bytes + 3 * values
-    bits = WEIGHT_BITS[step.value] - WEIGHT_BITS[recipe.plan[step.operator.name].weights]
-    return conversions_bytes + values * max(bits, 0) // 8
+    if not info.channels:
+        return conversions_bytes + 3 * info.constants
+    if step.setting == "activations":
+        return conversions_bytes + 4 * info.channels
+    bits = WEIGHT_BITS[step.value] - WEIGHT_BITS[layer.weights]
+    return conversions_bytes + info.constants * max(bits, 0) // 8
 
 
-def all_steps(planner: Planner, recipe: Recipe, wide: str = "float", top: str = "float32") -> list[Step]:
+def all_steps(
+    planner: Planner, backend: GraphBackend, recipe: Recipe, wide: str = "float", top: str = "float32"
+) -> list[Step]:
     """Every way to raise one layer, the most useful first."""
-    operators = [
-        op for op in planner.bench.graph.operators if recipe.plan.get(op.name, FLOAT_LAYER) != FLOAT_LAYER
-    ]
-    noises = sensitivity.measure(planner.bench, recipe, operators, activations=True)
+    names = [name for name in backend.layers if recipe.plan.get(name, FLOAT_LAYER) != FLOAT_LAYER]
+    noises = sensitivity.measure(backend, recipe, names, activations=True)
 
-    def steps_for(operator: Operator) -> Iterator[Step]:
-        layer, noise = recipe.plan[operator.name], noises[operator.name]
-        if is_table_lookup(operator):
-            yield Step(operator, "weights", top, noise.weights + noise.activations)
+    def steps_for(name: str) -> Iterator[Step]:
+        layer, noise = recipe.plan[name], noises[name]
+        if backend.layers[name].is_table:
+            yield Step(name, "weights", top, noise.weights + noise.activations)
             return
         if layer.weights == "int4":
-            yield Step(operator, "weights", "int8", noise.weights)
+            yield Step(name, "weights", "int8", noise.weights)
         if layer.weights != "float32":
-            yield Step(
-                operator, "weights", top, noise.weights / (NOISE_PER_4_BITS if layer.weights == "int4" else 1)
-            )
+            left = noise.weights / (NOISE_PER_4_BITS if layer.weights == "int4" else 1)
+            yield Step(name, "weights", top, left)
         if layer.activations not in ("float", wide):
-            yield Step(operator, "activations", wide if layer.is_static else "float", noise.activations)
+            yield Step(name, "activations", wide if layer.is_static else "float", noise.activations)
 
-    free = (s for op in operators for s in steps_for(op) if not planner.is_locked(op, s.setting))
-    priced = (replace(step, cost_bytes=_added_bytes(step, recipe)) for step in free)
+    priced = (
+        replace(step, cost_bytes=_added_bytes(step, backend.layers[name], recipe.plan[name]))
+        for name in names
+        for step in steps_for(name)
+        if step.setting not in planner.rules_for(name)
+    )
     return sorted(priced, key=lambda step: -step.gain)
 
 
-def enough(steps: Sequence[Step], remaining: float) -> list[Step]:
-    """The shortest run from the front that leaves no more than this much of the steps' noise."""
-    left = sum(step.gain for step in steps)
-    for count, step in enumerate(steps):
-        if left <= remaining:
-            return list(steps[:count])
-        left -= step.gain
-    return list(steps)
-
-
-def fewest(steps: Sequence[Step], remaining: float) -> list[Step]:
-    """As many steps as `enough` takes, with the dearest swapped for cheaper ones that also suffice."""
-    chosen = enough(steps, remaining)
-    others = list(steps[len(chosen) :])
-    slack = remaining - sum(step.gain for step in others)
-    for dear in sorted(chosen, key=lambda step: -step.cost_bytes):
-        able = (step for step in others if dear.gain - step.gain <= slack)
-        cheap = min((dear, *able), key=lambda step: step.cost_bytes)
-        if cheap is not dear:
-            chosen[chosen.index(dear)] = cheap
-            others.remove(cheap)
-            slack -= dear.gain - cheap.gain
-    return chosen
-
-
-def cheapest(steps: Sequence[Step], remaining: float) -> list[Step]:
-    """As `enough`, but a large last layer often overshoots, so a cheaper ending is looked for."""
-    run = enough(steps, remaining)
-    needed = sum(step.gain for step in steps) - remaining
-    options = [run]
-    for last in steps[len(run) - 1 :] if run else ():
-        option = [*run[:-1], last]
-        slack = sum(step.gain for step in option) - needed
-        if slack >= 0:
-            for step in reversed(run[:-1]):
-                if step.cost_bytes and step.gain <= slack:
-                    option.remove(step)
-                    slack -= step.gain
-            options.append(option)
-    return min(options, key=lambda option: sum(step.cost_bytes for step in option))
-
-
-def _within(steps: Sequence[Step], budget_bytes: float) -> list[Step]:
-    chosen = []
-    for step in steps:
-        if step.cost_bytes <= budget_bytes:
-            chosen.append(step)
-            budget_bytes -= step.cost_bytes
-    return chosen
-
-
-def _steps_to_int8(planner: Planner, recipe: Recipe, measured: bool = True) -> list[Step]:
+def _steps_to_int8(
+    planner: Planner, backend: GraphBackend, recipe: Recipe, measured: bool = True
+) -> list[Step]:
     """The most noise removed for each byte first. Unmeasured, layers count as equally noisy."""
-    four_bit = (op for op in weighted(planner.bench.graph) if recipe.plan[op.name].weights == "int4")
-    operators = [operator for operator in four_bit if not planner.is_locked(operator, "weights")]
-    noises = (
-        sensitivity.measure(planner.bench, recipe, operators, activations=False)
-        if measured and operators
-        else {}
-    )
-    steps = [
-        Step(
-            op, "weights", "int8", noises[op.name].weights if noises else 1.0, (weights_of(op).size + 1) // 2
-        )
-        for op in operators
-    ]
+    four_bit = (name for name, layer in recipe.plan.items() if layer.weights == "int4")
+    names = [name for name in four_bit if "weights" not in planner.rules_for(name)]
+    noises = sensitivity.measure(backend, recipe, names, activations=False) if measured and names else {}
+    steps = []
+    for name in names:
+        gain = noises[name].weights if noises else 1.0
+        steps.append(Step(name, "weights", "int8", gain, (backend.layers[name].weights + 1) // 2))
     return sorted(steps, key=lambda step: -step.gain / step.cost_bytes)
 
 
-def with_spare_bytes_spent(planner: Planner, recipe: Recipe) -> Recipe:
-    shapes = {operator.name: matrix_shape(operator) for operator in weighted(planner.bench.graph)}
-    halves = {name: outputs * inputs / 2 for name, (outputs, inputs) in shapes.items()}
+def _with_spare_bytes_spent(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
+    halves = {name: info.weights / 2 for name, info in backend.layers.items() if info.channels}
     spare = min(
-        SPARE_BYTES_PER_CHANNEL * sum(outputs for outputs, _ in shapes.values()),
+        backend.spare_bytes_per_channel * sum(info.channels for info in backend.layers.values()),
         SPARE_SHARE * sum(halves.values()),
     )
     spare -= sum(half for name, half in halves.items() if recipe.plan[name].weights != "int4")
-    if (limit := planner.bench.request.max_bytes) is not None:
-        spare = min(spare, _room(planner, recipe, limit))
+    if backend.request.max_bytes is not None:
+        spare = min(spare, _room(backend, recipe))
     if spare <= 0:
         return recipe
-    steps = _steps_to_int8(planner, recipe, planner.bench.has_samples and recipe.effort == "best")
+    steps = _steps_to_int8(planner, backend, recipe, backend.has_samples and recipe.effort == "best")
     return taken(
-        planner, recipe, _within(steps, spare), "a small layer, on which 4 bits cost most and save least"
+        planner, recipe, within(steps, spare), "a small layer, on which 4 bits cost most and save least"
     )
 
 
-def _room(planner: Planner, recipe: Recipe, limit_bytes: int) -> float:
+def _room(backend: GraphBackend, recipe: Recipe) -> float:
     # Raising a layer can add an operator code or a conversion, so a little is held back.
-    return limit_bytes * 0.998 - 256 - len(serialise(planner.bench.draft(recipe)))
+    return (backend.request.max_bytes or math.inf) * 0.998 - 256 - backend.least_bytes(recipe)
 
 
-def _allowed_noise(planner: Planner) -> float:
-    noise_measure, allowed_loss = (
-        planner.bench.noise_measure,
-        (1 - planner.bench.request.target_quality) * SAFETY,
-    )
+def _up_to_size(planner: Planner, backend: GraphBackend, recipe: Recipe, steps: list[Step]) -> Recipe:
+    best_first = sorted(steps, key=lambda step: -step.gain / step.cost_bytes)
+    chosen = within(best_first, _room(backend, recipe))
+    return taken(planner, recipe, chosen, "raised as far as the size limit allows")
+
+
+def _allowed_noise(backend: GraphBackend) -> float:
+    measure, allowed_loss = backend.noise_measure, (1 - backend.request.target_quality) * SAFETY
     low, high = 1e-12, 100.0
     for _ in range(30):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if noise_measure.expected_loss(middle) <= allowed_loss else (low, middle)
+        low, high = (middle, high) if measure.expected_loss(middle) <= allowed_loss else (low, middle)
     return low
 
 
-def _trial(planner: Planner, recipe: Recipe) -> float:
-    bench = planner.bench
-    unseen = max(min(int(len(bench.samples) * TRIAL_SHARE), len(bench.search_reference.samples)), 1)
+def _trial(backend: GraphBackend, recipe: Recipe) -> float:
+    samples = backend.samples
+    unseen = max(min(int(len(samples) * TRIAL_SHARE), len(backend.search_reference.samples)), 1)
     plan = {
         name: replace(layer, method="gptq") if layer.is_compensated else layer
         for name, layer in recipe.plan.items()
     }
-    model = bench.build(
-        replace(recipe, plan=plan, io=None),
-        bench.samples.after(unseen * (len(bench.samples) > 1)),
-        widen=True,
-    )
-    return sensitivity.noise_of(bench, model, unseen)
+    model = backend.build(replace(recipe, plan=plan, io=None), samples.after(unseen * (len(samples) > 1)))
+    return sensitivity.noise_of(backend, model, unseen)
 
 
-def _towards_target(planner: Planner, recipe: Recipe, steps: list[Step], floor: float) -> Recipe:
+def _towards_target(
+    planner: Planner, backend: GraphBackend, recipe: Recipe, steps: list[Step], floor: float
+) -> Recipe:
     """`floor` is the noise with every step taken."""
-    why = f"raised towards a quality of {planner.bench.request.target_quality:g}"
-    allowed = max(_allowed_noise(planner) - floor, NEGLIGIBLE * floor)
+    why = f"raised towards a quality of {backend.request.target_quality:g}"
+    allowed = max(_allowed_noise(backend) - floor, NEGLIGIBLE * floor)
     gain = LEARNED_GAIN if any(layer.method == "learned" for layer in recipe.plan.values()) else 1
     chosen: list[Step] = []
     tried: list[list[Step]] = []
-    while len(tried) < planner.bench.effort.trials and chosen not in tried and len(chosen) < len(steps):
+    while len(tried) < backend.effort.trials and chosen not in tried and len(chosen) < len(steps):
         tried.append(chosen)
         predicted = sum(step.gain for step in steps) - sum(step.gain for step in chosen)
-        measured = gain * max(_trial(planner, taken(planner, recipe, chosen, why)) - floor, 1e-30)
+        measured = gain * max(_trial(backend, taken(planner, recipe, chosen, why)) - floor, 1e-30)
         chosen = cheapest(steps, predicted * allowed / measured)
     return taken(planner, recipe, chosen, why)
 
 
-def mix_4_and_8(planner: Planner, recipe: Recipe) -> Recipe:
-    bench, steps = planner.bench, _steps_to_int8(planner, recipe)
+def _draft_noise(backend: GraphBackend, recipe: Recipe) -> float:
+    draft = backend.draft(replace(recipe, io=None))
+    return sensitivity.noise_of(backend, draft, sensitivity.MOST_PROBE_SAMPLES)
+
+
+def _mix_4_and_8(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
+    steps = _steps_to_int8(planner, backend, recipe)
     if not steps:
         return recipe
-    if (limit := bench.request.max_bytes) is not None:
-        return taken(
-            planner,
-            recipe,
-            _within(steps, _room(planner, recipe, limit)),
-            "raised as far as the size limit allows",
-        )
-    all_raised = bench.draft(replace(taken(planner, recipe, steps, ""), io=None))
-    return _towards_target(
-        planner, recipe, steps, sensitivity.noise_of(bench, all_raised, sensitivity.MOST_PROBE_SAMPLES)
-    )
+    if backend.request.max_bytes is not None:
+        return _up_to_size(planner, backend, recipe, steps)
+    floor = _draft_noise(backend, taken(planner, recipe, steps, ""))
+    return _towards_target(planner, backend, recipe, steps, floor)
 
 
-def _faster_wide_type(planner: Planner, recipe: Recipe) -> str:
-    bench = planner.bench
-    static = [(op, "") for op in bench.graph.operators if recipe.plan.get(op.name, FLOAT_LAYER).is_static]
-    drafts = [
-        serialise(bench.draft(planner.changed(recipe, static, activations=wide)))
-        for wide in ("float", "int16")
-    ]
+def _faster_wide_type(planner: Planner, backend: GraphBackend, recipe: Recipe) -> str:
+    static = {name: "" for name, layer in recipe.plan.items() if layer.is_static}
+    drafts = [backend.draft(planner.changed(recipe, static, activations=wide)) for wide in ("float", "int16")]
     try:
-        as_float, as_int16 = bench.reference.time(drafts, bench.effort.timing_s)
+        as_float, as_int16 = backend.reference.time(drafts, backend.effort.timing_s)
     except ModelRefused:
         return "float"
     return "int16" if as_int16.latency_ms < as_float.latency_ms else "float"
 
 
-def mix_8_and_16(planner: Planner, recipe: Recipe) -> Recipe:
-    bench, limit = planner.bench, planner.bench.request.max_bytes
-    if all(planner.is_locked(op, "activations") for op in bench.graph.operators):
+def _mix_8_and_16(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
+    has_limit = backend.request.max_bytes is not None
+    if all("activations" in planner.rules_for(name) for name in recipe.plan):
         return recipe
-    unseen = sensitivity.MOST_PROBE_SAMPLES
-    if limit is None and sensitivity.noise_of(
-        bench, bench.draft(replace(recipe, io=None)), unseen
-    ) <= _allowed_noise(planner):
+    if not has_limit and _draft_noise(backend, recipe) <= _allowed_noise(backend):
         return recipe
-    steps = all_steps(planner, recipe, _faster_wide_type(planner, recipe), "float16")
-    if limit is None:
-        return _towards_target(planner, recipe, steps, floor=0.0)
-    steps.sort(key=lambda step: -step.gain / step.cost_bytes)
-    return taken(
-        planner,
-        recipe,
-        _within(steps, _room(planner, recipe, limit)),
-        "raised as far as the size limit allows",
-    )
+    steps = all_steps(planner, backend, recipe, _faster_wide_type(planner, backend, recipe), "float16")
+    if has_limit:
+        return _up_to_size(planner, backend, recipe, steps)
+    return _towards_target(planner, backend, recipe, steps, floor=0.0)

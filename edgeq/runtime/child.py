@@ -5,7 +5,6 @@ Runtimes abort on bad input; here that ends one job. This side imports neither N
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import signal
@@ -16,13 +15,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from edgeq.errors import EdgeqError, error_for
 from edgeq.runtime.activity import activity, used_bytes
+from edgeq.runtime.job import Emit, Failed, Finished, Job, Result, decode, encode
 from edgeq.units import format_bytes
 
-Event = dict[str, Any]
 POLL_S = 0.1
 KEPT_LOG_BYTES = 4000
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # kernels/parallel.py says why
@@ -41,19 +40,14 @@ class Limits:
 
 
 def run_job(
-    target: str,
-    arguments: dict[str, Any],
+    job: Job[Result],
     limits: Limits | None = None,
-    on_event: Callable[[Event], None] = lambda event: None,
+    on_event: Emit = lambda event: None,
     should_pause: Callable[[], bool] = lambda: False,
     should_cancel: Callable[[], bool] = lambda: False,
-) -> Any:
-    """Call `module:function` as function(emit, **arguments) and return its JSON result.
-
-    Whatever the job emits reaches `on_event`; progress is {"stage": text, "done": n, "total": n}.
-    """
+) -> Result:
     limits = limits or Limits()
-    child = _start(target, arguments, limits)
+    child = _start(job, limits)
     assert child.stdout and child.stderr
     events, log = child.stdout.fileno(), child.stderr.fileno()
     unread = {events: b"", log: b""}
@@ -66,13 +60,13 @@ def run_job(
                     raise _death(child, unread[log])
                 unread[descriptor] += chunk
             unread[log] = unread[log][-KEPT_LOG_BYTES:]
-            *lines, unread[events] = unread[events].split(b"\n")
-            for message in map(json.loads, lines):
-                if "result" in message:
-                    return message["result"]
-                if "error" in message:
-                    raise error_for(message["exit_code"], message["error"])
-                on_event(message["event"])
+            messages, unread[events] = decode(unread[events])
+            for message in messages:
+                if isinstance(message, Finished):
+                    return cast(Result, message.result)
+                if isinstance(message, Failed):
+                    raise error_for(message.exit_code, message.message)
+                on_event(message)
             if should_cancel():
                 raise JobDied("The job was cancelled.")
             limiter.enforce(should_pause())
@@ -83,7 +77,7 @@ def run_job(
         child.wait()
 
 
-def _start(target: str, arguments: dict[str, Any], limits: Limits) -> subprocess.Popen[bytes]:
+def _start(job: Job[Result], limits: Limits) -> subprocess.Popen[bytes]:
     # -c with an explicit path, as -m would let a file in the working folder shadow a module.
     boot = "import sys; sys.path[:] = sys.argv[1:]; from edgeq.runtime.worker import serve; serve()"
     path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
@@ -96,10 +90,8 @@ def _start(target: str, arguments: dict[str, Any], limits: Limits) -> subprocess
         start_new_session=True,
     )
     assert child.stdin
-    order = {"target": target, "arguments": arguments, "parent": os.getpid()}
-    order |= {"low_priority": limits.low_priority, "attended": limits.attended}
     with suppress(BrokenPipeError), child.stdin:
-        child.stdin.write(json.dumps(order).encode())
+        child.stdin.write(encode((job, os.getpid(), limits.low_priority, limits.attended)))
     return child
 
 

@@ -9,15 +9,17 @@ from contextlib import suppress
 from dataclasses import asdict, astuple, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from edgeq.card import FLOAT
 from edgeq.device.power import find_meter
 from edgeq.device.sysroot import Sysroot
 from edgeq.formats.samples import made_up_samples, open_samples
+from edgeq.progress import Progress
 from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.isolate import isolated
+from edgeq.runtime.job import Emit
+from edgeq.runtime.measure_job import Measured, MeasureJob, RungFigures, SetAside
 from edgeq.runtime.outputs import agreement_db
 from edgeq.runtime.timing import Timing, time_calls
 from edgeq.runtime.trial import Faulty, Inputs, Trial, run_trial
@@ -30,64 +32,45 @@ TURNS_S = 0.06
 TOGETHER_SHARE = 0.6  # of the job's memory, for all rungs loaded at once
 BUSY_RATIO = 1.3  # of wall time to CPU time on one thread: something else had the core
 
-Emit = Callable[[dict[str, Any]], None]
 
-
-def measure_rungs(
-    emit: Emit,
-    source: str,
-    samples: str | None,
-    variants: dict[str, dict[str, Any]],
-    cores: int,
-    trial_s: float,
-    memory_bytes: int | None,
-    sysroot: str | None,
-) -> dict[str, Any]:
-    """For each variant {"agreement_db", "rungs": card fields, XNNPACK on one thread first} or {"error"}.
-
-    Emits {"set_aside": back end, "reason"} for one that crashes, hangs or answers wrongly.
-    """
-    ports = isolated(lambda: Session(Path(source), xnnpack=False).inputs)
-    inputs = list(
-        open_samples(samples, ports).shuffled().first(SAMPLES) if samples else made_up_samples(ports, SAMPLES)
-    )
-    bench = _Bench(emit, inputs, cores, trial_s, sysroot)
-    reference = bench.baseline(Path(source))
+def measure_rungs(job: MeasureJob, emit: Emit) -> dict[str, Measured]:
+    ports = isolated(lambda: Session(job.source, xnnpack=False).inputs)
+    samples = open_samples(job.samples, ports).shuffled() if job.samples else made_up_samples(ports, SAMPLES)
+    inputs = list(samples.first(SAMPLES))
+    tester = _BackendTester(emit, inputs, job.cores, job.trial_s, job.sysroot)
+    reference = tester.baseline(job.source)
     trials: dict[str, list[Trial]] = {}
-    results: dict[str, Any] = {}
-    for done, (name, variant) in enumerate(variants.items()):
-        emit({"stage": f"measuring {name}", "done": done, "total": len(variants)})
-        path = Path(variant["path"])
+    results: dict[str, Measured] = {}
+    for done, (name, variant) in enumerate(job.variants.items()):
+        emit(Progress(f"measuring {name}", done, len(job.variants)))
         try:
-            base = reference if name == FLOAT else bench.baseline(path)
+            base = reference if name == FLOAT else tester.baseline(variant.path)
         except ModelRefused as error:
-            results[name] = {"error": f"this runtime cannot run it: {error}"}
+            results[name] = Measured(error=f"this runtime cannot run it: {error}")
             continue
-        agreement, before = agreement_db(reference.outputs, base.outputs), variant["agreement_db"]
+        agreement, before = agreement_db(reference.outputs, base.outputs), variant.agreement_db
         if before is not None and agreement < min(SAME_DB, before - 2 * ROUNDING_DB):
-            results[name] = {
-                "error": f"this runtime answers wrongly ({agreement:.0f} dB; it was {before:.0f})."
-            }
+            problem = f"this runtime answers wrongly ({agreement:.0f} dB; it was {before:.0f})."
+            results[name] = Measured(error=problem)
             continue
-        accelerators = [Backend(**each) for each in variant["accelerators"]]
-        trials[name] = [base, *bench.rivals(path, base, reference, accelerators)]
-        results[name] = {"agreement_db": round(agreement, 1)}
+        trials[name] = [base, *tester.rivals(variant.path, base, reference, list(variant.accelerators))]
+        results[name] = Measured(round(agreement, 1))
 
     busy = None
     held_bytes = sum(trial.peak_memory_bytes or 0 for rungs in trials.values() for trial in rungs)
-    if trials and held_bytes < TOGETHER_SHARE * (memory_bytes or math.inf):
-        trials, busy = _retimed({name: Path(variants[name]["path"]) for name in trials}, trials, inputs)
+    if trials and held_bytes < TOGETHER_SHARE * (job.memory_bytes or math.inf):
+        trials, busy = _retimed({name: job.variants[name].path for name in trials}, trials, inputs)
     for name, rungs in trials.items():
-        kept = [each for each in rungs if each.backend.name not in bench.set_aside]
-        results[name]["rungs"] = [_figures(each, rungs[0], busy) for each in kept]
+        kept = [each for each in rungs if each.backend.name not in tester.set_aside]
+        results[name] = replace(results[name], rungs=tuple(_figures(each, rungs[0], busy) for each in kept))
     return results
 
 
-class _Bench:
-    def __init__(self, emit: Emit, inputs: Inputs, cores: int, trial_s: float, sysroot: str | None) -> None:
+class _BackendTester:
+    def __init__(self, emit: Emit, inputs: Inputs, cores: int, trial_s: float, sysroot: Path | None) -> None:
         self.set_aside: set[str] = set()
         self._emit, self._inputs, self._cores, self._trial_s = emit, inputs, cores, trial_s
-        self._meter = find_meter(Sysroot(Path(sysroot) if sysroot else None))
+        self._meter = find_meter(Sysroot(sysroot))
 
     def baseline(self, path: Path) -> Trial:
         trial = run_trial(path, XNNPACK, 1, self._inputs, self._meter)
@@ -138,9 +121,7 @@ class _Bench:
         except ModelRefused:
             return None  # it declines this variant, and may take another
         self.set_aside.add(backend.name)
-        self._emit(
-            {"set_aside": backend.name, "reason": f"{reason}. It is tried again when its library changes."}
-        )
+        self._emit(SetAside(backend, f"{reason}. It is tried again when its library changes."))
         return None
 
 
@@ -175,16 +156,17 @@ def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[lis
     return timings, time.perf_counter() - wall > BUSY_RATIO * (time.process_time() - cpu)
 
 
-def _figures(trial: Trial, base: Trial, busy: bool | None) -> dict[str, Any]:
+def _figures(trial: Trial, base: Trial, busy: bool | None) -> RungFigures:
     if busy is None:
         busy = base.timing.latency_ms > BUSY_RATIO * base.timing.cpu_ms
     on_cpu = trial.backend in (XNNPACK, BUILTIN)
-    return asdict(trial.timing) | {
-        "backend": trial.backend.name,
-        "threads": trial.threads,
-        "peak_memory_bytes": trial.peak_memory_bytes,
-        "delegated_share": trial.delegated_share,
-        "energy_mj": trial.energy_mj,
-        "added_divergence": 0.0 if on_cpu else 10 ** (-agreement_db(base.outputs, trial.outputs) / 10),
-        "doubt": "busy" if busy else None,
-    }
+    return RungFigures(
+        **asdict(trial.timing),
+        backend=trial.backend.name,
+        threads=trial.threads,
+        peak_memory_bytes=trial.peak_memory_bytes,
+        delegated_share=trial.delegated_share,
+        energy_mj=trial.energy_mj,
+        divergence=0.0 if on_cpu else 10 ** (-agreement_db(base.outputs, trial.outputs) / 10),
+        doubt="busy" if busy else None,
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
-from edgeq.runtime.interpreter import Session
+from edgeq.runtime.sessions import open_session
 
 Outputs = Sequence[NDArray[Any]]
 
@@ -29,7 +29,7 @@ def real_outputs(
     model: bytes | Path, ports: tuple[Port, ...], samples: Iterable[list[NDArray[Any]]], threads: int = 1
 ) -> list[NDArray[Any]]:
     """Each output as samples × its shape. `ports` are those that the samples were made for."""
-    session = Session(model, threads)
+    session = open_session(model, threads)
     rows = [
         session.run([converted(*port) for port in zip(inputs, ports, session.inputs, strict=True)])
         for inputs in samples

@@ -1,20 +1,19 @@
-"""The child's side of a job: an order on stdin, JSON lines on stdout."""
+"""The child's side of a job: the request comes on stdin, and events and the result go to stdout."""
 
 from __future__ import annotations
 
 import ctypes
 import gc
 import importlib
-import json
 import os
 import signal
 import sys
 import traceback
 from contextlib import suppress
 from types import ModuleType
-from typing import Any
 
 from edgeq.errors import EdgeqError
+from edgeq.runtime.job import Failed, Finished, decode, encode
 
 PR_SET_PDEATHSIG = 1
 ATTENDED_NICENESS = 5  # a quarter of a core that something else wants; idle priority gets a 300th
@@ -49,26 +48,26 @@ def _imported(module: str) -> ModuleType:
 
 
 def serve() -> None:
-    order = json.load(sys.stdin)
-    die_with_parent(order["parent"])
-    if order["low_priority"]:
-        _yield_to_the_application(order["attended"])
+    ((job, parent, low_priority, attended),), _ = decode(sys.stdin.buffer.read())
+    die_with_parent(parent)
+    if low_priority:
+        _yield_to_the_application(attended)
     # Native libraries print to stdout, so the answers get a descriptor of their own.
-    answers = os.fdopen(os.dup(1), "w")
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
 
-    def send(**message: Any) -> None:
-        print(json.dumps(message), file=answers, flush=True)
+    def send(message: object) -> None:
+        answers.write(encode(message))
+        answers.flush()
 
     try:
-        module, function = order["target"].split(":")
-        job = getattr(_imported(module), function)
-        send(result=job(lambda event: send(event=event), **order["arguments"]))
+        module, function = job.handler.split(":")
+        send(Finished(getattr(_imported(module), function)(job, send)))
     except EdgeqError as error:
-        send(error=str(error), exit_code=error.exit_code)
+        send(Failed(str(error), error.exit_code))
     except MemoryError:
-        send(error="The job ran out of memory. Free some, or use less effort.", exit_code=1)
+        send(Failed("The job ran out of memory. Free some, or use less effort."))
     except Exception as error:
         detail = traceback.format_exc() if os.environ.get("EDGEQ_DEBUG") else repr(error)[:300]
-        send(error=f"Unexpected failure: {detail}. Please report it, run with EDGEQ_DEBUG=1.", exit_code=1)
+        send(Failed(f"Unexpected failure: {detail}. Please report it, run with EDGEQ_DEBUG=1."))
     os._exit(0)

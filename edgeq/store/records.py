@@ -7,6 +7,7 @@ from typing import Any
 
 from edgeq.card import Card
 from edgeq.records import record_from_json
+from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
 EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
 
@@ -22,12 +23,16 @@ class Variant:
     agreement_db: float | None = None  # with the source, when first measured; a new runtime must match it
     measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
+    spec: Spec = SOURCE_SPEC
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def from_json(cls, name: str, document: dict[str, Any]) -> Variant:
         cards = tuple(Card.from_json(card | {"variant": name}) for card in document["cards"])
-        return record_from_json(cls, document, cards=cards)
+        # The first release stored no spec, and built only one strict variant.
+        first_spec = STRICT_INT8 if name == STRICT_INT8.name else Spec(name)
+        spec = record_from_json(Spec, document["spec"]) if "spec" in document else first_spec
+        return record_from_json(cls, document, cards=cards, spec=spec)
 
 
 @dataclass(frozen=True)

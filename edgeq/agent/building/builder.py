@@ -5,20 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgeq.agent.building.measuring import STRICT_INT8, Measurer
+from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
-from edgeq.agent.events import Event, Report, event
+from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.card import FLOAT, Card
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import sha256_of, sync_directory, write_atomically
+from edgeq.notes import Note, warning
 from edgeq.policy.building import wanted_precisions
-from edgeq.quantizer.request import BUILD_JOB, CHECK_JOB, Request
+from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
+from edgeq.quantizer.request import Request
 from edgeq.runtime.backends import runtime_stamp
+from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 from edgeq.store import intake
 from edgeq.store.integrity import Integrity
 from edgeq.store.locks import Busy, holding
@@ -43,9 +46,10 @@ class Builder:
         options: dict[str, Any],
         job: JobRunner,
         promote: bool,
-    ) -> tuple[str, list[str]]:
+    ) -> tuple[str, list[Note]]:
         """The release's id, and what was assumed about the samples. Bad input leaves the store as it was."""
-        store, profile, notes = self._store, self._monitor.profile, []
+        store, profile = self._store, self._monitor.profile
+        notes: list[Note] = []
         store.folder(name)  # refuses a bad name
         defaults = {key: getattr(profile, key) for key in ("min_quality", "target_quality")}
         options = defaults | {"effort": profile.build_effort} | options
@@ -54,14 +58,14 @@ class Builder:
         live = store.linked_file(name)
         if holder is None or (live and holder != name):
             request = Request(str(model), str(samples) if samples else None, **options)
-            order = {"request": asdict(request), "replaces": live and str(store.folder(name) / live)}
-            checked = _unpausing(job).run(CHECK_JOB, order)
-            notes, change = checked["notes"], checked.get("port_change")
+            checked = _unpausing(job).run(CheckJob(request, store.folder(name) / live if live else None))
+            notes, change = list(checked.notes), checked.port_change
             # From afar nobody can change the application to match.
             if change and not promote:
                 raise InputError(f"{change} Deploy it under another name, or remove '{name}' first.")
             if change:
-                notes = [*notes, f"Warning: {change} An application that uses '{name}' must change too."]
+                text = "{change} An application that uses '{name}' must change too."
+                notes.append(warning("port_change", text, change=change, name=name))
         store.create()
         sweep(store)
         if name in store.names():
@@ -78,17 +82,19 @@ class Builder:
                 store.save_release(name, replace(release, refused=refused))
         return release.id, notes
 
-    def missing(self, release: Release, asked: Sequence[str] = ()) -> list[str]:
+    def missing(self, release: Release, asked: Sequence[str] = ()) -> list[Spec]:
         """What is wanted and is neither built on the present samples nor refused, in the order to build."""
         monitor = self._monitor
-        wanted = list(asked) or wanted_precisions(
+        precisions = asked or wanted_precisions(
             monitor.snapshot, monitor.conditions, monitor.profile, bool(release.samples)
         )
+        wanted = [SOURCE_SPEC, *map(Spec, precisions)]
         if release.samples and any(backend.int8_only for backend in self.measurer.accelerators()):
             wanted.append(STRICT_INT8)
+        wanted += [variant.spec for variant in release.variants.values()]
         done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
         done.update(release.refusals(runtime_stamp()) if release.refused else ())
-        return [each for each in dict.fromkeys((FLOAT, *wanted, *release.variants)) if each not in done]
+        return [spec for spec in dict.fromkeys(wanted) if spec.name not in done]
 
     def complete(
         self, name: str, release_id: str, job: JobRunner, asked: Sequence[str] = ()
@@ -110,7 +116,7 @@ class Builder:
         """Only the float rung, which is all that a hot or empty device can afford."""
         if FLOAT not in self._store.release(name, release_id).variants:
             with self.working_on(name, release_id, job):
-                self.build(name, release_id, [FLOAT], _unpausing(job))
+                self.build(name, release_id, [SOURCE_SPEC], _unpausing(job))
 
     @contextmanager
     def working_on(self, name: str, release_id: str, job: JobRunner) -> Iterator[None]:
@@ -134,44 +140,40 @@ class Builder:
                     raise Removed(name) from None  # and added again since
                 raise
 
-    def build(self, name: str, release_id: str, precisions: Sequence[str], job: JobRunner) -> dict[str, str]:
+    def build(self, name: str, release_id: str, specs: Sequence[Spec], job: JobRunner) -> dict[str, str]:
         """Call it while `working_on` the release."""
         failures: dict[str, str] = {}
-        remaining = list(precisions)
+        remaining = list(specs)
         release = self._store.release(name, release_id)
         if remaining:
             self._require_whole_inputs(name, release)
         while remaining:
-            batch = [each for each in remaining if each != STRICT_INT8] or [STRICT_INT8]
             try:
-                self._run(name, release, batch, remaining, job)
+                self._run(name, release, remaining, job)
             except Cancelled:
                 raise
             except EdgeqError as error:
-                if FLOAT in remaining and isinstance(error, InputError):
+                if SOURCE_SPEC in remaining and isinstance(error, InputError):
                     self._discard(name, release_id)
-                if FLOAT in remaining or not self._store.release_folder(name, release_id).exists():
+                if SOURCE_SPEC in remaining or not self._store.release_folder(name, release_id).exists():
                     raise
-                # One precision that kills the job must not keep the later ones from being built.
-                batch = [each for each in batch if each in remaining][:1]
-                failures |= dict.fromkeys(batch, str(error))
-            remaining = [each for each in remaining if each not in batch]
-        if precisions:
+                # One variant that kills the job must not keep the later ones from being built.
+                if remaining:
+                    failures[remaining.pop(0).name] = str(error)
+        if specs:
             sweep(self._store)
         return failures
 
-    def request(self, name: str, release: Release, job: JobRunner, strict: bool = False) -> dict[str, Any]:
+    def request(self, name: str, release: Release, job: JobRunner) -> Request:
         folder = self._store.release_folder(name, release.id)
         self._store.cache.mkdir(exist_ok=True)
-        request = Request(
+        return Request(
             str(folder / SOURCE),
             str(folder / release.samples) if release.samples else None,
-            strict=strict,
             memory_bytes=job.limits.memory_bytes,
             cache_dir=str(self._store.cache),
             **release.options,
         )
-        return asdict(request)
 
     def _require_whole_inputs(self, name: str, release: Release) -> None:
         folder = self._store.release_folder(name, release.id)
@@ -180,34 +182,28 @@ class Builder:
         if not intake.has_whole_inputs(folder, release):
             raise EdgeqError(f"The stored source or samples of '{name}' are damaged. Add or deploy it again.")
 
-    def _run(
-        self, name: str, release: Release, batch: list[str], remaining: list[str], job: JobRunner
-    ) -> None:
+    def _run(self, name: str, release: Release, remaining: list[Spec], job: JobRunner) -> None:
+        """Takes each spec out of `remaining` as soon as it is stored or refused."""
+
+        def on_event(update: object) -> None:
+            job.on_event(update)
+            if isinstance(update, Built):
+                self._keep(name, release, update)
+            elif isinstance(update, Refused) and update.spec == SOURCE_SPEC:
+                raise InputError(update.reason)
+            elif isinstance(update, Refused):
+                self._refuse(name, release.id, update.spec.name, update.reason)
+            else:
+                return
+            remaining.remove(update.spec)
+
         with self._store.scratch() as scratch:
+            job.run(BuildJob(self.request(name, release, job), tuple(remaining), scratch), on_event)
 
-            def on_event(update: Event) -> None:
-                job.on_event(update)
-                if precision := update.get("built") or update.get("refused"):
-                    key = STRICT_INT8 if batch == [STRICT_INT8] else precision
-                    if "built" in update:
-                        self._keep(name, release, key, scratch / f"{precision}.tflite", update)
-                    elif str(scratch) in update["reason"]:  # about the disk, so no verdict on the model
-                        raise EdgeqError(update["reason"])
-                    elif key == FLOAT:
-                        raise InputError(update["reason"])
-                    else:
-                        self._refuse(name, release.id, key, update["reason"])
-                    remaining.remove(key)
-
-            precisions = ["int8"] if batch == [STRICT_INT8] else batch
-            outputs = {
-                each: None if each == FLOAT else str(scratch / f"{each}.tflite") for each in precisions
-            }
-            request = self.request(name, release, job, strict=batch == [STRICT_INT8])
-            job.run(BUILD_JOB, {"request": request, "outputs": outputs}, on_event)
-
-    def _keep(self, name: str, built_from: Release, key: str, file: Path, outcome: Event) -> None:
+    def _keep(self, name: str, built_from: Release, built: Built) -> None:
         store, folder = self._store, self._store.release_folder(name, built_from.id)
+        key, file, card = built.spec.name, built.path, built.card
+        assert isinstance(card, Card)
         if key == FLOAT:
             intake.copy_durably(folder / SOURCE, file)
         else:
@@ -216,15 +212,15 @@ class Builder:
             except OverQuota:
                 self._refuse(name, built_from.id, key, EVICTED)
                 return
-        sha256, card = sha256_of(file), replace(Card.from_json(outcome["card"]), name=key, variant=key)
+        sha256 = sha256_of(file)
         # The hash in the name keeps a rebuild from overwriting the file that an application has open.
-        variant = Variant(f"{key}-{sha256[:8]}.tflite", sha256, (card,), built_from.samples)
+        variant = Variant(f"{key}-{sha256[:8]}.tflite", sha256, (card,), built_from.samples, spec=built.spec)
         with store.locked():
             release = store.release(name, built_from.id)
             os.replace(file, folder / variant.file)
             sync_directory(folder)
-            if recipe := outcome.get("recipe"):
-                write_atomically((folder / variant.file).with_suffix(".yaml"), recipe.encode())
+            if built.recipe:
+                write_atomically((folder / variant.file).with_suffix(".yaml"), built.recipe.encode())
             refused = {each: why for each, why in release.refused.items() if each != key}
             store.save_release(
                 name, replace(release, variants=release.variants | {key: variant}, refused=refused)

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from edgeq.agent.building.builder import Builder
 from edgeq.agent.building.queue import JobRunner
 from edgeq.agent.events import Report, event
 from edgeq.card import Card
 from edgeq.files import sync_directory
-from edgeq.quantizer.request import COMPARE_JOB
+from edgeq.quantizer.jobs import CompareJob
+from edgeq.quantizer.request import Request
+from edgeq.runtime.job import Job
 from edgeq.store.captured import INPUT_PATTERN
 from edgeq.store.intake import samples_sha256
 from edgeq.store.records import Release, Variant
 from edgeq.store.store import CAPTURED, Store
 
-DRIFT_JOB = "edgeq.agent.building.drift_job:gather"
 QUALITY_FIELDS = ("quality", "quality_low", "quality_high", "quality_basis", "samples", "divergence")
+
+
+@dataclass(frozen=True)
+class DriftJob(Job[str | None]):
+    """Says how the kept inputs differ from the calibration, if they do, and writes them as one .npz."""
+
+    handler = "edgeq.agent.building.drift_job:gather"
+
+    request: Request
+    files: tuple[Path, ...]
+    output: Path
 
 
 class Drift:
@@ -54,16 +67,11 @@ class Drift:
         with self._builder.working_on(name, release_id, job), store.scratch() as scratch:
             release, seen = store.release(name, release_id), scratch / "seen.npz"
             request = self._builder.request(name, release, job)
-            order = {
-                "request": request,
-                "files": [str(store.folder(name) / CAPTURED / file) for file, _ in sorted(inputs)],
-                "output": str(seen),
-            }
-            if change := job.run(DRIFT_JOB, order):
-                request |= {"data": str(seen)}
-                others = [str(folder / variant.file) for variant in release.variants.values()]
-                cards = job.run(COMPARE_JOB, {"request": request, "others": others})["cards"][1:]
-                judged = dict(zip(release.variants, map(Card.from_json, cards), strict=True))
+            files = tuple(store.folder(name) / CAPTURED / file for file, _ in sorted(inputs))
+            if change := job.run(DriftJob(request, files, seen)):
+                others = tuple(folder / variant.file for variant in release.variants.values())
+                cards = job.run(CompareJob(replace(request, data=str(seen)), others)).cards[1:]
+                judged = dict(zip(release.variants, cast(list[Card], cards), strict=True))
                 self._adopt(name, release, seen, judged)
                 qualities = {key: card.quality for key, card in judged.items()}
                 listing = ", ".join(f"{key} {quality:.3f}" for key, quality in qualities.items())

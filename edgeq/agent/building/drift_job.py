@@ -12,23 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.agent.events import Report
+from edgeq.agent.building.drift import DriftJob
 from edgeq.files import replacing
 from edgeq.formats.port import Port
-from edgeq.quantizer.inputs import checked_samples, open_model
-from edgeq.quantizer.request import Request
+from edgeq.quantizer.backends import open_model
+from edgeq.quantizer.inputs import checked_samples
+from edgeq.runtime.job import Emit
 from edgeq.runtime.shift import describe_shift, summarise
 
 LEAST_INPUTS = 16
 COMPARED_SAMPLES = 256
 
 
-def gather(emit: Report, request: dict[str, Any], files: list[str], output: str) -> str | None:
-    """How the kept inputs differ from the calibration, if they do. They are then written as one .npz."""
-    order = Request(**request)
+def gather(job: DriftJob, emit: Emit) -> str | None:
+    order = job.request
     model = open_model(Path(order.model))
-    ports = model.input_ports()
-    kept = list(_readable(files, ports))
+    ports = model.inputs
+    kept = list(_readable(job.files, ports))
     if len(kept) < LEAST_INPUTS:
         return None
     change: str | None = "the model came with no samples"
@@ -38,12 +38,12 @@ def gather(emit: Report, request: dict[str, Any], files: list[str], output: str)
     if change:
         names = ["x"] if len(ports) == 1 else [port.name for port in ports]
         arrays: dict[str, Any] = dict(zip(names, map(np.stack, zip(*kept, strict=True)), strict=True))
-        with replacing(Path(output), 0o600) as file:
+        with replacing(job.output, 0o600) as file:
             np.savez(file, **arrays)
     return change
 
 
-def _readable(files: list[str], ports: Sequence[Port]) -> Iterator[list[NDArray[Any]]]:
+def _readable(files: Sequence[Path], ports: Sequence[Port]) -> Iterator[list[NDArray[Any]]]:
     """Skips a file that is damaged, or that was kept for an earlier model with other inputs."""
     for file in files:
         with suppress(OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error):

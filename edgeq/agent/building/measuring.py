@@ -5,22 +5,19 @@ from __future__ import annotations
 import zlib
 from dataclasses import asdict, replace
 from functools import cache
-from typing import Any
 
 from edgeq.agent.building.queue import JobRunner
-from edgeq.agent.events import Event, Report, event
+from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.card import FLOAT, Card
 from edgeq.device.cpu import identify_cpu
 from edgeq.device.snapshot import Cpu
 from edgeq.device.sysroot import Sysroot
 from edgeq.runtime.backends import XNNPACK, Backend, backend_stamp, find_accelerators, runtime_stamp
+from edgeq.runtime.measure_job import Measured, MeasureJob, SetAside, VariantToMeasure
 from edgeq.store.records import Release, Variant
 from edgeq.store.set_aside import read_set_aside, write_set_aside
 from edgeq.store.store import SOURCE, Store
-
-MEASURE_JOB = "edgeq.runtime.measure:measure_rungs"
-STRICT_INT8 = "int8-strict"  # for accelerators that take nothing else
 
 
 @cache
@@ -55,35 +52,27 @@ class Measurer:
             return
         throttled, accelerators = [bool(monitor.snapshot.thermal.throttled)], self.accelerators()
 
-        def on_event(update: Event) -> None:
+        def on_event(update: object) -> None:
             throttled.append(bool(monitor.snapshot.thermal.throttled))
-            if "set_aside" in update:
-                backend = next(each for each in accelerators if each.name == update["set_aside"])
-                self._set_aside(backend, update["reason"])
+            if isinstance(update, SetAside):
+                self._set_aside(update.backend, update.reason)
             job.on_event(update)
 
-        order = {
-            "source": str(folder / SOURCE),
-            "samples": str(folder / release.samples) if release.samples else None,
-            "variants": {
-                key: {
-                    "path": str(folder / variant.file),
-                    "agreement_db": variant.agreement_db,
-                    "accelerators": [
-                        asdict(each) for each in accelerators if key == STRICT_INT8 or not each.int8_only
-                    ],
-                }
-                for key, variant in release.variants.items()
-            },
-            "cores": _host_cpu().fast_cores or 1,
-            "trial_s": monitor.config.trial_time_s,
-            "memory_bytes": job.limits.memory_bytes,
-            "sysroot": monitor.config.sysroot and str(monitor.config.sysroot),
+        variants = {
+            key: VariantToMeasure(
+                folder / variant.file,
+                variant.agreement_db,
+                tuple(each for each in accelerators if variant.spec.strict or not each.int8_only),
+            )
+            for key, variant in release.variants.items()
         }
-        results = job.run(MEASURE_JOB, order, on_event)
+        samples, cores = folder / release.samples if release.samples else None, _host_cpu().fast_cores or 1
+        limits = (monitor.config.trial_time_s, job.limits.memory_bytes)
+        request = MeasureJob(folder / SOURCE, samples, variants, cores, *limits, monitor.config.sysroot)
+        results = job.run(request, on_event)
         self._record(name, release, results, "throttled" if any(throttled) else None)
 
-    def _record(self, name: str, measured: Release, results: dict[str, Any], doubt: str | None) -> None:
+    def _record(self, name: str, measured: Release, results: dict[str, Measured], doubt: str | None) -> None:
         environment, stamps = (
             self._environment(),
             {each.name: backend_stamp(each) for each in self.accelerators()},
@@ -94,7 +83,7 @@ class Measurer:
             for key, result in results.items():
                 if (variant := variants.get(key)) is None or variant.sha256 != measured.variants[key].sha256:
                     continue
-                if "error" not in result:
+                if result.error is None:
                     variants[key] = replace(
                         _with_figures(key, variant, result, doubt),
                         measured_on=environment,
@@ -104,7 +93,7 @@ class Measurer:
                     variants[key] = replace(variant, measured_on=environment)
                 else:
                     del variants[key]
-                    refused[key] = result["error"]
+                    refused[key] = result.error
             release = replace(release, variants=variants)
             if refused:
                 runtime = runtime_stamp()
@@ -127,18 +116,12 @@ class Measurer:
         return f"{zlib.crc32(ascii(facts).encode()):08x}"
 
 
-def _with_figures(key: str, variant: Variant, result: dict[str, Any], doubt: str | None) -> Variant:
+def _with_figures(key: str, variant: Variant, result: Measured, doubt: str | None) -> Variant:
     base = variant.cards[0]
     cards: list[Card] = []
-    for rung in result["rungs"]:
-        where = f"{rung['threads']}-threads" if rung["backend"] == XNNPACK.name else rung["backend"]
-        figures = rung | {
-            "name": f"{key}@{where}" if cards else key,
-            "divergence": base.divergence + rung["added_divergence"],
-            "doubt": doubt or rung["doubt"],
-        }
-        cards.append(
-            Card.from_json(base.to_json() | {k: v for k, v in figures.items() if k != "added_divergence"})
-        )
-    first_db = result["agreement_db"] if variant.agreement_db is None else variant.agreement_db
+    for rung in result.rungs:
+        where = f"{rung.threads}-threads" if rung.backend == XNNPACK.name else rung.backend
+        card = replace(base, **asdict(rung), name=f"{key}@{where}" if cards else key)
+        cards.append(replace(card, divergence=base.divergence + rung.divergence, doubt=doubt or rung.doubt))
+    first_db = result.agreement_db if variant.agreement_db is None else variant.agreement_db
     return replace(variant, cards=tuple(cards), agreement_db=first_db)

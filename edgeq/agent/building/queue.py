@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-from edgeq.agent.events import Event, Report, event
+from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.errors import EdgeqError
+from edgeq.progress import Progress
 from edgeq.runtime.child import Limits, run_job
+from edgeq.runtime.job import Emit, Job, Result
 
 FIRST_RETRY_S, RETRY_FACTOR, LAST_RETRY_S = 60.0, 4, 86400.0
 WAIT_STEP_S = 0.1
@@ -27,25 +28,20 @@ class Cancelled(EdgeqError):
 
 @dataclass(frozen=True)
 class JobRunner:
-    """How long work is followed, paused and ended."""
+    """Runs jobs under one set of limits, and says when they are paused or cancelled."""
 
     limits: Limits
-    on_event: Callable[[Event], None] = lambda _: None
+    on_progress: Callable[[Progress], None] = lambda _: None
     should_pause: Callable[[], bool] = lambda: False
     should_cancel: Callable[[], bool] = lambda: False
 
-    def run(
-        self, target: str, arguments: dict[str, Any], on_event: Callable[[Event], None] | None = None
-    ) -> Any:
+    def on_event(self, update: object) -> None:
+        if isinstance(update, Progress):
+            self.on_progress(update)
+
+    def run(self, job: Job[Result], on_event: Emit | None = None) -> Result:
         try:
-            return run_job(
-                target,
-                arguments,
-                self.limits,
-                on_event or self.on_event,
-                self.should_pause,
-                self.should_cancel,
-            )
+            return run_job(job, self.limits, on_event or self.on_event, self.should_pause, self.should_cancel)
         except EdgeqError:
             if self.should_cancel():
                 raise Cancelled from None
@@ -55,7 +51,7 @@ class JobRunner:
         told = False
         while why := obstacle():
             if not told:
-                self.on_event({"stage": f"waiting, as {why}"})
+                self.on_progress(Progress(f"waiting, as {why}"))
                 told = True
             if self.should_cancel():
                 raise Cancelled
@@ -92,10 +88,10 @@ class JobQueue:
     def turn(self, label: str, progress: Callable[[str], None] = lambda _: None) -> Iterator[JobRunner]:
         stages = [""]
 
-        def follow(update: Event) -> None:
-            if (stage := update.get("stage", stages[0])) != stages[0]:
-                progress(stage)
-                stages[0] = stage
+        def follow(update: Progress) -> None:
+            if update.stage != stages[0]:
+                progress(update.stage)
+                stages[0] = update.stage
 
         with self._turn:
             self.running, self._cancelled = label, False

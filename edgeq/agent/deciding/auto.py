@@ -20,12 +20,12 @@ class AutoChoice:
     choose: Callable[[Sequence[Card]], Decision]
 
 
-def auto_choice(config: Config, request: Request) -> AutoChoice:
+def auto_choice(config: Config, request: Request, strict: bool) -> AutoChoice:
     """Under no pressure the best quality would always be fp16, so the tier's own order decides then."""
     monitor = Monitor(config)
     profile = replace(monitor.profile, min_quality=request.min_quality, target_quality=request.target_quality)
     order = wanted_precisions(monitor.snapshot, monitor.conditions, profile, bool(request.data))
-    if request.strict or request.io in ("int8", "uint8"):
+    if strict or request.io in ("int8", "uint8"):
         order = ["int8"]
     elif request.max_bytes:
         order = list(dict.fromkeys([*order, "mixed4_8" if request.data else "int4"]))

@@ -11,13 +11,14 @@ from edgeq.agent.building.queue import JobQueue, JobRunner
 from edgeq.agent.events import event
 from edgeq.agent.monitor import FLEET_CHOICES, fleet_choices
 from edgeq.agent.status import Document, describe
-from edgeq.card import FLOAT, PRECISIONS
+from edgeq.card import PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.actions import Progress
 from edgeq.policy.decide import decide
 from edgeq.policy.profile import STRATEGIES
 from edgeq.policy.profile_file import bundled_profiles
+from edgeq.spec import SOURCE_SPEC, Spec
 from edgeq.store.checksummed import write_checksummed
 from edgeq.store.quota import used_bytes
 from edgeq.store.records import Release
@@ -43,10 +44,10 @@ class RemoteActions:
     def requantize(self, name: str, precision: str | None, progress: Progress) -> Document:
         asked = None if precision in (None, "auto") else one_of(*PRECISIONS)(str(precision))
         builder, release = self._agent.builder, self._store.live(name)[1]
-        precisions = [asked] if asked else [key for key in release.variants if key != FLOAT]
-        precisions += [] if asked else [each for each in builder.missing(release) if each not in precisions]
+        built = [variant.spec for variant in release.variants.values() if variant.spec != SOURCE_SPEC]
+        specs = [Spec(asked)] if asked else list(dict.fromkeys([*built, *builder.missing(release)]))
         with self._job(f"requantize {name}", progress) as job, builder.working_on(name, release.id, job):
-            failures = builder.build(name, release.id, precisions, job)
+            failures = builder.build(name, release.id, specs, job)
             builder.measurer.measure(name, release.id, job)
         release = self._store.release(name, release.id)
         if asked and (why := failures.get(asked) or release.refused.get(asked)):

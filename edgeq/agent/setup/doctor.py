@@ -14,6 +14,7 @@ from edgeq.agent.monitor import Monitor
 from edgeq.agent.status import unknown_models
 from edgeq.device.snapshot import Snapshot
 from edgeq.errors import EdgeqError
+from edgeq.quantizer.jobs import SelfTestJob
 from edgeq.runtime.backends import find_accelerators, runtime_has_gpu
 from edgeq.runtime.child import Limits, run_job
 from edgeq.store.control import ask_daemon
@@ -22,7 +23,6 @@ from edgeq.store.set_aside import read_set_aside
 from edgeq.store.store import Store
 from edgeq.units import format_bytes
 
-RUNTIME_JOB = "edgeq.agent.setup.doctor_job:examine_runtime"
 LEAST_FREE_BYTES = 100_000_000
 BROKER_PATIENCE_S = 3.0
 OK, LIMITED, BROKEN = "ok", "limited", "broken"
@@ -59,13 +59,13 @@ def examine(config: Config) -> Iterator[Finding]:
 def _runtime() -> Iterator[Finding]:
     try:
         with tempfile.TemporaryDirectory(prefix="edgeq-") as cache:
-            answer = run_job(RUNTIME_JOB, {"cache_dir": cache}, Limits(seconds=300, low_priority=False))
+            answer = run_job(SelfTestJob(cache), Limits(seconds=300, low_priority=False))
     except EdgeqError as error:
         yield Finding("runtime", BROKEN, str(error), "docs/install.md names the runtime for each device.")
         return
-    lacking = [name for name, works in answer["capabilities"].items() if not works]
-    passed = f"{len(answer['capabilities']) - len(lacking)} of {len(answer['capabilities'])}"
-    yield Finding("runtime", OK, f"{answer['version']}; {passed} kernel forms give the right numbers")
+    lacking = [name for name, works in answer.forms.items() if not works]
+    passed = f"{len(answer.forms) - len(lacking)} of {len(answer.forms)}"
+    yield Finding("runtime", OK, f"{answer.runtime}; {passed} kernel forms give the right numbers")
     if lacking:
         fix = "Nothing to do: edgeq avoids them. A newer runtime may have more."
         yield Finding("kernels", LIMITED, f"wrong or missing here: {', '.join(lacking)}", fix)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from edgeq.errors import InputError
-from edgeq.files import require_file
+from edgeq.files import decode_text, require_file
 from edgeq.formats.checkpoint.safetensors import without_repeats
 from edgeq.formats.checkpoint.tensor import Checkpoint, over_limit
 
@@ -25,7 +25,10 @@ IN_A_FOLDER = (
 
 
 def is_index(head: bytes) -> bool:
-    return head.decode(json.detect_encoding(head), "ignore").lstrip().startswith("{")
+    try:
+        return decode_text(head[:64]).lstrip().startswith("{")
+    except UnicodeError:
+        return False
 
 
 def checkpoint_in(folder: Path) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from edgeq.formats.arrays import StoredArray, open_arrays
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import arranged, fitted, shape_error
 from edgeq.formats.samples.stream import MAX_SAMPLES, Inputs, Samples
+from edgeq.notes import Note, note
 
 MAX_SAMPLE_VALUES = 200_000_000
 
@@ -36,10 +38,10 @@ def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]
     if not arrays:
         raise InputError(f"{path}: holds no samples as arrays. If it is a zip of pictures, unpack it first.")
     keys = []
-    for port in ports:
+    for position, port in enumerate(ports):
         plain_name = port.name.removeprefix("serving_default_").removesuffix(":0")
         lone = ("x", *(arrays if len(arrays) == 1 else ())) if len(ports) == 1 else ()
-        key = find_key(path, arrays, *port.aliases, port.name, plain_name, *lone)
+        key = find_key(path, arrays, *port.aliases, port.name, plain_name, *lone, f"arr_{position}")
         if key is None or key in keys:
             wanted = "x" if len(ports) == 1 else ", ".join((*p.aliases, p.name)[0] for p in ports)
             held = ", ".join(list(arrays)[:8])
@@ -65,6 +67,8 @@ def _as_rows(path: Path, array: StoredArray, port: Port) -> StoredArray:
 
 
 def _require_rows(path: Path, key: str, array: StoredArray, count: int) -> StoredArray:
+    if count == 1 and array.shape[:1] != (1,):
+        array = array.with_shape((1, *array.shape))
     if array.shape[:2] == (1, count):
         array = array.with_shape(array.shape[1:])
     if array.shape[:1] != (count,):
@@ -108,14 +112,16 @@ def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
     for key, array in zip(keys[1:], inputs[1:], strict=True):
         _require_rows(path, key, array, count)
     labels, weights, notes = None, None, []
-    if found := find_key(path, arrays, "y"):
+    if found := find_key(path, arrays, "y", f"arr_{len(ports)}"):
         labels = _labels(_require_rows(path, found, arrays.pop(found), count))
         if labels is None:
-            notes.append(f"'{found}' in {path.name} holds no class numbers, so quality is agreement.")
+            text = "'{key}' in {file} holds no class numbers, so quality is agreement."
+            notes.append(note("labels_unused", text, key=found, file=path.name))
     if found := find_key(path, arrays, "weights"):
         weights = _weights(path, _require_rows(path, found, arrays.pop(found), count))
     if arrays:
-        notes.append(f"Not used from {path.name}: {', '.join(list(arrays)[:8])}. Labels go in 'y'.")
+        text = "Not used from {file}: {keys}. Labels go in 'y'."
+        notes.append(note("arrays_unused", text, file=path.name, keys=", ".join(list(arrays)[:8])))
 
     def load(index: int) -> Inputs:
         origin = f"{path}, sample {index}"
@@ -123,3 +129,22 @@ def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
 
     indices = np.arange(count) if weights is None else np.flatnonzero(weights > 1e-12)
     return Samples(load, indices, labels, weights, notes=tuple(notes))
+
+
+def samples_from_files(paths: Sequence[Path], ports: Sequence[Port]) -> Samples:
+    """Each file holds one sample or a batch. Only one is open at a time."""
+    open_part = lru_cache(1)(lambda path: samples_from_file(path, ports))
+    places, labels = [], []
+    notes: dict[str, Note] = {}
+    for path in paths:
+        part = open_part(path)
+        places += [(path, int(index)) for index in part.indices]
+        labels.append(part.labels)
+        notes |= {each.kind: each for each in part.notes}
+    known = [each for each in labels if each is not None]
+    return Samples(
+        lambda index: open_part(places[index][0]).load(places[index][1]),
+        np.arange(len(places)),
+        np.concatenate(known) if len(known) == len(labels) else None,
+        notes=tuple(notes.values()),
+    )

@@ -14,8 +14,9 @@ from edgeq.formats.arrays import open_arrays
 from edgeq.formats.port import Port
 from edgeq.formats.samples import images
 from edgeq.formats.samples.fitting import channel_axis, fitted
-from edgeq.formats.samples.from_arrays import input_keys
+from edgeq.formats.samples.from_arrays import input_keys, samples_from_files
 from edgeq.formats.samples.stream import MAX_SAMPLES, Hints, Inputs, Samples
+from edgeq.notes import Note, note
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
@@ -41,10 +42,11 @@ def _spelling(name: str) -> str:
     return " ".join(name.lower().replace("_", " ").split())
 
 
-def _labels(root: Path, files: list[Path], hints: Hints) -> tuple[NDArray[np.int64] | None, list[str]]:
+def _labels(root: Path, files: list[Path], hints: Hints) -> tuple[NDArray[np.int64] | None, list[Note]]:
     folders = [file.relative_to(root).parts[:-1] for file in files]
     if not all(folders):
-        return None, ["Some files lie outside the class folders, so no labels are used."] * any(folders)
+        text = "Some files lie outside the class folders, so no labels are used."
+        return None, [note("labels_unused", text)] if any(folders) else []
     names = sorted({parts[0] for parts in folders})
     known = [_spelling(name) for name in hints.class_names]
     if all(known.count(_spelling(name)) == 1 for name in names):
@@ -54,9 +56,11 @@ def _labels(root: Path, files: list[Path], hints: Hints) -> tuple[NDArray[np.int
     elif len(names) == hints.classes:
         numbers, how = list(range(len(names))), "in alphabetical order"
     else:
-        return None, ["The folders match no classes of the model, so no labels are used. Number them from 0."]
+        text = "The folders match no classes of the model, so no labels are used. Number them from 0."
+        return None, [note("labels_unused", text)]
     by_name = dict(zip(names, numbers, strict=True))
-    return np.array([by_name[parts[0]] for parts in folders]), [f"Folders are matched to classes {how}."]
+    labels = np.array([by_name[parts[0]] for parts in folders])
+    return labels, [note("class_folders", "Folders are matched to classes {how}.", how=how)]
 
 
 def samples_from_folder(root: Path, ports: Sequence[Port], hints: Hints) -> Samples:
@@ -68,15 +72,18 @@ def samples_from_folder(root: Path, ports: Sequence[Port], hints: Hints) -> Samp
             raise InputError(f"{root}: is over the limit of {MAX_SAMPLES:,} files. Pass a smaller folder.")
     if not files:
         raise InputError(f"{root}: holds no samples. Put JPEG, PNG or .npy files in it.")
+    if all(file.suffix.lower() == ".npz" and file.parent == root for file in files) and not skipped:
+        return samples_from_files(files, ports)
     labels, notes = _labels(root, files, hints)
     if skipped:
-        notes.append(f"Skipped {len(skipped)} file(s) that are no image or array, such as {skipped[0].name}.")
+        text = "Skipped {count} file(s) that are no image or array, such as {file}."
+        notes.append(note("files_skipped", text, count=len(skipped), file=skipped[0].name))
     if any(file.suffix.lower() in images.SUFFIXES for file in files):
         if len(ports) != 1 or channel_axis(ports[0]) is None:
             raise InputError(
                 f"{root}: holds images, but the model does not take one image. Pass a .npz file."
             )
-        notes.append(images.assumptions(ports[0], hints))
+        notes.append(Note("preparation", images.assumptions(ports[0], hints)))
 
     def load(index: int) -> Inputs:
         file = files[index]

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.notes import Note
+
 MAX_SAMPLES = 1_000_000
 DEFAULT_NORMALISATION = ([127.5], [127.5])
 
@@ -36,7 +38,7 @@ class Samples:
     all_labels: NDArray[np.int64] | None = None
     all_weights: NDArray[np.float64] | None = None
     made_up: bool = False
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     set_aside: bool = False  # drawn by lot from a larger set
 
     def __len__(self) -> int:

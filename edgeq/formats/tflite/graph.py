@@ -193,7 +193,15 @@ class Model:
     def input_ports(self) -> tuple[Port, ...]:
         """The main graph's inputs, which also answer to their names in its signatures."""
         named = [entry for signature in self.signatures if signature.graph == 0 for entry in signature.inputs]
-        return tuple(
-            replace(tensor.port(), aliases=tuple(name for name, at in named if at == position))
-            for position, tensor in enumerate(self.main.inputs)
-        )
+        return _ports(self.main.inputs, named)
+
+    def output_ports(self) -> tuple[Port, ...]:
+        named = [entry for each in self.signatures if each.graph == 0 for entry in each.outputs]
+        return _ports(self.main.outputs, named)
+
+
+def _ports(tensors: tuple[Tensor, ...], named: list[tuple[str, int]]) -> tuple[Port, ...]:
+    return tuple(
+        replace(tensor.port(), aliases=tuple(name for name, at in named if at == position))
+        for position, tensor in enumerate(tensors)
+    )

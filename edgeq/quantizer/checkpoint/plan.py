@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.errors import InputError, TargetError
+from edgeq.errors import InputError
 from edgeq.formats.checkpoint.packed import packed_bytes
 from edgeq.formats.checkpoint.tensor import PIECE_VALUES, Checkpoint, Tensor, array_tensor
 from edgeq.kernels.scheme import LEVEL_METHODS, Scheme
@@ -18,6 +18,7 @@ from edgeq.kernels.tensors import Choice, dequantize, quantize
 from edgeq.quantizer.checkpoint.errors import error_of
 from edgeq.quantizer.layer import Layer, Plan
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
+from edgeq.quantizer.steps import Step, within
 
 WEIGHTS_OF = {"fp16": "float16", "int16": "int16", "int4": "int4", "mixed4_8": "int4"}  # else int8
 WIDER = {"int4": "int8", "mixed4_8": "int8", "mixed8_16": "float16"}
@@ -68,7 +69,7 @@ def _noise(tensor: Tensor, layer: Layer) -> float:
 
 
 @dataclass(frozen=True)
-class Planner:
+class TensorPlanner:
     source: Checkpoint
     recipe: RecipeFile
     effort: str
@@ -80,19 +81,14 @@ class Planner:
         floats = [name for name, tensor in self.source.tensors.items() if tensor.is_float and tensor.size]
         self.recipe.require_matches(dict.fromkeys(floats))
         plan = {name: self._layer(name, WEIGHTS_OF.get(precision, "int8")) for name in floats}
-        if all(layer.weights == "float32" for layer in plan.values()):
-            raise TargetError(f"Nothing to gain: no tensor can be made {precision}. Keep the source.")
         if precision in WIDER and not self.strict:
-            size = self.size_of(plan)
+            size = packed_bytes(self.source, choices_of(plan))
             spare = size * SPARE_SHARE[precision]
             if self.max_bytes is not None:
                 room = self.max_bytes - size - 256  # a second scheme lengthens the description
                 spare = min(spare, room) if precision == "int4" else room
             plan |= self._widened(plan, WIDER[precision], spare)
         return plan
-
-    def size_of(self, plan: Plan) -> int:
-        return packed_bytes(self.source, choices_of(plan))
 
     def _layer(self, name: str, weights: str) -> Layer:
         tensor, rules = self.source.tensors[name], self.recipe.layer_settings(name)
@@ -132,26 +128,10 @@ class Planner:
                 tensor = self.source.tensors[name]
                 cost = max(_stored_bytes(tensor, wide) - _stored_bytes(tensor, layer), 1)
                 if cost <= spare_bytes:
-                    steps.append((-_noise(tensor, layer) / cost, name, cost, wide))
-        widened = {}
-        for _, name, cost, wide in sorted(steps):
-            if cost <= spare_bytes:
-                spare_bytes -= cost
-                widened[name] = replace(wide, why="it gains most for its bytes")
-        return widened
-
-
-def reasons(layers: Iterable[tuple[str, Layer]]) -> list[str]:
-    """A sentence for each kind of exception."""
-    by_reason: dict[tuple[str, str], list[str]] = {}
-    for name, layer in layers:
-        if layer.why:
-            kept = "unchanged" if layer.weights == "float32" else layer.weights
-            by_reason.setdefault((kept, layer.why), []).append(name)
-    return [
-        f"{', '.join(names) if len(names) < 3 else f'{len(names)} tensors'}: {kept}, as {why}."
-        for (kept, why), names in by_reason.items()
-    ]
+                    steps.append(Step(name, "weights", weights, _noise(tensor, layer), cost))
+        chosen = within(sorted(steps, key=lambda step: -step.gain / step.cost_bytes), spare_bytes)
+        why = "it gains most for its bytes"
+        return {step.layer: replace(self._layer(step.layer, weights), why=why) for step in chosen}
 
 
 def recipe_plan(path: Path | str) -> Callable[[Mapping[str, NDArray[Any]]], dict[str, Choice]]:
@@ -160,7 +140,9 @@ def recipe_plan(path: Path | str) -> Callable[[Mapping[str, NDArray[Any]]], dict
 
     def plan(arrays: Mapping[str, NDArray[Any]]) -> dict[str, Choice]:
         tensors = {name: array_tensor(array, name, "tensors") for name, array in sorted(arrays.items())}
-        planner = Planner(Checkpoint("arrays", tensors, ()), recipe, recipe.settings.get("effort", "normal"))
+        planner = TensorPlanner(
+            Checkpoint("arrays", tensors, ()), recipe, recipe.settings.get("effort", "normal")
+        )
         return choices_of(planner.plan(recipe.settings.get("precision", "int8")))
 
     return plan

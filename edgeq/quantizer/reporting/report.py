@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
-from edgeq.card import FLOAT, Card
+from edgeq.card import Card
 from edgeq.errors import EdgeqError
 from edgeq.files import write_atomically
-from edgeq.formats.tflite.graph import Operator
+from edgeq.notes import Note
 from edgeq.quantizer import sensitivity
-from edgeq.quantizer.layer import FLOAT_LAYER
-from edgeq.quantizer.pipeline import Variant, make_variant
+from edgeq.quantizer.backend import Variant
+from edgeq.quantizer.graph_backend import GraphBackend
+from edgeq.quantizer.layer import FLOAT_LAYER, LayerInfo
+from edgeq.quantizer.pipeline import make_variant
 from edgeq.quantizer.recipe import Recipe, RecipeFile
 from edgeq.quantizer.reporting import charts
-from edgeq.quantizer.tflite.builder import ModelBuilder
-from edgeq.quantizer.tflite.graph.weights import has_weights
-from edgeq.quantizer.tflite.plan import Planner
-from edgeq.quantizer.verify import card_for
+from edgeq.spec import Spec
 from edgeq.units import format_bytes
 
 LADDER = ("fp16", "dynamic", "int8", "int4")
@@ -37,18 +37,13 @@ small { display: block; opacity: .75 } meter { width: 6em }
 """
 
 
-def _ladder(planner: Planner, chosen: Variant) -> list[Card]:
-    bench, variants = planner.bench, {planner.precision: chosen}
-    for precision in LADDER:
-        if precision not in variants:
+def _ladder(backend: GraphBackend, spec: Spec, chosen: Variant) -> list[Card]:
+    variants = {spec: chosen}
+    for other in (replace(spec, precision=precision) for precision in LADDER):
+        if other not in variants:
             with suppress(EdgeqError):  # a rung that cannot be built is not on the ladder
-                variants[precision] = make_variant(Planner(bench, precision, RecipeFile()))
-    path, reference = bench.inputs.path, bench.reference
-    source, *timings = reference.time([path, *(v.content for v in variants.values())], bench.effort.timing_s)
-    cards = [card_for(FLOAT, FLOAT, path.stat().st_size, reference.quality_of(reference.outputs), source)]
-    for (name, variant), timing in zip(variants.items(), timings, strict=True):
-        cards.append(card_for(name, name, len(variant.content), variant.quality, timing))
-    return sorted(cards, key=lambda card: -card.bytes)
+                variants[other] = make_variant(backend.planner(other, RecipeFile()))
+    return sorted(backend.measure(variants), key=lambda card: -card.bytes)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -79,71 +74,61 @@ def _ladder_section(cards: list[Card], chosen: str) -> str:
     )
 
 
-def _became(recipe: Recipe, operator: Operator) -> str:
-    layer = recipe.plan.get(operator.name)
+def _became(recipe: Recipe, name: str, info: LayerInfo) -> str:
+    layer = recipe.plan.get(name)
     if layer is None:
         return "unchanged<small>edgeq does not quantize this operator on these types</small>"
     text = f"{layer.activations} activations"
-    if has_weights(operator):
+    if info.channels:
         how = f" per {layer.granularity} ({layer.method})" * layer.has_integer_weights
         text = f"{layer.weights} weights{how}, {text}"
-    return f"{text}<small>{escape(layer.why or f'the default for {recipe.precision}')}</small>"
+    return f"{text}<small>{escape(str(layer.why) or f'the default for {recipe.precision}')}</small>"
 
 
-def _activations(bench: ModelBuilder, recipe: Recipe, operator: Operator) -> str:
-    if operator.name not in recipe.plan or not bench.histogram(recipe, operator.outputs[0]).weight:
+def _activations(backend: GraphBackend, recipe: Recipe, name: str) -> str:
+    found = backend.activations(recipe, name) if name in recipe.plan else None
+    if found is None or not found.statistics.weight:
         return ""
-    statistics, layer = bench.histogram(recipe, operator.outputs[0]), recipe.plan[operator.name]
-    seen = f"{statistics.minimum:.3g} to {statistics.maximum:.3g}"
-    if not layer.is_static:
-        return f"{charts.histogram(statistics, None)}<small>{seen}, not clipped</small>"
-    calibrator, clip = bench.clip(recipe, operator.outputs[0], layer)
-    kept = f"{calibrator} keeps {clip[0]:.3g} to {clip[1]:.3g}"
-    return f"{charts.histogram(statistics, clip)}<small>{seen}; {kept}</small>"
+    seen = f"{found.statistics.minimum:.3g} to {found.statistics.maximum:.3g}"
+    kept = found.clip and f"{found.calibrator} keeps {found.clip[0]:.3g} to {found.clip[1]:.3g}"
+    return f"{charts.histogram(found.statistics, found.clip)}<small>{seen}; {kept or 'not clipped'}</small>"
 
 
-def _layers_section(bench: ModelBuilder, recipe: Recipe) -> str:
-    operators = [operator for operator in bench.graph.operators if operator.name]
-    changed = [op for op in operators if recipe.plan.get(op.name, FLOAT_LAYER) != FLOAT_LAYER]
-    noises = {
-        name: n.weights + n.activations
-        for name, n in sensitivity.measure(bench, recipe, changed, True).items()
-    }
+def _layers_section(backend: GraphBackend, recipe: Recipe) -> str:
+    changed = [name for name, layer in recipe.plan.items() if layer != FLOAT_LAYER]
+    measured = sensitivity.measure(backend, recipe, changed, activations=True)
+    noises = {name: noise.weights + noise.activations for name, noise in measured.items()}
     total = sum(noises.values()) or 1
 
-    def error(operator: Operator) -> str:
-        share = noises.get(operator.name, 0) / total
-        return (
-            f'<meter value="{share:.4f}"></meter><small>{share:.1%}</small>'
-            if operator.name in noises
-            else ""
-        )
+    def error(name: str) -> str:
+        share = noises.get(name, 0) / total
+        return f'<meter value="{share:.4f}"></meter><small>{share:.1%}</small>' if name in noises else ""
 
     rows = (
         (
-            f"{escape(op.name)}<small>{escape(op.label)}</small>",
-            _became(recipe, op),
-            error(op),
-            _activations(bench, recipe, op),
+            f"{escape(name)}<small>{escape(info.operator or '')}</small>",
+            _became(recipe, name, info),
+            error(name),
+            _activations(backend, recipe, name),
         )
-        for op in operators
+        for name, info in backend.layers.items()
+        if name
     )
     return _table(("layer", "became, and why", "share of error", "output values and clip points"), rows)
 
 
-def write_report(path: Path, planner: Planner, variant: Variant, notes: list[str]) -> None:
-    bench = planner.bench
-    title = escape(f"{bench.inputs.path.name} as {planner.precision}")
-    layers = _layers_section(bench, variant.recipe)
-    made_up = "" if bench.has_samples else " No samples were given, so both rest on made-up inputs."
+def write_report(path: Path, backend: GraphBackend, spec: Spec, variant: Variant, notes: list[Note]) -> None:
+    title = escape(f"{Path(backend.request.model).name} as {spec.name}")
+    layers = _layers_section(backend, variant.recipe)
+    made_up = "" if backend.has_samples else " No samples were given, so both rest on made-up inputs."
     page = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>"
-        f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>"
+        f"<ul>{''.join(f'<li>{escape(str(note))}</li>' for note in notes)}</ul>"
         "<h2>The ladder</h2><p>Measured on this device, on one thread.</p>"
-        f"{_ladder_section(_ladder(planner, variant), planner.precision)}"
+        f"{_ladder_section(_ladder(backend, spec, variant), spec.name)}"
         "<h2>Layers</h2><p>A layer's error is the noise on the outputs when it alone is quantized, before "
         f"compensation. Histograms are on a log scale, after equalisation.{made_up}</p>{layers}</html>"
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,11 +12,9 @@ from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
 from edgeq.kernels import calibrators
 from edgeq.kernels.calibrators import Range, Target
 from edgeq.kernels.statistics import Statistics
-from edgeq.quality.noise import NoiseMeasure
-from edgeq.quantizer.efforts import EFFORT, Effort
-from edgeq.quantizer.inputs import Inputs
+from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
-from edgeq.quantizer.recipe import Recipe
+from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.tflite.graph.equalise import equalise
 from edgeq.quantizer.tflite.graph.observe import Channels, Context, observe_channels, observe_histograms
@@ -32,11 +29,9 @@ from edgeq.quantizer.tflite.lowering.selftest import SelfTest
 from edgeq.quantizer.tflite.lowering.sequential import Budget, round_in_order
 from edgeq.quantizer.tflite.lowering.support import supported
 from edgeq.quantizer.tflite.lowering.unit_scales import with_unit_scales
-from edgeq.quantizer.verify import Reference
 
 HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise
 HELD_SHARE = 0.2  # of a memory limit
-NOISE_SAMPLES = 256
 FEW_VALUES, FEW_VALUES_ROOM = 20_000, 5.0
 INT16_HEADROOM = 2.0  # one of sixteen bits buys room for inputs larger than any sample
 
@@ -54,39 +49,19 @@ class Equalised:
 
 
 class ModelBuilder:
-    def __init__(self, inputs: Inputs, request: Request, progress: Callable[[str, int, int], None]) -> None:
-        self.inputs, self.request = inputs, request
-        self.effort: Effort = EFFORT[request.effort]
-        self.context = Context(inputs.model, request.threads, progress)
+    def __init__(self, context: Context, samples: Samples, request: Request) -> None:
+        self.context, self.samples, self.request = context, samples, request
+        self.effort, self.has_samples = EFFORT[request.effort], not samples.made_up
         self.selftest = SelfTest(request.cache_dir)
-        self.samples = inputs.calibration.first(self.effort.calibration_samples)
-        progress("running the source", 0, 0)
-        verification = inputs.verification.first(self.effort.verification_samples)
-        self.reference = Reference(inputs.model, inputs.path, verification, request.threads)
-        restored = restore_float(inputs.model.main)
+        restored = restore_float(context.model.main)
         self.graph, self.source_grids = restored.graph, restored.source_grids
         for rewrite in REWRITES:
             self.graph = rewrite(self.graph)
         self._equalised: Equalised | None = None
 
-    @property
-    def has_samples(self) -> bool:
-        return not self.samples.made_up
-
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
         return observe_channels(self.context, self.graph, self.samples)
-
-    @cached_property
-    def search_reference(self) -> Reference:
-        """The float graph on the calibration samples. Searches see this, never the samples set aside."""
-        model, samples = self.inputs.model.with_main(self.graph), self.samples.first(NOISE_SAMPLES)
-        return Reference(model, self.inputs.path, samples, self.request.threads, in_file=False)
-
-    @cached_property
-    def noise_measure(self) -> NoiseMeasure:
-        reference = self.search_reference
-        return NoiseMeasure(reference.outputs, reference.samples.labels, reference.samples.weights)
 
     def supported(self, operator: Operator, layer: Layer) -> Layer:
         return supported(self.graph, operator, layer, self.selftest, self.has_samples)
@@ -94,12 +69,12 @@ class ModelBuilder:
     def equalised(self, kind: str) -> Equalised:
         if self._equalised is None or self._equalised.kind != kind:
             self._equalised = None  # it holds a copy of the weights, so only one is kept
-            observed = self.observed if kind.startswith("int") else None
+            observed = self.observed if kind in EQUALISED_ON_SAMPLES else None
             bits = 4 if kind == "int4" else 8
             self._equalised = Equalised(
                 kind, *((self.graph, {}) if kind == "none" else equalise(self.graph, observed, bits))
             )
-            self.inputs.model.release_pages()
+            self.context.model.release_pages()
         return self._equalised
 
     def forget(self) -> None:
@@ -196,7 +171,7 @@ class ModelBuilder:
         kept = whole.operators[:operators]
         read = {tensor for operator in kept for tensor in operator.operands}
         part = Graph(kept, whole.inputs, tuple(t for op in kept for t in op.outputs if t not in read))
-        return self.inputs.model.scratch(lower(part, self.lowering(recipe, part)))
+        return self.context.model.scratch(lower(part, self.lowering(recipe, part)))
 
     def build(self, recipe: Recipe, samples: Samples | None = None, widen: bool = False) -> Model:
         lowering, limit = self.lowering(recipe), self.request.memory_bytes
@@ -222,4 +197,4 @@ class ModelBuilder:
                 return form_for(self.clip(recipe, tensor, Layer(activations="int8"))[1], "int8")
 
             graph = with_ports(graph, recipe.io, form_of)
-        return self.inputs.model.with_main(named_like(with_unit_scales(lower(graph, lowering)), self.graph))
+        return self.context.model.with_main(named_like(with_unit_scales(lower(graph, lowering)), self.graph))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from dataclasses import replace
 
 from edgeq.card import FLOAT
+from edgeq.formats.port import Port
 from edgeq.formats.tflite.graph import Model, Tensor
+from edgeq.quantizer.description import Description, LayerRow, PortRow
+from edgeq.quantizer.model import port_row
 from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, ROWS, has_known_shape
 
 
@@ -28,42 +31,36 @@ def stored_precision(model: Model) -> str:
     return {"float32": FLOAT, "float16": "fp16"}.get(weights, weights)
 
 
-def _port(tensor: Tensor, aliases: tuple[str, ...] = ()) -> dict[str, Any]:
-    port = tensor.port()
-    described = {"name": tensor.name, "shape": tensor.shape, "type": tensor.type, "aliases": aliases}
-    return described | {"scale": port.scale or None, "zero_point": port.zero_point if port.scale else None}
-
-
-def describe(model: Model, size_bytes: int) -> dict[str, Any]:
+def describe(model: Model, size_bytes: int) -> Description:
     operators = [operator for graph in model.graphs for operator in graph.operators]
-    named = [entry for signature in model.signatures if signature.graph == 0 for entry in signature.outputs]
-    return {
-        "format": "tflite",
-        "bytes": size_bytes,
-        "precision": stored_precision(model),
-        "subgraphs": len(model.graphs),
-        "signatures": [signature.key for signature in model.signatures],
-        "inputs": [
-            _port(t, port.aliases) for t, port in zip(model.main.inputs, model.input_ports(), strict=True)
-        ],
-        "outputs": [
-            _port(t, tuple(name for name, at in named if at == n)) for n, t in enumerate(model.main.outputs)
-        ],
-        "operators": dict(Counter(operator.label for operator in operators).most_common()),
-        "stays_float": sorted({op.label for op in operators if op.kind not in (*ROWS, *CONVERSIONS)}),
-        "tensors": dict(Counter(t.type for graph in model.graphs for t in graph.tensors).most_common()),
-        "constant_bytes": dict(_constant_bytes(model).most_common()),
-        "metadata": [name for name, _ in model.metadata],
-        "packed_files": [member.filename for member, _ in model.packed_files],
-        "layers": [
-            {
-                "name": operator.name,
-                "operator": operator.label,
-                "output": operator.outputs[0].shape if operator.outputs else (),
-                "type": operator.outputs[0].type if operator.outputs else None,
-                "bytes": sum(tensor.stored_bytes for tensor in operator.operands),
-                "quantizable": has_known_shape(operator),
-            }
-            for operator in model.main.operators
-        ],
-    }
+    layers = tuple(
+        LayerRow(
+            operator.name,
+            operator.label,
+            sum(tensor.stored_bytes for tensor in operator.operands),
+            operator.outputs[0].shape if operator.outputs else (),
+            operator.outputs[0].type if operator.outputs else None,
+            has_known_shape(operator),
+        )
+        for operator in model.main.operators
+    )
+    return Description(
+        format="tflite",
+        bytes=size_bytes,
+        precision=stored_precision(model),
+        subgraphs=len(model.graphs),
+        signatures=tuple(signature.key for signature in model.signatures),
+        inputs=_port_rows(model.main.inputs, model.input_ports()),
+        outputs=_port_rows(model.main.outputs, model.output_ports()),
+        operators=dict(Counter(operator.label for operator in operators).most_common()),
+        stays_float=tuple(sorted({op.label for op in operators if op.kind not in (*ROWS, *CONVERSIONS)})),
+        tensors=dict(Counter(t.type for graph in model.graphs for t in graph.tensors).most_common()),
+        constant_bytes=dict(_constant_bytes(model).most_common()),
+        metadata=tuple(name for name, _ in model.metadata),
+        packed_files=tuple(member.filename for member, _ in model.packed_files),
+        layers=layers,
+    )
+
+
+def _port_rows(tensors: tuple[Tensor, ...], ports: tuple[Port, ...]) -> tuple[PortRow, ...]:
+    return tuple(replace(port_row(port), type=t.type) for t, port in zip(tensors, ports, strict=True))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
+from edgeq.quantizer.layer import Reason
 from edgeq.quantizer.tflite.graph.observe import Channels
 from edgeq.quantizer.tflite.graph.operators import ROWS, Role
 from edgeq.quantizer.tflite.graph.patches import pool_before
@@ -17,8 +18,6 @@ LARGEST_VALUE = 1e15
 WIDEST_LOGITS = 64.0  # beyond this one int8 step moves a probability by a quarter
 UNLIKE_JOIN = 16.0  # the smaller part would keep under 4 of its 8 bits
 SMALL_PART = 0.2
-AFTER_WEIGHTS = "after the last weights, float costs little and keeps small values"
-BETWEEN_FLOATS = "it lies between float layers"
 STEEP_NEAR_ZERO = ("LOG", "RSQRT", "SQRT", "DIV")
 
 
@@ -102,7 +101,7 @@ def tail(graph: Graph) -> Reasons:
     """What follows the last weights: little work, and where small probabilities and scores live."""
     for operator in last_layers(graph) if weighted(graph) else ():
         if not has_weights(operator):
-            yield operator, AFTER_WEIGHTS
+            yield operator, Reason.AFTER_WEIGHTS
 
 
 def head(graph: Graph) -> Reasons:
@@ -142,4 +141,4 @@ def islands(graph: Graph, static: set[Operator]) -> Reasons:
         joined |= neighbours
         pending += neighbours
     for operator in static - joined if weighted(graph) else ():
-        yield operator, BETWEEN_FLOATS
+        yield operator, Reason.BETWEEN_FLOATS

@@ -1,4 +1,4 @@
-"""Rewrites that are faster on one CPU and slower on another, chosen by timing them here."""
+"""Choices that only running the model can make: the better ranges, and rewrites that suit this CPU."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from edgeq.formats.tflite.graph import Graph, Model, Operator
-from edgeq.formats.tflite.writer import serialise
+from edgeq.progress import Progress
+from edgeq.quality.judge import WORST_DIVERGENCE
 from edgeq.quantizer.recipe import Recipe
+from edgeq.quantizer.sensitivity import MOST_PROBE_SAMPLES
 from edgeq.quantizer.tflite import guards
 from edgeq.quantizer.tflite.graph.weights import is_pointwise, weighted
-from edgeq.quantizer.tflite.plan import Planner
+from edgeq.quantizer.tflite.model import TFLiteModel
+from edgeq.quantizer.tflite.plan import TFLitePlanner
+from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import ModelRefused
 
 CLEARLY_FASTER = 0.97  # a smaller gap may be noise
@@ -26,17 +30,17 @@ class Rewrite:
 
 
 def _in_float(
-    planner: Planner, operators: list[Operator], why: str, **changes: str
+    planner: TFLitePlanner, operators: list[Operator], why: str, **changes: str
 ) -> Callable[[Recipe], Recipe]:
     reasons = [(operator, why) for operator in operators]
-    return lambda recipe: planner.without_islands(
-        planner.changed(recipe, reasons, activations="float", **changes)
+    return lambda recipe: planner.tidied(
+        planner.changed_operators(recipe, reasons, activations="float", **changes)
     )
 
 
-def _candidates(planner: Planner, recipe: Recipe) -> Iterator[Rewrite]:
-    graph = planner.bench.graph
-    if "pointwise_as_dense" not in planner.file.settings and planner.can_use_dense(recipe):
+def _candidates(planner: TFLitePlanner, recipe: Recipe) -> Iterator[Rewrite]:
+    graph = planner.builder.graph
+    if "pointwise_as_dense" not in planner.rules.settings and planner.can_use_dense(recipe):
         yield Rewrite(lambda recipe: replace(recipe, pointwise_as_dense=True))
     if recipe.io in (None, "float32") and recipe.ranges != "source" and planner.precision != "int16":
         why = "first layers on so few channels run faster in float here"
@@ -65,10 +69,10 @@ def _opening_length(graph: Graph, usual: Recipe, others: list[Recipe]) -> int:
     return graph.operators.index(layers[reader]) + 1 if reader < len(layers) else len(graph.operators)
 
 
-def tuned(planner: Planner, recipe: Recipe) -> Recipe:
-    bench = planner.bench
+def _with_faster_rewrites(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
+    builder = planner.builder
     # A strict model is for an accelerator, whose speed the CPU says nothing about.
-    if planner.precision == "fp16" or bench.request.strict:
+    if planner.precision == "fp16" or planner.spec.strict:
         return recipe
     rewrites = [rewrite for rewrite in _candidates(planner, recipe) if rewrite.apply(recipe) != recipe]
     if not rewrites:
@@ -80,17 +84,49 @@ def tuned(planner: Planner, recipe: Recipe) -> Recipe:
             result = rewrite.apply(result) if rewrite.usual != (rewrite in flipped) else result
         return result
 
-    bench.context.progress("timing rewrites", 0, 0)
+    planner.backend.progress(Progress("timing rewrites"))
     usual, *others = (applied(flipped) for flipped in ([], *([one] for one in rewrites)))
-    draft: Callable[[Recipe], Model] = bench.draft
+    draft: Callable[[Recipe], Model] = builder.draft
     if recipe.effort == "fast":
-        draft = partial(bench.opening, operators=_opening_length(bench.graph, usual, others))
-    drafts = [serialise(draft(each)) for each in (usual, *others)]
+        draft = partial(builder.opening, operators=_opening_length(builder.graph, usual, others))
+    drafts = [TFLiteModel(draft(each)) for each in (usual, *others)]
     try:
-        timings = bench.reference.time(drafts, bench.effort.timing_s)
+        timings = planner.backend.reference.time(drafts, builder.effort.timing_s)
     except ModelRefused:
         return recipe
     usual_ms, *flipped_ms = (min(t.latency_ms, t.cpu_ms) for t in timings)  # other work inflates only one
     return applied(
         [one for one, ms in zip(rewrites, flipped_ms, strict=True) if ms < CLEARLY_FASTER * usual_ms]
     )
+
+
+def _with_better_ranges(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
+    """A model trained for its ranges may rely on their clipping, which calibration cannot see."""
+    builder = planner.builder
+    inner = len(builder.source_grids) > len(builder.graph.inputs) + len(builder.graph.outputs)
+    if not inner or not planner.default.is_static or {"ranges", "equalise"} & set(planner.rules.settings):
+        return recipe
+    samples = builder.samples.first(MOST_PROBE_SAMPLES)
+    reference = Reference(planner.backend.source, samples, planner.request.threads)
+
+    def divergence(option: Recipe) -> float:
+        try:
+            return reference.quality_of(TFLiteModel(builder.draft(option, widen=True))).divergence
+        except ModelRefused:
+            return WORST_DIVERGENCE
+
+    own = replace(recipe, ranges="source", equalise="none")
+    if (planner.default.weights, planner.default.activations) == ("int8", "int8"):
+        # Plain rounding gives the weights their old codes back, so the source's arithmetic is repeated.
+        were_integer = [
+            (op, "") for op in builder.graph.operators if set(op.outputs) <= builder.source_grids.keys()
+        ]
+        own = planner.changed_operators(
+            replace(own, correct_bias=False), were_integer, activations="int8", method="nearest"
+        )
+    return min(own, recipe, key=divergence)
+
+
+class TuningPlanner(TFLitePlanner):
+    def tuned(self, recipe: Recipe) -> Recipe:
+        return _with_faster_rewrites(self, _with_better_ranges(self, recipe))

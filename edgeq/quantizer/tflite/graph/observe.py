@@ -14,6 +14,7 @@ from edgeq.formats.tflite.graph import Graph, Model, Tensor
 from edgeq.formats.tflite.writer import serialise
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.statistics import Statistics
+from edgeq.progress import Progress
 from edgeq.quantizer.tflite.graph.operators import row_of
 from edgeq.runtime.interpreter import Session
 
@@ -28,7 +29,7 @@ class Context:
 
     model: Model
     threads: int
-    progress: Callable[[str, int, int], None]
+    progress: Callable[[Progress], None]
 
     def session(self, graph: Graph, inputs: Sequence[NDArray[Any]]) -> Session:
         """Sized for these inputs: where a size is free, the file's own shapes need not even fit together."""
@@ -66,7 +67,7 @@ def activations(graph: Graph) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys(used) if tensor.is_float_activation]
 
 
-def _watch(
+def _run_samples(
     context: Context, graph: Graph, samples: Samples, tensors: Sequence[Tensor], stage: str
 ) -> Iterator[tuple[int, Callable[[Tensor], NDArray[Any]]]]:
     """After each sample, a way to look at any of `tensors`. As outputs they keep XNNPACK on."""
@@ -79,7 +80,7 @@ def _watch(
         return inputs[graph.inputs.index(tensor)] if tensor in graph.inputs else session.peek(outputs[tensor])
 
     for number in range(len(samples)):
-        context.progress(stage, number, len(samples))
+        context.progress(Progress(stage, number, len(samples)))
         inputs = samples.inputs(number)
         session.invoke(inputs)
         yield number, look
@@ -108,7 +109,7 @@ def observe_channels(context: Context, graph: Graph, samples: Samples) -> dict[T
     observed = {tensor: empty(tensor.shape[-1] if tensor.shape else 1) for tensor in activations(graph)}
     shares = (samples.weights / len(samples)).tolist()
     with np.errstate(all="ignore"):  # a mask may hold infinities; the plan leaves such tensors float
-        for number, look in _watch(context, graph, samples, list(observed), "calibrating"):
+        for number, look in _run_samples(context, graph, samples, list(observed), "calibrating"):
             for tensor, channels in observed.items():
                 _record(channels, look(tensor), number % 2, shares[number])
     return observed
@@ -117,7 +118,7 @@ def observe_channels(context: Context, graph: Graph, samples: Samples) -> dict[T
 def observe_histograms(context: Context, graph: Graph, samples: Samples) -> dict[Tensor, Statistics]:
     observed = {tensor: Statistics() for tensor in activations(graph)}
     weights = samples.weights.tolist()
-    for number, look in _watch(context, graph, samples, list(observed), "collecting histograms"):
+    for number, look in _run_samples(context, graph, samples, list(observed), "collecting histograms"):
         for tensor, statistics in observed.items():
             statistics.update(look(tensor), weights[number], HISTOGRAM_VALUES)
     return observed

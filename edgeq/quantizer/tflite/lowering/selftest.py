@@ -21,6 +21,7 @@ from edgeq.files import write_atomically
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Model
 from edgeq.formats.tflite.writer import serialise
+from edgeq.quantizer.jobs import SelfTested, SelfTestJob
 from edgeq.quantizer.layer import Layer
 from edgeq.quantizer.tflite.graph.operators import ROWS
 from edgeq.quantizer.tflite.graph.weights import with_constants
@@ -29,6 +30,7 @@ from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.rounding import round_alone
 from edgeq.runtime.interpreter import ModelRefused, Session, runtime_version
 from edgeq.runtime.isolate import isolated
+from edgeq.runtime.job import Emit
 from edgeq.runtime.outputs import agreement_db
 
 CACHE_VERSION = 1
@@ -115,10 +117,9 @@ class SelfTest:
                 )
 
 
-def capabilities(cache_dir: str | Path | None) -> dict[str, bool]:
-    """Every form in the operator table, as "OPERATOR weights/activations", and whether it works here."""
-    test = SelfTest(cache_dir)
+def try_every_form(job: SelfTestJob, emit: Emit) -> SelfTested:
+    test = SelfTest(job.cache_dir)
     for kind, row in ROWS.items():
         for form in (*row.versions, "int8/float") if row.weights is not None else ():
             test.runs(kind, Layer(*form.split("/")))  # type: ignore[arg-type]
-    return test.results
+    return SelfTested(runtime_version(), test.results)

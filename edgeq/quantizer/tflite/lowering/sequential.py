@@ -14,6 +14,7 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
+from edgeq.progress import Progress
 from edgeq.quantizer.tflite.graph.observe import Context
 from edgeq.quantizer.tflite.graph.patches import unfolder
 from edgeq.quantizer.tflite.graph.weights import Rounded, bias_of, groups_of, matrix_of, matrix_shape
@@ -125,7 +126,7 @@ def round_in_order(
     ]
     chosen = [op for op in graph.operators if op.name in rounded and lowering.plan[op.name].is_compensated]
     for done, operator in enumerate(chosen):
-        context.progress("rounding weights", done, len(chosen))
+        context.progress(Progress("rounding weights", done, len(chosen)))
         centred = correct_bias and bias_of(operator) is not None
         moments = _moments(graph, operator, replays, samples, budget, centred, context.threads)
         # Inputs that overflow, or that are too alike for float32, leave the plain rounding in place.

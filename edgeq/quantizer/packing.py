@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
-from edgeq.quantizer.inputs import checked_samples, open_model
-from edgeq.quantizer.request import Request
+from edgeq.notes import Note
+from edgeq.quantizer.backends import open_model
+from edgeq.quantizer.inputs import checked_samples
+from edgeq.quantizer.jobs import PackJob
+from edgeq.runtime.job import Emit
 
 
-def pack(emit: object, request: dict[str, Any], output: str) -> list[str]:
-    """The same folder gives the same bytes, so that a repeated deploy resumes. Returns what was assumed."""
-    asked = Request(**request)
+def pack(job: PackJob, emit: Emit) -> tuple[Note, ...]:
+    asked = job.request
     model = open_model(Path(asked.model))
-    samples, ports = checked_samples(str(asked.data), model, asked), model.input_ports()
-    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
+    samples, ports = checked_samples(str(asked.data), model, asked), model.inputs
+    with zipfile.ZipFile(job.output, "w", zipfile.ZIP_DEFLATED) as archive:
         for position, port in enumerate(ports):
             _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, str(asked.data))
         if samples.labels is not None:
             with archive.open("y.npy", "w") as member:
                 np.save(member, samples.labels)
-    return list(samples.notes)
+    return samples.notes
 
 
 def _write_rows(archive: zipfile.ZipFile, name: str, samples: Samples, position: int, origin: str) -> None:

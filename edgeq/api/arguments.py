@@ -1,0 +1,104 @@
+"""Models and samples that are in memory, written to files that a child process can read."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from edgeq.errors import InputError
+from edgeq.files import SCRATCH_FOLDER, PathName
+from edgeq.quantizer.efforts import EFFORT
+
+ModelArgument = PathName | bytes
+DataArgument = PathName | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
+
+
+class Files:
+    """Gives each argument a path. What it writes is deleted with its folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def new_path(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder), name)
+
+    def model(self, model: ModelArgument, name: str = "model") -> Path:
+        if isinstance(model, str | os.PathLike):
+            return Path(model)
+        if not isinstance(model, bytes | bytearray | memoryview):
+            raise InputError(f"A model is a path or bytes, not {type(model).__name__}. Export it to a file.")
+        (path := self.new_path(name)).write_bytes(model)
+        return path
+
+    def data(self, data: DataArgument | None, effort: str = "normal") -> str | None:
+        """Enough samples to calibrate on, after a quarter has been set aside."""
+        return self._samples(data, "data", EFFORT[effort].calibration_samples * 3 // 2)
+
+    def eval(self, data: DataArgument | None, effort: str = "normal", name: str = "eval") -> str | None:
+        return self._samples(data, name, EFFORT[effort].verification_samples)
+
+    def _samples(self, data: Any, name: str, needed: int) -> str | None:
+        if data is None or isinstance(data, str | os.PathLike):
+            return data and os.fspath(data)  # type: ignore[no-any-return]
+        if callable(data) and not isinstance(data, Iterable):
+            return self._samples(data(), name, needed)
+        path = self.new_path(name)
+        if isinstance(data, Mapping) or hasattr(data, "__array__"):
+            _save(path, data, name)
+        elif isinstance(data, Iterable) and not isinstance(data, bytes):
+            path.mkdir()
+            for number, sample in enumerate(data if _has_length(data) else islice(data, needed)):
+                _save(path / f"{number:07}.npz", sample, f"{name}, sample {number}")
+            if not any(path.iterdir()):
+                raise InputError(f"{name}: gave no samples. If it is a generator that was used, make a new one.")
+        else:
+            raise InputError(f"{name}: is {type(data).__name__}. Pass a path, arrays or an iterable of samples.")
+        return str(path)
+
+    def plain(self, text: str) -> str:
+        """Text with each file of ours called by its argument's name."""
+        for folder in self.folder.iterdir():
+            text = text.replace(f"{folder}{os.sep}", "")
+        return text
+
+
+@contextmanager
+def argument_files() -> Iterator[Files]:
+    with tempfile.TemporaryDirectory(prefix="edgeq-", dir=SCRATCH_FOLDER) as folder:
+        files = Files(Path(folder))
+        try:
+            yield files
+        except InputError as error:
+            error.args = (files.plain(str(error)),)
+            raise
+
+
+def _has_length(data: Iterable[Any]) -> bool:
+    try:
+        return isinstance(data, Sized) and len(data) >= 0
+    except TypeError:  # an endless tf.data.Dataset
+        return False
+
+
+def _save(path: Path, sample: Any, origin: str) -> None:
+    """A sample is an array, arrays by name, or arrays in the inputs' order with perhaps a label after them."""
+    import numpy as np
+
+    if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str):
+        sample = sample[1]  # TensorFlow's form for one of several signatures
+    if isinstance(sample, list | tuple) and any(np.ndim(item) and hasattr(item, "shape") for item in sample):
+        sample = {f"arr_{position}": item for position, item in enumerate(sample)}
+    named = sample if isinstance(sample, Mapping) else {"x": sample}
+    try:
+        arrays: dict[str, Any] = {str(key): np.asarray(values) for key, values in named.items()}
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{origin}: is no array ({error}). Pass NumPy arrays.") from None
+    if any(values.dtype.kind not in "biuf" for values in arrays.values()):
+        raise InputError(f"{origin}: holds values that are no numbers. Pass NumPy arrays.")
+    with path.open("wb") as file:
+        np.savez(file, **arrays)

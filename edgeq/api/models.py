@@ -1,0 +1,134 @@
+"""edgeq.add, and the other calls that change the store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from edgeq.agent.agent import Agent
+from edgeq.agent.building.queue import JobRunner, job_limits
+from edgeq.agent.config import Config, service_user_of
+from edgeq.agent.config_loader import load_config
+from edgeq.agent.events import Event
+from edgeq.agent.monitor import Monitor
+from edgeq.api.arguments import DataArgument, ModelArgument, argument_files
+from edgeq.api.device import Status
+from edgeq.api.foreground import OnProgress
+from edgeq.api.options import checked
+from edgeq.card import NEEDS_SAMPLES, PRECISIONS
+from edgeq.documents import one_of
+from edgeq.errors import EdgeqError, InputError
+from edgeq.files import PathName
+from edgeq.notes import Note, note
+from edgeq.progress import Progress
+from edgeq.store.control import ask_daemon
+from edgeq.store.location import parse_local_name
+from edgeq.store.removal import noticing_removal
+
+
+def _open_agent(settings: Config, notes: list[Note]) -> Agent:
+    if os.geteuid() == 0 and (user := service_user_of(settings.state_dir)):
+        raise InputError(
+            f"{settings.state_dir}: root's files there would be closed to the daemon. "
+            f"Run this as '{user.pw_name}', or use the command, which does."
+        )
+
+    def note_trouble(event: Event) -> None:
+        if event["kind"] in ("damage", "failure"):
+            notes.append(note(event["kind"], "{model}: {message}", **{"model": "edgeq"} | _fields(event)))
+
+    return Agent(settings, note_trouble)
+
+
+def _fields(event: Event) -> dict[str, object]:
+    return {key: value for key, value in event.items() if key != "kind"}
+
+
+def _pausing(monitor: Monitor, progress: Callable[[Progress], None]) -> Callable[[], bool]:
+    was_paused = False
+
+    def should_pause() -> bool:
+        nonlocal was_paused
+        monitor.read_if_due()
+        why = monitor.obstacle(running=True)
+        if why and not was_paused:
+            stage = f"Paused, as {why}. It goes on by itself; after Ctrl-C the daemon finishes it."
+            progress(Progress(stage, paused=True))
+        was_paused = why is not None
+        return was_paused
+
+    return should_pause
+
+
+def add(
+    name: str,
+    model: ModelArgument,
+    *,
+    data: DataArgument | None = None,
+    precision: str | Sequence[str] = (),
+    effort: str | None = None,
+    min_quality: float | None = None,
+    target_quality: float | None = None,
+    image_mean: float | Sequence[float] | None = None,
+    image_std: float | Sequence[float] | None = None,
+    now: bool = False,
+    config: PathName | None = None,
+    profile: PathName | None = None,
+    state_dir: PathName | None = None,
+    sysroot: PathName | None = None,
+    progress: OnProgress = None,
+) -> Status:
+    """Store a model and build its ladder. Keywords are those of `edgeq add`."""
+    name = parse_local_name(name)
+    precisions = list(map(one_of(*PRECISIONS), [precision] if isinstance(precision, str) else precision))
+    if data is None and (needy := [each for each in precisions if each in NEEDS_SAMPLES]):
+        raise InputError(f"{needy[0]} needs samples to calibrate on. Pass them with --data.")
+    options = checked(effort=effort, min_quality=min_quality, target_quality=target_quality)
+    options |= checked(image_mean=image_mean, image_std=image_std)
+    notes: list[Note] = []
+    agent = _open_agent(load_config(config, profile, state_dir, sysroot), notes)
+    monitor, builder = agent.monitor, agent.builder
+
+    def show(update: Progress) -> None:
+        if progress:
+            progress(update)
+
+    limits = replace(job_limits(monitor), attended=True)
+    job = JobRunner(replace(limits, low_priority=False), show) if now else JobRunner(limits, show, _pausing(monitor, show))
+    with noticing_removal(agent.store, name):
+        with argument_files() as files:
+            samples = files.data(data, options.get("effort", monitor.profile.build_effort))
+            release_id, assumed = builder.stage(
+                name, files.model(model), Path(samples) if samples else None, options, job, promote=True
+            )
+        notes += assumed
+        if not now and (why := monitor.obstacle()):
+            builder.verify_source(name, release_id, job)
+            if builder.missing(agent.store.release(name, release_id)):
+                text = "The ladder is left to the daemon, as {why}. To build it anyway, add --now."
+                notes.append(note("deferred", text, why=why))
+        else:
+            for what, why in builder.complete(name, release_id, job, precisions).items():
+                text = "{what} failed, and the daemon tries it again: {why}"
+                notes.append(note("build_failed", text, what=what, why=why))
+        agent.go_live(name, release_id)
+    return Status.from_json(agent.settle(), name, tuple(notes))
+
+
+def pin(name: str, variant: str | None, **device: PathName | None) -> Status:
+    """Hold a model on one rung, or with None let the strategy choose again."""
+    notes: list[Note] = []
+    agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
+    agent.switcher.pin(name, variant)
+    status = Status.from_json(agent.settle(), name, tuple(notes))
+    if variant and (problem := status.problems.get(name)):
+        raise EdgeqError(problem)
+    return status
+
+
+def remove(name: str, **device: PathName | None) -> None:
+    store = _open_agent(load_config(**device), []).store  # type: ignore[arg-type]
+    store.remove(name)
+    ask_daemon(store.root, "refresh")

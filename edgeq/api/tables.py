@@ -1,0 +1,84 @@
+"""Results as tables, for a terminal and for a notebook."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from edgeq.card import Card
+from edgeq.quantizer.description import WeightsCard
+from edgeq.units import format_bytes, format_shape
+
+SHOWN_TENSORS = 12
+
+Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # headings and rows
+
+
+def _milliseconds(value: float | None) -> str | None:
+    return None if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _interval(card: Card) -> str:
+    """Rounded outwards, so that it still holds the quality."""
+    low, high = (round(100 * end, 6) for end in (card.quality_low, card.quality_high))
+    return f"{math.floor(low) / 100:.2f}-{math.ceil(high) / 100:.2f}"
+
+
+def _cells(card: Card, active: str | None) -> dict[str, str | None]:
+    basis = "samples" if card.quality_basis == "agreement" else card.quality_basis
+    return {
+        "variant": f"{card.name} *" if card.name == active else card.name,
+        "size": format_bytes(card.bytes),
+        "quality (95%)": f"{card.quality:.3f} ({_interval(card)})",
+        "judged on": f"{card.samples} {basis}",
+        "divergence": f"{card.divergence:.2g}",
+        "p50 ms": _milliseconds(card.latency_ms),
+        "p95 ms": _milliseconds(card.latency_p95_ms),
+        "CPU ms": _milliseconds(card.cpu_ms),
+        "memory": None if card.peak_memory_bytes is None else format_bytes(card.peak_memory_bytes),
+        "mJ": None if card.energy_mj is None else f"{card.energy_mj:.3g}",
+        "back end": f"{card.backend} ×{card.threads}",
+    }
+
+
+def percent(share: float | None) -> str:
+    return "not finite" if share is None else f"{share:.2%}"
+
+
+def _weights_cells(card: WeightsCard) -> dict[str, str | None]:
+    worst = max(card.tensors, key=lambda row: (row.relative_error is None, row.relative_error or 0))
+    return {
+        "variant": card.name,
+        "precision": card.precision,
+        "size": format_bytes(card.bytes),
+        "RMS error": percent(card.relative_error),
+        "worst tensor": None if worst.relative_error == 0 else f"{worst.name}: {percent(worst.relative_error)}",
+    }
+
+
+def tensor_table(card: WeightsCard) -> Table:
+    """The tensors that moved furthest from their source."""
+    rows = []
+    for row in sorted(card.tensors, key=lambda row: -(row.relative_error or 0))[:SHOWN_TENSORS]:
+        errors = percent(row.relative_error), row.max_error
+        rows.append((row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes), *errors))
+    return ("tensor", "shape", "type", "scheme", "size", "RMS error", "largest error"), rows
+
+
+def card_table(cards: Sequence[Card | WeightsCard], active: str | None = None) -> Table:
+    """Every figure that a strategy reads; one that no card has is left out."""
+    rows = [_cells(card, active) if isinstance(card, Card) else _weights_cells(card) for card in cards]
+    headings = [key for key in (rows[0] if rows else ()) if any(row[key] for row in rows)]
+    return headings, [[row[key] for key in headings] for row in rows]
+
+
+def as_html(table: Table, notes: Iterable[object] = ()) -> str:
+    from html import escape
+
+    def line(tag: str, cells: Sequence[object]) -> str:
+        texts = ("-" if cell is None else escape(str(cell)) for cell in cells)
+        return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
+
+    headings, rows = table
+    body = line("th", headings) + "".join(line("td", row) for row in rows)
+    return f"<table>{body}</table>" + "".join(f"<p>{escape(str(note))}</p>" for note in notes)

@@ -1,0 +1,141 @@
+"""What the back ends of runnable formats share: samples, verifying, timing and comparing."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from edgeq.card import FLOAT, NEEDS_SAMPLES, Card
+from edgeq.errors import InputError
+from edgeq.formats.samples import Samples
+from edgeq.kernels.calibrators import Range
+from edgeq.kernels.statistics import Statistics
+from edgeq.progress import Progress
+from edgeq.quality.judge import Quality
+from edgeq.quality.noise import NoiseMeasure
+from edgeq.quantizer.backend import Backend, Report, Variant
+from edgeq.quantizer.efforts import EFFORT
+from edgeq.quantizer.inputs import Inputs, compared_samples, open_inputs
+from edgeq.quantizer.jobs import Compared
+from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.recipe import Recipe
+from edgeq.quantizer.request import Request
+from edgeq.quantizer.verify import Reference, card_for
+from edgeq.runtime.interpreter import ModelRefused
+from edgeq.spec import Spec
+
+NOISE_SAMPLES = 256
+
+
+@dataclass(frozen=True)
+class Activations:
+    """What a layer's output held, and the range that was kept of it."""
+
+    statistics: Statistics
+    calibrator: str | None
+    clip: Range | None
+
+
+class GraphBackend(Backend):
+    """For a format whose models can be run, and so be calibrated, searched and verified on samples."""
+
+    source: RunnableModel
+    most_probes = 80  # each runs the whole model, so one a layer would take time in the depth's square
+    spare_bytes_per_channel = 0  # what the writer saves on each channel's tables, which `int4` may spend
+
+    def __init__(self, request: Request, folder: Path, progress: Report) -> None:
+        super().__init__(request, folder, progress)
+        progress(Progress("reading samples"))
+        self.source = self.open(Path(request.model))
+        self.inputs: Inputs = open_inputs(self.source, request)
+        self.samples = self.inputs.calibration.first(self.effort.calibration_samples)
+        self.has_samples = not self.samples.made_up
+        progress(Progress("running the source"))
+        verification = self.inputs.verification.first(self.effort.verification_samples)
+        self.reference = Reference(self.source, verification, request.threads)
+        self.notes = (*self.inputs.notes, *self.reference.notes)
+
+    @staticmethod
+    @abstractmethod
+    def open(path: Path) -> RunnableModel: ...
+
+    @abstractmethod
+    def draft(self, recipe: Recipe) -> RunnableModel:
+        """As large and as fast as the real build. It may be less accurate, as it must take little time."""
+
+    def build(self, recipe: Recipe, trial_samples: Samples | None = None) -> RunnableModel:
+        """With `trial_samples`, only its outputs matter, and it may learn from no other samples."""
+        return self.draft(recipe)
+
+    @abstractmethod
+    def activations(self, recipe: Recipe, name: str) -> Activations | None: ...
+
+    @cached_property
+    def search_reference(self) -> Reference:
+        """Searches see these calibration samples, and never those set aside."""
+        return Reference(self.float_model(), self.samples.first(NOISE_SAMPLES), self.request.threads)
+
+    @cached_property
+    def noise_measure(self) -> NoiseMeasure:
+        reference = self.search_reference
+        return NoiseMeasure(reference.outputs, reference.samples.labels, reference.samples.weights)
+
+    def float_model(self) -> RunnableModel:
+        return self.source
+
+    def require_samples_for(self, precision: str) -> None:
+        if precision in NEEDS_SAMPLES and not self.has_samples:
+            raise InputError(f"{precision} needs samples to calibrate on. Pass --data, or use -p dynamic.")
+
+    def least_bytes(self, recipe: Recipe) -> int:
+        return self.draft(recipe).size_bytes
+
+    def verified(self, recipe: Recipe) -> Variant:
+        try:
+            model = self.build(recipe)
+            self.progress(Progress("verifying"))
+            return Variant(recipe, model, self.reference.quality_of(model))
+        except ModelRefused as error:
+            return Variant(recipe, self.source, Quality.none(), str(error))
+
+    def measure(self, variants: Mapping[Spec, Variant]) -> list[Card]:
+        self.progress(Progress("timing"))
+        source = Variant(Recipe(FLOAT), self.source, self.reference.quality_of(self.source))
+        rungs = [(Spec(), source), *variants.items()]
+        models = [variant.model for _, variant in rungs if isinstance(variant.model, RunnableModel)]
+        # Taking turns is fairer, but holds the models in memory at once.
+        turns = [[model] for model in models] if self.request.effort == "fast" else [models]
+        timings = [timing for turn in turns for timing in self.reference.time(turn, self.effort.timing_s)]
+        return [
+            card_for(spec.name, spec.precision, model, variant.quality, timing)
+            for (spec, variant), model, timing in zip(rungs, models, timings, strict=True)
+        ]
+
+    @classmethod
+    def compare(cls, request: Request, paths: Sequence[Path], progress: Report) -> Compared:
+        models = [cls.open(path) for path in paths]
+        shapes = [([port.shape for port in m.inputs], [port.shape for port in m.outputs]) for m in models]
+        for path, theirs in zip(paths, shapes, strict=True):
+            if theirs != shapes[0]:
+                raise InputError(
+                    f"{path}: its inputs or outputs differ from {paths[0].name}'s. "
+                    "Compare variants of one model."
+                )
+        samples = compared_samples(models[0], request)
+        reference, qualities = Reference(models[0], samples, request.threads), []
+        for done, (path, model) in enumerate(zip(paths, models, strict=True)):
+            progress(Progress(f"running {path.name}", done, len(models)))
+            try:
+                qualities.append(reference.quality_of(model))
+            except ModelRefused as error:
+                raise InputError(f"{path}: this runtime cannot run it ({error}). Leave it out.") from None
+        timings = reference.time(models, EFFORT[request.effort].timing_s)
+        unique = len({path.name for path in paths}) == len(paths)
+        cards = tuple(
+            card_for(path.name if unique else str(path), model.precision, model, quality, timing)
+            for path, model, quality, timing in zip(paths, models, qualities, timings, strict=True)
+        )
+        return Compared(cards, (*samples.notes, *reference.notes))

@@ -1,0 +1,110 @@
+"""The child's side of the jobs in `jobs.py`. They are the same for every format."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from edgeq.errors import EdgeqError, InputError
+from edgeq.progress import Progress
+from edgeq.quantizer.backend import Backend
+from edgeq.quantizer.backends import backend_for, open_model
+from edgeq.quantizer.description import Description
+from edgeq.quantizer.graph_backend import GraphBackend
+from edgeq.quantizer.inputs import open_inputs, port_change
+from edgeq.quantizer.jobs import (
+    BuildJob,
+    BuildResult,
+    Built,
+    Checked,
+    CheckJob,
+    Compared,
+    CompareJob,
+    ConvertJob,
+    InspectJob,
+    Refused,
+)
+from edgeq.quantizer.pipeline import make_variant
+from edgeq.quantizer.recipe import RecipeFile, read_recipe
+from edgeq.quantizer.reporting.summary import notes_on
+from edgeq.quantizer.verify import Reference
+from edgeq.runtime.job import Emit
+from edgeq.spec import SOURCE_SPEC, Spec
+
+
+def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> Built | Refused:
+    """Plan, search, build and verify; then measure and write."""
+    path = job.folder / spec.name
+    try:
+        if spec == SOURCE_SPEC:
+            return Built(spec, path, backend.measure({})[0])
+        planner = backend.planner(spec, rules)
+        variant = make_variant(planner)
+        if spec == job.specs[-1] and not job.report:
+            backend.forget()  # timing loads the source as well, and is the job's peak of memory
+        source_card, card = backend.measure({spec: variant})
+    except EdgeqError as error:
+        return Refused(spec, str(error), error.exit_code)
+    variant.model.save(path)  # a full disk fails the job, as it is no verdict on the model
+    notes, report = notes_on(planner, variant), None
+    if job.report and isinstance(backend, GraphBackend):
+        from edgeq.quantizer.reporting.report import write_report
+
+        write_report(report := Path(f"{path}.html"), backend, spec, variant, [*backend.notes, *notes])
+    weights, recipe = backend.weight_shares(variant), planner.recipe_text(variant.recipe)
+    return Built(spec, path, card, source_card, weights, recipe, tuple(notes), report)
+
+
+def build(job: BuildJob, emit: Emit) -> BuildResult:
+    request, building = job.request, ""
+
+    def progress(update: Progress) -> None:
+        emit(replace(update, stage=f"{building}: {update.stage}") if building else update)
+
+    kind = backend_for(Path(request.model))
+    rules = read_recipe(Path(request.recipe), kind.weights_only) if request.recipe else RecipeFile()
+    backend, specs, reason = kind(request, job.folder, progress), job.specs, None
+    if job.auto:
+        precision, reason = backend.auto_precision(specs[0], rules)
+        specs = (replace(specs[0], precision=precision),)
+    outcomes = []
+    for spec in specs:
+        building = spec.name
+        outcomes.append(outcome := _outcome(job, backend, spec, rules))
+        emit(outcome)
+        if job.enough and isinstance(outcome, Built) and (outcome.card.quality or 0) >= job.enough:
+            break
+    return BuildResult(tuple(outcomes), backend.notes, reason)
+
+
+def check(job: CheckJob, emit: Emit) -> Checked:
+    model = open_model(Path(job.request.model))
+    inputs = open_inputs(model, job.request)
+    Reference(model, inputs.verification.first(1), job.request.threads)
+    change = None
+    with suppress(InputError):  # a damaged live model is no reason to refuse its replacement
+        change = port_change(model, open_model(job.replaces)) if job.replaces else None
+    return Checked(inputs.notes, change)
+
+
+def compare(job: CompareJob, emit: Emit) -> Compared:
+    paths = [Path(job.request.model), *job.others]
+    kind = backend_for(paths[0])
+    for path in paths:
+        if backend_for(path) is not kind:
+            raise InputError(
+                f"{path}: is not a model of {paths[0].name}'s format. Compare variants of one model."
+            )
+    return kind.compare(job.request, paths, emit)
+
+
+def inspect(job: InspectJob, emit: Emit) -> Description:
+    return backend_for(job.model).describe(job.model)
+
+
+def convert(job: ConvertJob, emit: Emit) -> None:
+    from edgeq.formats import tensorflow
+
+    emit(Progress("converting to TFLite"))
+    tensorflow.convert(job.model, job.output)

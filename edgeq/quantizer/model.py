@@ -1,0 +1,64 @@
+"""A model as the pipeline sees it, whatever its format: a source, or a candidate built from one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from edgeq.files import write_atomically
+from edgeq.formats.port import Port
+from edgeq.formats.samples import Hints
+from edgeq.quantizer.description import PortRow
+
+
+class Model(ABC):
+    @property
+    @abstractmethod
+    def size_bytes(self) -> int: ...
+
+    @abstractmethod
+    def save(self, path: Path) -> None: ...
+
+
+class RunnableModel(Model):
+    path: Path | None  # None for a candidate
+    runs_on: str  # the back end on its card
+
+    @abstractmethod
+    def content(self) -> bytes: ...
+
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[Port, ...]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> tuple[Port, ...]: ...
+
+    @property
+    @abstractmethod
+    def precision(self) -> str:
+        """The one that most of its weights and activations suggest."""
+
+    @abstractmethod
+    def hints(self) -> Hints:
+        """What the model says about its inputs."""
+
+    def loadable(self) -> bytes | Path:
+        return self.path or self.content()
+
+    def for_judging(self) -> RunnableModel:
+        """The model with the outputs that are compared, where those are not its own."""
+        return self
+
+    @property
+    def size_bytes(self) -> int:
+        return self.path.stat().st_size if self.path else len(self.content())
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.content())
+
+
+def port_row(port: Port) -> PortRow:
+    scale, zero_point = (port.scale, port.zero_point) if port.scale else (None, None)
+    return PortRow(port.name, port.shape, port.dtype.name, port.aliases, scale, zero_point, port.free_axes)

@@ -1,0 +1,98 @@
+"""An ONNX model, as the pipeline sees it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from edgeq.card import FLOAT
+from edgeq.formats.onnx import port_of
+from edgeq.formats.port import Port
+from edgeq.formats.samples import Hints
+from edgeq.quantizer.description import Description, LayerRow
+from edgeq.quantizer.model import RunnableModel, port_row
+from edgeq.quantizer.onnx.lower import node_names
+
+
+class OnnxModel(RunnableModel):
+    runs_on = "onnxruntime"
+
+    def __init__(self, content: bytes, path: Path | None = None) -> None:
+        self._content, self.path = content, path
+
+    @cached_property
+    def parsed(self) -> Any:
+        return onnx.load_from_string(self._content)
+
+    def content(self) -> bytes:
+        return self._content
+
+    def loadable(self) -> bytes:
+        return self._content  # the file may be of an opset that the runtime has dropped
+
+    @cached_property
+    def inputs(self) -> tuple[Port, ...]:
+        return tuple(port_of(value, self.path) for value in self.parsed.graph.input)
+
+    @cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        return tuple(port_of(value, self.path) for value in self.parsed.graph.output)
+
+    @property
+    def size_bytes(self) -> int:
+        """Weights kept in files beside the model count too."""
+        size = self.path.stat().st_size if self.path else 0
+        return size if len(self._content) < 2 * size else len(self._content)
+
+    @property
+    def precision(self) -> str:
+        kinds, sizes = {node.op_type for node in self.parsed.graph.node}, self._constant_bytes()
+        if "MatMulNBits" in kinds:
+            return "int4"
+        if sizes["int8"] + sizes["uint8"] > max(sizes["float32"], sizes["float16"]):
+            return "dynamic" if "QuantizeLinear" not in kinds else "int16" if sizes["uint16"] else "int8"
+        return "fp16" if sizes["float16"] > sizes["float32"] else FLOAT
+
+    def hints(self) -> Hints:
+        graph = self.parsed.graph
+        heights = {tensor.name: tensor.dims[0] for tensor in graph.initializer if len(tensor.dims) > 1}
+        lookups = (node for node in graph.node if node.op_type == "Gather" and node.input[0] in heights)
+        rows = {node.input[1]: heights[node.input[0]] for node in lookups}
+        limits = {n: rows[port.name] for n, port in enumerate(self.inputs) if port.name in rows}
+        return Hints(classes=max(math.prod(self.outputs[0].shape), 2), index_limits=limits)
+
+    def describe(self) -> Description:
+        graph, constants = self.parsed.graph, self._constants()
+        sizes = {name: size for name, _, size in constants}
+        return Description(
+            format="onnx",
+            bytes=self.size_bytes,
+            precision=self.precision,
+            inputs=tuple(map(port_row, self.inputs)),
+            outputs=tuple(map(port_row, self.outputs)),
+            operators=dict(Counter(node.op_type for node in graph.node).most_common()),
+            tensors=dict(Counter(type for _, type, _ in constants).most_common()),
+            constant_bytes=dict(self._constant_bytes().most_common()),
+            metadata=tuple(entry.key for entry in self.parsed.metadata_props),
+            layers=tuple(
+                LayerRow(name, node.op_type, sum(sizes.get(operand, 0) for operand in node.input))
+                for name, node in zip(node_names(graph), graph.node, strict=True)
+            ),
+        )
+
+    def _constants(self) -> list[tuple[str, str, int]]:
+        """Each one's name, type and bytes."""
+        types = ((t, helper.tensor_dtype_to_np_dtype(t.data_type)) for t in self.parsed.graph.initializer)
+        return [(t.name, dtype.name, math.prod(t.dims) * dtype.itemsize) for t, dtype in types]
+
+    def _constant_bytes(self) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for _, type, size in self._constants():
+            sizes[type] += size
+        return sizes

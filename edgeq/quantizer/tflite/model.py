@@ -1,0 +1,112 @@
+"""A TFLite model, as the pipeline sees it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from edgeq.errors import InputError
+from edgeq.formats.port import Port
+from edgeq.formats.samples import Hints
+from edgeq.formats.tflite.graph import Graph, Model, Tensor
+from edgeq.formats.tflite.metadata import normalisation
+from edgeq.formats.tflite.reader import read_model
+from edgeq.formats.tflite.writer import serialise
+from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.tflite.describe import stored_precision
+from edgeq.quantizer.tflite.graph.operators import RESHAPES
+
+DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+MAX_ACTIVATION_VALUES = 500_000_000
+
+
+class TFLiteModel(RunnableModel):
+    runs_on = "xnnpack"
+
+    def __init__(self, parsed: Model, path: Path | None = None) -> None:
+        self.parsed, self.path = parsed, path
+        self._content: bytes | None = None
+
+    def content(self) -> bytes:
+        self._content = self._content or serialise(self.parsed)
+        return self._content
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.parsed.input_ports()
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return tuple(tensor.port() for tensor in self.parsed.main.outputs)
+
+    @property
+    def precision(self) -> str:
+        return stored_precision(self.parsed)
+
+    def hints(self) -> Hints:
+        model, graph = self.parsed, self.parsed.main
+        classes = graph.outputs[0].size
+        listed = (content.decode("utf-8-sig", "replace").splitlines() for _, content in model.packed_files)
+        names = next((tuple(lines) for lines in listed if len(lines) == classes), ())
+        limits = {n: rows for n, tensor in enumerate(graph.inputs) if (rows := _table_rows(model, tensor))}
+        return Hints(normalisation(model), class_names=names, classes=max(classes, 2), index_limits=limits)
+
+    def for_judging(self) -> RunnableModel:
+        graph = _before_sorting(self.parsed.main)
+        return self if graph is self.parsed.main else TFLiteModel(self.parsed.scratch(graph))
+
+
+def _before_sorting(graph: Graph) -> Graph:
+    """Detections are sorted, so a tiny change reorders them. What goes into the sort is compared instead."""
+    for operator in graph.operators:
+        if operator.custom_code == DETECTION_POSTPROCESS and set(operator.outputs) == set(graph.outputs):
+            kept = tuple(other for other in graph.operators if other is not operator)
+            return Graph(kept, graph.inputs, tuple(operator.operands[:2]))
+    return graph
+
+
+def _table_rows(model: Model, tensor: Tensor) -> int | None:
+    """The size of the table that an integer input indexes."""
+    indices = {tensor}
+    for operator in model.main.operators:
+        if indices.isdisjoint(operator.operands):
+            continue
+        if operator.kind in ("GATHER", "EMBEDDING_LOOKUP") and len(operator.operands) == 2:
+            table = operator.operands[operator.kind == "EMBEDDING_LOOKUP"]
+            if table not in indices and table.shape:
+                return table.shape[operator.options.get("Axis", 0) % len(table.shape)] or None
+        elif operator.kind in (*RESHAPES, "CAST"):
+            indices.update(operator.outputs[:1])
+    return None
+
+
+def read_runnable(path: Path) -> Model:
+    model = read_model(path)
+    graph, made = model.main, {*model.main.inputs}
+    for operator in graph.operators:
+        unmade = [t for t in operator.operands if t not in made and t in graph.producers]
+        if (
+            unmade
+            or not made.isdisjoint(operator.outputs)
+            or any(t.data is not None for t in operator.outputs)
+        ):
+            raise InputError(f"{path}: its operators are out of order or overlap. Export the model again.")
+        made.update(operator.outputs)
+    if not graph.inputs or not graph.outputs:
+        raise InputError(f"{path}: has no inputs or no outputs, so it cannot be verified. Export it again.")
+    if any(tensor not in made and tensor.data is None and not tensor.is_variable for tensor in graph.outputs):
+        raise InputError(f"{path}: no operator makes one of its outputs. Export the model again.")
+    # The reader keeps such bytes as surrogates, and the runtime's Python side fails on them.
+    if any(re.search("[\udc80-\udcff]", tensor.name) for tensor in graph.tensors):
+        raise InputError(f"{path}: a tensor's name is not UTF-8. Copy or export the model again.")
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.port().dtype.kind not in "fiub":
+            raise InputError(
+                f"{path}: port '{tensor.name}' is of type {tensor.type}, which cannot be verified. "
+                "Export the model with numeric inputs and outputs."
+            )
+    if max(tensor.size for tensor in graph.tensors if tensor.data is None) > MAX_ACTIVATION_VALUES:
+        raise InputError(
+            f"{path}: a tensor is over the limit of {MAX_ACTIVATION_VALUES:,} values. Shrink the input."
+        )
+    return model

@@ -1,0 +1,39 @@
+"""The notes that only a TFLite variant can have."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from edgeq.notes import Note, note, warning
+from edgeq.quantizer.layer import FLOAT_LAYER, Layer
+from edgeq.quantizer.recipe import Recipe
+from edgeq.quantizer.tflite.builder import ModelBuilder
+from edgeq.quantizer.tflite.graph.operators import CONVERSIONS
+from edgeq.quantizer.tflite.graph.weights import weighted
+
+
+def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool, ruled: bool) -> list[Note]:
+    operators = [operator for operator in builder.graph.operators if operator.kind not in CONVERSIONS]
+    notes, plan = [], recipe.plan
+    if others := Counter(operator.label for operator in operators if operator.name not in plan):
+        listed = ", ".join(f"{count} × {label}" for label, count in others.items())
+        notes.append(note("unchanged", "Left as they are: {operators}.", operators=listed))
+    if ruled and weighted(builder.graph) and all(layer.weights != default.weights for layer in plan.values()):
+        text = "the recipe's rules leave no layer with {weights} weights. Edit or delete them."
+        notes.append(warning("overruled", text, weights=default.weights))
+    if (count := len(builder.context.model.graphs)) > 1:
+        text = "Only the first of {count} subgraphs is quantized; the rest are copied."
+        notes.append(note("subgraphs", text, count=count))
+    if recipe.ranges == "source":
+        text = "The source's own activation ranges did better than calibration, and are kept."
+        notes.append(note("source_ranges", text))
+    in_float = {
+        operator.label
+        for operator in operators
+        if not plan.get(operator.name, FLOAT_LAYER).is_static
+        and any(tensor.is_float_activation for tensor in (*operator.operands, *operator.outputs))
+    }
+    if strict and default.is_static and in_float:
+        text = "{operators} still compute in float, which an int8-only accelerator cannot."
+        notes.append(warning("float_under_strict", text, operators=", ".join(sorted(in_float))))
+    return notes

@@ -1,0 +1,54 @@
+"""An ONNX model on ONNX Runtime, behind the calls of a TFLite session."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.formats.extras import require_extra
+from edgeq.formats.port import Port
+from edgeq.runtime.interpreter import ModelRefused
+
+CPU_PROVIDER = "CPUExecutionProvider"
+TYPE_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # its errors have no common base
+        raise ModelRefused(" ".join(str(error).split())[-300:]) from None
+
+
+def _port(described: Any) -> Port:
+    name = described.type.removeprefix("tensor(").removesuffix(")")
+    sizes = [size if isinstance(size, int) else 0 for size in described.shape]
+    return Port.with_open_sizes(described.name, sizes, np.dtype(TYPE_NAMES.get(name, name)))
+
+
+class OnnxSession:
+    def __init__(self, model: bytes | Path, threads: int = 1) -> None:
+        require_extra("onnx", "onnxruntime")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        with _refusing():
+            self._session = onnxruntime.InferenceSession(model, options, providers=[CPU_PROVIDER])
+            self.inputs = tuple(map(_port, self._session.get_inputs()))
+            self.outputs = tuple(map(_port, self._session.get_outputs()))
+
+    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        feed = {port.name: values for port, values in zip(self.inputs, inputs, strict=True)}
+        with _refusing():
+            return list(self._session.run(None, feed))
+
+    invoke = run
