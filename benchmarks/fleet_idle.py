@@ -1,6 +1,6 @@
 """Bytes that an idle device moves in a day, counted by the kernel on a TLS connection to Mosquitto.
 
-The day is accelerated: every reading goes through the real pacing on a simulated clock, and what passes is
+The day is accelerated: every reading goes through the real filter on a simulated clock, and what passes is
 really sent, as are the keep-alive pings. Linux only.
 """
 

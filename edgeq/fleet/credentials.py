@@ -27,17 +27,24 @@ def _require_closed(path: Path) -> None:
         raise InputError(f"{path}: is open to other users. Run 'chmod o-rw' on it.")
 
 
-def read_secret(path: Path) -> str:
+class _PlainText(json.JSONDecoder):
+    """Takes the text as it stands, once `json.loads` has decoded the bytes."""
+
+    def decode(self, s: str, *_: object) -> str:
+        return s
+
+
+def read_secret(path: Path) -> bytes:
     _require_closed(path)
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content)).strip()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    return path.read_bytes()
 
 
 def read_password(path: Path) -> str:
-    password = read_secret(path)
+    try:
+        password: str = json.loads(read_secret(path), cls=_PlainText).strip()
+        password.encode()  # json lets half a surrogate pair through
+    except UnicodeError:
+        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     if len(password.splitlines()) != 1:
         raise InputError(f"{path}: is empty or has several lines. Put the password alone on one line.")
     return password

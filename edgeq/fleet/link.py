@@ -43,6 +43,7 @@ class _BoundedClient(Client):
     """paho keeps a packet of any size, up to 256 MB, and makes three system calls for each.
 
     This one reads ahead, and cuts a packet once it is plainly too long; it is then refused by its size.
+    The public interface cannot: MQTT 3.1.1 has no size limit, and MQTT 5 leaves it to the broker.
     """
 
     unread = memoryview(b"")
@@ -52,6 +53,11 @@ class _BoundedClient(Client):
         unread = self.unread or memoryview(super()._sock_recv(READ_BYTES))
         self.unread = unread[bufsize:] or _BoundedClient.unread
         return bytes(unread[:bufsize])
+
+    def has_overridden_internals(self) -> bool:
+        packet = getattr(self, "_in_packet", None)
+        has_buffer = isinstance(packet, dict) and isinstance(packet.get("packet"), bytearray)
+        return has_buffer and hasattr(Client, "_sock_recv")
 
 
 class Link:
@@ -90,6 +96,9 @@ class Link:
         self._turn += 1
         self._broker = self._settings.brokers[self._turn % len(self._settings.brokers)]
         client = self._new_client()
+        if not client.has_overridden_internals():
+            self._retry("this paho-mqtt cannot limit a message's size. Install 'paho-mqtt>=2.1,<2.3'")
+            return
         try:
             client.connect(self._broker.host, self._broker.port, self._settings.keepalive_s)
         except ssl.SSLCertVerificationError as error:

@@ -15,7 +15,7 @@ MAX_MESSAGE_BYTES = 120_000  # hosted brokers stop near 128 KB
 CHUNK_BYTES = 64 * 1024
 WINDOW_CHUNKS = 8
 MAX_TEXT = 500
-SHELF = "_shelf"  # where a device's id goes, for chunks that all devices share; no id starts with '_'
+SHARED_CHUNKS = "_shelf"  # where a device's id goes, for chunks that all devices share; no id starts with '_'
 
 # No dots: NATS refuses them in a topic.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -56,8 +56,8 @@ def split_topic(name: str) -> tuple[str, str]:
     return (levels[3], levels[4]) if len(levels) > 4 else ("", "")
 
 
-def shelf_topic(fleet: str, sha256: str, index: int) -> str:
-    return topic(fleet, SHELF, f"blob/{sha256}/{index}")
+def chunk_topic(fleet: str, sha256: str, index: int) -> str:
+    return topic(fleet, SHARED_CHUNKS, f"blob/{sha256}/{index}")
 
 
 def chunk_count(size_bytes: int) -> int:

@@ -11,9 +11,9 @@ from jsonschema import Draft202012Validator
 
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.device.ledger import Ledger
+from edgeq.fleet.operator.desired_states import desired_states
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.journal import open_journal
-from edgeq.fleet.operator.targets import desired_states
 from edgeq.fleet.orders import COMMANDS, Desired
 from edgeq.fleet.signing import Signer, open_order
 from tests.fleet.pretend import write_model

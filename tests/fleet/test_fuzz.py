@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeq.fleet.operator.devices import Device, abridge
+from edgeq.fleet.operator.devices import Device, drop_details
 from edgeq.fleet.orders import Desired
 from edgeq.fleet.signing import Signer, open_order
 from edgeq.fleet.wire import Rejected, decode
@@ -61,7 +61,7 @@ def test_a_mangled_desired_state_is_refused_or_names_no_path(outcomes):
 
 def test_a_mangled_report_still_makes_a_row(outcomes):
     def read(payload):
-        abridge(report := decode(payload))
+        drop_details(report := decode(payload))
         json.dumps(Device("pi-1", report, report, report).to_json(), allow_nan=False)
 
     assert set(outcomes(REPORT, read)) == {"read", "malformed"}

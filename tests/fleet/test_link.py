@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from edgeq.cli.fleet.options import read_settings
+from edgeq.api.fleet import read_settings
 from edgeq.errors import EdgeqError
 from edgeq.fleet.link import LONGEST_RETRY_S, retry_delay_s
 from edgeq.fleet.operator.session import Message, Session
@@ -97,3 +97,8 @@ def test_two_devices_with_one_id_are_reported_until_one_leaves(site):
     wait_for(lambda: "duplicate id" in site.fleet("list").out)
     twin.stop()
     site.wait_device("pi-1", lambda device: device.online and not device.state["duplicate_id"])
+
+
+def test_a_paho_without_the_overridden_method_is_named_and_never_connects(site, monkeypatch):
+    monkeypatch.delattr("paho.mqtt.client.Client._sock_recv")
+    assert "Install 'paho-mqtt" in refusal(read_settings(site.home.config_file))

@@ -52,7 +52,7 @@ def test_a_mistake_names_its_line_and_echoes_no_secret(text, complaint):
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_a_password_lies_beside_the_configuration_in_any_encoding(tmp_path, encoding):
     (tmp_path / "secret").write_bytes("pässword\r\n".encode(encoding))
     (tmp_path / "secret").chmod(0o600)

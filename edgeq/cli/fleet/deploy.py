@@ -1,27 +1,20 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from edgeq.cli.fleet.options import add_connection, add_targets, operating, targets
+from edgeq.api.fleet import RolloutPaused, deploy
+from edgeq.cli.fleet.options import add_connection, add_targets, check_targets, connection_from
 from edgeq.cli.fleet.outcomes import report
 from edgeq.cli.options import add_image_options, argument, positive
-from edgeq.cli.output import say, warn
+from edgeq.cli.output import progress, say, warn
 from edgeq.errors import InputError
-from edgeq.files import require_file
-from edgeq.fleet.operator.rollout import Pace, Rollout, plan_rollout
+from edgeq.fleet.operator.rollout import RolloutOptions
 from edgeq.fleet.orders import Gates
-from edgeq.formats.detect import TFLITE, format_of
-from edgeq.quantizer.request import CHECK_JOB, Request
-from edgeq.runtime.child import Limits, run_job
 from edgeq.store.location import parse_local_name
 from edgeq.units import parse_fraction, parse_milliseconds, parse_quantity, parse_seconds
 
 EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
-PACK_JOB = "edgeq.fleet.operator.packing_job:pack"
-MAX_FILE_BYTES = 2_000_000_000
 
 
 def _parse_waves(text: str) -> tuple[float, ...]:
@@ -48,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--waves",
         type=argument(_parse_waves),
-        default=Pace.waves,
+        default=RolloutOptions.waves,
         help="the percentage of devices reached after each wave (default: 1,10,100)",
     )
     add(
@@ -70,13 +63,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--max-failures",
         metavar="SHARE",
         type=argument(parse_fraction),
-        default=Pace.max_failures,
+        default=RolloutOptions.max_failures,
         help="halt when more of the devices reached so far fail (default: 5%%)",
     )
     add(
         "--timeout",
         type=positive(parse_seconds),
-        default=Pace.timeout_s,
+        default=RolloutOptions.timeout_s,
         help="for each wave; a device that is not done by then has failed (default: 30 min)",
     )
     add(
@@ -90,52 +83,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_connection(parser)
 
 
-def _check_files(model: Path, data: Path | None) -> None:
-    require_file(model, MAX_FILE_BYTES)
-    if format_of(model) != TFLITE:
-        raise InputError(f"{model}: is not a TFLite model. Pass a .tflite file.")
-    if data:
-        if data.suffix.lower() not in (".npz", ".npy"):
-            raise InputError(f"{data}: is no .npz or .npy file. Pass one, or a folder of images.")
-        require_file(data, MAX_FILE_BYTES)
-
-
 def run(arguments: argparse.Namespace) -> int:
-    if not (arguments.data and arguments.data.is_dir()):
-        if arguments.image_mean or arguments.image_std:
-            raise InputError("--image-mean and --image-std apply to a folder of images. Leave them out.")
-        return _deploy(arguments)
-    pixels = {"image_mean": arguments.image_mean, "image_std": arguments.image_std}
-    request = asdict(Request(str(arguments.model), str(arguments.data), **pixels))
-    with TemporaryDirectory() as scratch:
-        arguments.data = Path(scratch, "samples.npz")
-        order = {"request": request, "output": str(arguments.data)}
-        for note in run_job(PACK_JOB, order, Limits(low_priority=False)):
-            warn(note)
-        return _deploy(arguments)
-
-
-def _deploy(arguments: argparse.Namespace) -> int:
-    _check_files(arguments.model, arguments.data)
-    if not arguments.no_check:
-        request = Request(str(arguments.model), str(arguments.data) if arguments.data else None)
-        for note in run_job(CHECK_JOB, {"request": asdict(request)}, Limits(low_priority=False))["notes"]:
-            warn(note)
-    if not arguments.data:
-        warn("Warning: with no --data, each device judges quality on made-up inputs, which proves little.")
-    gates = Gates(arguments.min_quality, arguments.max_latency, arguments.max_slowdown)
-    pace = Pace(arguments.waves, arguments.max_failures, arguments.timeout)
-    with operating(arguments) as operator, operator.home.exclusive():
-        release = (arguments.name, arguments.model, arguments.data, gates, pace, arguments.profile)
-        change = plan_rollout(operator, targets(operator, arguments), *release)
-        rollout = Rollout(operator, change)
-        warn(f"Rolling out {arguments.name}. 'edgeq fleet history' shows how far it is.")
-        try:
-            rollout.run()
-        except KeyboardInterrupt:
-            warn("edgeq: the rollout is paused. Run 'edgeq fleet resume' or 'edgeq fleet halt'.")
-            return 130
-    code = report(change, rollout.outcomes, arguments.json)
-    if not arguments.json and code == 0 and any(o["status"] == "sent" for o in rollout.outcomes.values()):
+    check_targets(arguments)
+    try:
+        with progress() as show:
+            result = deploy(
+                arguments.name,
+                arguments.model,
+                connection=connection_from(arguments),
+                data=arguments.data,
+                image_mean=arguments.image_mean,
+                image_std=arguments.image_std,
+                devices=arguments.device,
+                tags=arguments.tag,
+                waves=arguments.waves,
+                min_quality=arguments.min_quality,
+                max_latency=arguments.max_latency,
+                max_slowdown=arguments.max_slowdown,
+                max_failures=arguments.max_failures,
+                timeout=arguments.timeout,
+                profile=arguments.profile,
+                check=not arguments.no_check,
+                on_note=warn,
+                progress=show,
+            )
+    except RolloutPaused:
+        warn("edgeq: the rollout is paused. Run 'edgeq fleet resume' or 'edgeq fleet halt'.")
+        return 130
+    code = report(result.change, result.outcomes, arguments.json)
+    if not arguments.json and code == 0 and any(o["status"] == "sent" for o in result.outcomes.values()):
         say("Devices marked 'sent' take it when they return.")
     return code

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.fleet.options import add_connection, settings_from
+from edgeq.cli.fleet.options import add_connection, connection_from
 from edgeq.cli.options import argument
 from edgeq.cli.output import say
 from edgeq.errors import InputError
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     name = arguments.device
-    with Session(settings_from(arguments), only=name) as session:
+    with Session(connection_from(arguments).settings(), only=name) as session:
         if name not in session.devices:
             raise InputError(f"No device is called '{name}' in '{session.fleet}'. See 'edgeq fleet list'.")
         session.deliver(Message(session.topic(name, kind), b"", True) for kind in (*REPORTS, "desired"))

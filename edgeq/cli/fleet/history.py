@@ -2,13 +2,13 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.fleet.options import add_connection, settings_from
+from edgeq.cli.fleet.options import add_connection, connection_from
 from edgeq.cli.fleet.outcomes import counts_text, describe, print_outcomes
 from edgeq.cli.options import positive
 from edgeq.cli.output import print_json, print_table, say, warn
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.operator.devices import Device
-from edgeq.fleet.operator.history import catch_up
+from edgeq.fleet.operator.history import update_outcomes
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.journal import open_journal
 from edgeq.fleet.operator.session import Session
@@ -34,7 +34,7 @@ def _devices(settings: FleetSettings) -> dict[str, Device]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    home, settings = Home(arguments.home), settings_from(arguments)
+    home, settings = Home(arguments.home), connection_from(arguments).settings()
     if not home.path.is_dir():
         raise InputError(f"{home.path}: holds no fleet. Run 'edgeq fleet init', or pass --home.")
     with open_journal(home.journal_file, settings.name) as journal:
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(f"No change has the id '{arguments.id}'. See 'edgeq fleet history'.")
         devices = _devices(settings) if changes else {}
         for change in changes:
-            catch_up(journal, change, devices)
+            update_outcomes(journal, change, devices)
         entries = [describe(change, journal.outcomes(change)) for change in changes]
     if arguments.json:
         print_json({"changes": entries})

@@ -3,7 +3,8 @@ from __future__ import annotations
 import argparse
 import shlex
 
-from edgeq.cli.fleet.options import add_fleet, add_names, read_settings
+from edgeq.api.fleet import read_settings
+from edgeq.cli.fleet.options import add_fleet, add_names
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, say
 from edgeq.errors import InputError
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"{home.path}: already holds the fleet '{saved.name}' on {saved.brokers[0]}. Pass another --home."
         )
     enrolment = Enrolment(home, fleet, broker)
-    key = enrolment.found_fleet().public_key
+    key = enrolment.create_fleet().public_key
     names = arguments.device or ([] if saved else [FIRST_DEVICE])
     configs = {name: enrolment.add_device(name, arguments.tag, key) for name in names}
     conf, acl = enrolment.broker_folder / "mosquitto.conf", enrolment.broker_folder / "acl"

@@ -4,7 +4,7 @@ import argparse
 import json
 from collections.abc import Iterable
 
-from edgeq.cli.fleet.options import add_connection, add_names, settings_from
+from edgeq.cli.fleet.options import add_connection, add_names, connection_from
 from edgeq.cli.fleet.outcomes import figure
 from edgeq.cli.output import printable, say
 from edgeq.fleet.operator.devices import Device
@@ -47,7 +47,7 @@ def headcount(fleet: str, devices: list[Device]) -> str:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Session(settings_from(arguments)) as session:
+    with Session(connection_from(arguments).settings()) as session:
         devices = sorted(tagged(session.devices.values(), arguments.tag), key=lambda device: device.id)
     if arguments.json:
         # A device a line: indenting takes Python's slow encoder, which is a second for ten thousand.

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from prometheus_client import generate_latest, start_http_server
 
-from edgeq.cli.fleet.options import add_connection, settings_from
+from edgeq.cli.fleet.options import add_connection, connection_from
 from edgeq.cli.options import argument
 from edgeq.cli.output import warn
 from edgeq.errors import EdgeqError, InputError
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Session(settings_from(arguments)) as session:
+    with Session(connection_from(arguments).settings()) as session:
         registry = fleet_registry(session.fleet, session.devices)
         if not arguments.listen:
             sys.stdout.write(generate_latest(registry).decode())

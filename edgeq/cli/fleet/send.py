@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.fleet.options import add_connection, add_targets, operating, targets
+from edgeq.cli.fleet.options import add_connection, add_targets, check_targets, operating
 from edgeq.cli.fleet.outcomes import report
 from edgeq.cli.options import positive
 from edgeq.cli.output import print_json, say
 from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.fleet.operator.commanding import plan_command, run_command
+from edgeq.fleet.operator.devices import select
 from edgeq.fleet.orders import COMMANDS, names_in, takes, usage
 from edgeq.store.location import parse_local_name
 from edgeq.units import parse_seconds
@@ -45,9 +46,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"The arguments do not fit. Write: edgeq fleet send {usage(command)} --device ID")
     if not (arguments.device or arguments.tag or arguments.all):
         raise InputError("No device is named. Add --device ID, --tag TAG or --all.")
+    check_targets(arguments)
     with operating(arguments) as operator:
         words = [command, *arguments.words]
-        change = plan_command(operator, targets(operator, arguments), words, arguments.timeout)
+        targets = select(operator.session.devices, arguments.device, arguments.tag)
+        change = plan_command(operator, targets, words, arguments.timeout)
         outcomes = run_command(operator, change)
     outputs = [outcome["output"] for outcome in outcomes.values() if "output" in outcome]
     if outputs and not arguments.json and len(outcomes) == 1:

@@ -4,7 +4,7 @@ import argparse
 
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
-from edgeq.cli.fleet.options import add_connection, settings_from
+from edgeq.cli.fleet.options import add_connection, connection_from
 from edgeq.cli.fleet.outcomes import counts_text, figure
 from edgeq.cli.options import argument
 from edgeq.cli.output import print_json, print_table, say
@@ -55,7 +55,7 @@ def _print_device(device: Device) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Session(settings_from(arguments), only=arguments.device) as session:
+    with Session(connection_from(arguments).settings(), only=arguments.device) as session:
         device = session.devices.get(arguments.device)
     if device is None:
         raise InputError(

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from edgeq.cli.fleet.listing import headcount, table_lines, tagged
-from edgeq.cli.fleet.options import add_connection, add_names, settings_from
+from edgeq.cli.fleet.options import add_connection, add_names, connection_from
 from edgeq.cli.fleet.outcomes import counts_text
 from edgeq.cli.options import positive
 from edgeq.cli.output import printable
@@ -63,7 +63,7 @@ def frame(session: Session, tags: list[str], order: str, height: int) -> str:
 def run(arguments: argparse.Namespace) -> None:
     console = Console()
     with (
-        Session(settings_from(arguments)) as session,
+        Session(connection_from(arguments).settings()) as session,
         Live(console=console, auto_refresh=False, screen=console.is_terminal, redirect_stdout=False) as live,
         suppress(KeyboardInterrupt),
     ):

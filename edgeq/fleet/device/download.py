@@ -18,9 +18,9 @@ from edgeq.fleet.wire import (
     WINDOW_CHUNKS,
     Rejected,
     chunk_count,
+    chunk_topic,
     encode,
     need,
-    shelf_topic,
     topic,
 )
 
@@ -33,7 +33,7 @@ def size_of(path: Path) -> int:
 
 
 class Download:
-    """Reads the chunks that the broker retains on the shelf, and asks the operator for any that are not."""
+    """Reads the chunks that the broker retains, and asks the operator for any that are not."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Download:
         if self._from_operator:
             self._ask_operator()
         else:
-            self._ask_shelf()
+            self._subscribe_window()
 
     def take(self, chunk: Document, from_operator: bool) -> None:
         index = need(chunk, int, "index")
@@ -83,7 +83,7 @@ class Download:
 
     def stop(self) -> None:
         self._stopped = True
-        self._leave_shelf()
+        self._unsubscribe_window()
 
     def _window_from(self, first: int) -> range:
         return range(first, min(first + WINDOW_CHUNKS, chunk_count(self.blob.bytes)))
@@ -91,11 +91,11 @@ class Download:
     def _missing(self) -> list[int]:
         return [index for index in self._window if index not in self._chunks]
 
-    def _ask_shelf(self) -> None:
-        self._link.subscribe([shelf_topic(self._settings.name, self.blob.sha256, i) for i in self._missing()])
+    def _subscribe_window(self) -> None:
+        self._link.subscribe([chunk_topic(self._settings.name, self.blob.sha256, i) for i in self._missing()])
 
-    def _leave_shelf(self) -> None:
-        self._link.unsubscribe([shelf_topic(self._settings.name, self.blob.sha256, i) for i in self._window])
+    def _unsubscribe_window(self) -> None:
+        self._link.unsubscribe([chunk_topic(self._settings.name, self.blob.sha256, i) for i in self._window])
 
     def _ask_operator(self) -> None:
         request = encode({"sha256": self.blob.sha256, "want": self._missing()})
@@ -106,12 +106,12 @@ class Download:
             return
         if time.monotonic() - self._waiting_since_s >= self._wait_s and self._link.connected:
             self._wait_s, self._waiting_since_s = min(LONGEST_WAIT_S, 2 * self._wait_s), time.monotonic()
-            self._ask_shelf()
+            self._subscribe_window()
             self._ask_operator()
         self._loop.later(SHORTEST_WAIT_S / 2, self._check_for_stall)
 
     def _write_window(self) -> None:
-        self._leave_shelf()
+        self._unsubscribe_window()
         failure = None
         try:
             with self._path.open("ab") as file:

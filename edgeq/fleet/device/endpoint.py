@@ -104,9 +104,9 @@ class Endpoint:
                 self.reporter.state_changed()
             self._announce()
         elif other not in (self._instance, *self._twins) and not status.get("once"):
-            self._meet_twin(other)
+            self._on_duplicate_id(other)
 
-    def _meet_twin(self, instance: str) -> None:
+    def _on_duplicate_id(self, instance: str) -> None:
         if len(self._twins) < MAX_TWINS:
             self._twins.add(instance)
             message = f"Another device calls itself '{self._settings.device}'. Give each its own 'device'."

@@ -8,16 +8,16 @@ from collections import Counter
 from pathlib import Path
 
 from edgeq.fleet.actions import Actions, Document
-from edgeq.fleet.device.allowance import Allowance
 from edgeq.fleet.device.commands import Commands
 from edgeq.fleet.device.ledger import Ledger
+from edgeq.fleet.device.rate_limit import TokenBucket
 from edgeq.fleet.device.releases import Releases
 from edgeq.fleet.device.reporter import Reporter
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.signing import open_order
-from edgeq.fleet.wire import SHELF, Rejected, decode, split_topic
+from edgeq.fleet.wire import SHARED_CHUNKS, Rejected, decode, split_topic
 
 ORDERS_PER_SECOND = 20
 ORDER_BURST = 200
@@ -39,7 +39,7 @@ class Inbox:
         self._ledger = Ledger(folder)
         self._commands = Commands(loop, spawn, self._ledger, reporter, actions)
         self._releases = Releases(loop, spawn, link, settings, folder, self._ledger, reporter, actions)
-        self._allowance = Allowance(ORDERS_PER_SECOND, ORDER_BURST)
+        self._rate_limit = TokenBucket(ORDERS_PER_SECOND, ORDER_BURST)
         self._rejected: Counter[str] = Counter()
         self._count_delay_s = 0.1
         self._count_is_due = False
@@ -70,7 +70,7 @@ class Inbox:
         source, kind = split_topic(topic)
         try:
             if kind == "blob":
-                self._take_chunk(decode(payload), from_operator=source != SHELF)
+                self._take_chunk(decode(payload), from_operator=source != SHARED_CHUNKS)
             else:
                 self._take_order(kind, payload, retained)
         except Rejected as rejection:
@@ -87,7 +87,7 @@ class Inbox:
         self._releases.download.take(chunk, from_operator)
 
     def _take_order(self, kind: str, payload: bytes, retained: bool) -> None:
-        if not self._allowance.spend(1, time.monotonic()):
+        if not self._rate_limit.take(1, time.monotonic()):
             raise Rejected("too_fast")
         sha256 = hashlib.sha256(payload).hexdigest()
         if kind == "desired" and sha256 == self._ledger.entries.desired_sha256:

@@ -14,15 +14,15 @@ from edgeq.files import sha256_of
 from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.device.commands import explain
 from edgeq.fleet.device.download import Download
+from edgeq.fleet.device.gates import active_latency_ms, check_gates
 from edgeq.fleet.device.ledger import Ledger
 from edgeq.fleet.device.reporter import Reporter
 from edgeq.fleet.device.transfers import Transfers
-from edgeq.fleet.device.verdict import active_latency_ms, judge
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.orders import Desired, Release
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import MAX_TEXT, Rejected, shelf_topic
+from edgeq.fleet.wire import MAX_TEXT, Rejected, chunk_topic
 
 MAX_ATTEMPTS = 5  # a release that keeps taking the device down is given up
 MAX_OLD_RECORDS = 8
@@ -79,7 +79,7 @@ class Releases:
                 return self._work(identity, partial(self._revert, identity), "stuck")
         for release in desired.releases:
             if self._status(release.id) not in SETTLED:
-                return self._pursue(release)
+                return self._advance_release(release)
         if desired.profile and desired.profile != known.applied_profile:
             return self._work(None, partial(self._set_profile, desired.profile))
         self._transfers.clear()
@@ -125,11 +125,11 @@ class Releases:
         self._working = True
         self._spawn(run)
 
-    def _pursue(self, release: Release) -> None:
+    def _advance_release(self, release: Release) -> None:
         if self._status(release.id) in PASSED:
             # It may have been halted while this device was off or cut off. The broker answers in order,
             # so once it has answered any request, such a halt has arrived.
-            unused = shelf_topic(self._settings.name, release.model.sha256, 0)
+            unused = chunk_topic(self._settings.name, release.model.sha256, 0)
             self._link.unsubscribe([unused], then=partial(self._switch_if_wanted, release))
             return
         if self._status(release.id) is None:
@@ -172,7 +172,9 @@ class Releases:
         staged = self._actions.stage(
             release.name, self._transfers.path(release.model), data, lambda message: None
         )
-        verdict = judge(staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name))
+        verdict = check_gates(
+            staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name)
+        )
         figures = {key: getattr(verdict, key) for key in FIGURES}
         if verdict.objection:
             self._record(release.id, "rejected", message=verdict.objection[:MAX_TEXT], **figures)

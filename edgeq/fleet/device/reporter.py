@@ -12,7 +12,7 @@ from pathlib import Path
 from edgeq.fleet.actions import Document
 from edgeq.fleet.device.home_assistant import discovery
 from edgeq.fleet.device.outbox import Outbox
-from edgeq.fleet.device.pacing import MetricsPacer, gist, thin
+from edgeq.fleet.device.report_filter import MetricsFilter, downsample, without_readings
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop
 from edgeq.fleet.settings import FleetSettings
@@ -49,7 +49,7 @@ class Reporter:
         self.latest_state: Document = {}
         self._state_is_due = False
         self._announced: dict[str, bytes] = {}
-        self._pacer = MetricsPacer(settings.metrics_heartbeat_s, settings.metrics_bytes_per_day)
+        self._metrics_filter = MetricsFilter(settings.metrics_heartbeat_s, settings.metrics_bytes_per_day)
         self._latest_metrics: bytes | None = None
         self._waiting_metrics: list[bytes] = []  # in memory: an idle device writes nothing
         self._outbox = Outbox(folder / "outbox")
@@ -70,7 +70,7 @@ class Reporter:
         self._send_backlog()
 
     def state(self, document: Document) -> None:
-        changed = not self.latest_state or gist(document) != gist(self.latest_state)
+        changed = not self.latest_state or without_readings(document) != without_readings(self.latest_state)
         self.latest_state = document
         if changed:
             self._schedule_state()
@@ -79,11 +79,11 @@ class Reporter:
         self._loop.call(self._schedule_state)
 
     def metrics(self, document: Document) -> None:
-        if self._pacer.passes(document, time.monotonic()):
+        if self._metrics_filter.passes(document, time.monotonic()):
             self._latest_metrics = self._numbered("metrics", document)
             self._waiting_metrics.append(self._latest_metrics)
             if len(self._waiting_metrics) > MAX_WAITING_METRICS:
-                self._waiting_metrics = thin(self._waiting_metrics)
+                self._waiting_metrics = downsample(self._waiting_metrics)
             self._send_backlog()
 
     def event(self, document: Document) -> None:

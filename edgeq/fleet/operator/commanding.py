@@ -60,7 +60,7 @@ def run_command(operator: Operator, change: Change) -> dict[str, Document]:
         return bool(time.monotonic() - tracker.last_news_s > plan["timeout_s"])
 
     operator.session.handlers["result"] = on_result
-    tracker.chase(change.summary, list(tracker.outcomes), is_pending, ask, give_up)
+    tracker.ask_until_done(change.summary, list(tracker.outcomes), is_pending, ask, give_up)
     del operator.session.handlers["result"]
     for device, outcome in list(tracker.outcomes.items()):
         if outcome["status"] == NO_ANSWER and operator.is_distrusted_by(device):

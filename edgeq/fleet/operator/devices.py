@@ -10,7 +10,11 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.wire import dig
 
 REPORTS = ("status", "state", "metrics")
-_HEADLINES = {"thermal": ("celsius", "throttled"), "battery": ("percent",), "memory": ("available_bytes",)}
+_LISTED_READINGS = {
+    "thermal": ("celsius", "throttled"),
+    "battery": ("percent",),
+    "memory": ("available_bytes",),
+}
 
 
 @dataclass
@@ -77,7 +81,7 @@ class Device:
         }
 
 
-def abridge(report: Document) -> None:
+def drop_details(report: Document) -> None:
     """Drop what no view of many devices shows: cards and detailed readings are most of the bytes."""
     for model in (dig(report, dict, "models") or {}).values():
         if isinstance(model, dict):
@@ -86,7 +90,7 @@ def abridge(report: Document) -> None:
     if snapshot := dig(report, dict, "snapshot"):
         report["snapshot"] = {
             part: {key: values.get(key) for key in keys}
-            for part, keys in _HEADLINES.items()
+            for part, keys in _LISTED_READINGS.items()
             if isinstance(values := snapshot.get(part), dict)
         }
 

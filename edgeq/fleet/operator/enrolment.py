@@ -23,7 +23,7 @@ from edgeq.fleet.credentials import read_password
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.settings import Broker
 from edgeq.fleet.signing import Signer
-from edgeq.fleet.wire import MAX_MESSAGE_BYTES, SHELF, topic
+from edgeq.fleet.wire import MAX_MESSAGE_BYTES, SHARED_CHUNKS, topic
 
 OPERATOR_USER = "_operator"  # no device id starts with '_'
 HASH_ROUNDS = 101  # Mosquitto's own; the passwords are random, so more would only slow a reconnecting fleet
@@ -54,7 +54,10 @@ def _acl(fleet: str) -> str:
     ]
     for access, kinds in _DEVICE_ACCESS.items():
         lines += [f"pattern {access} {topic(fleet, '%u', kind)}" for kind in kinds]
-    lines += [f"pattern read {topic(fleet, SHELF, '#')}", "pattern write homeassistant/sensor/%u/+/config"]
+    lines += [
+        f"pattern read {topic(fleet, SHARED_CHUNKS, '#')}",
+        "pattern write homeassistant/sensor/%u/+/config",
+    ]
     return "\n".join(lines) + "\n"
 
 
@@ -104,7 +107,7 @@ class Enrolment:
         self._home, self._fleet, self._broker = home, fleet, broker
         self.broker_folder = home.path.absolute() / "broker"
 
-    def found_fleet(self) -> Signer:
+    def create_fleet(self) -> Signer:
         self._home.path.mkdir(0o700, parents=True, exist_ok=True)
         self.broker_folder.mkdir(0o700, exist_ok=True)
         if self._broker.tls and not (self.broker_folder / "broker.crt").exists():

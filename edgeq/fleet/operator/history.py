@@ -10,7 +10,7 @@ from edgeq.fleet.operator.journal import Change, Journal
 from edgeq.fleet.operator.tracking import reported_outcome
 
 
-def catch_up(journal: Journal, change: Change, devices: Mapping[str, Device]) -> None:
+def update_outcomes(journal: Journal, change: Change, devices: Mapping[str, Device]) -> None:
     if change.is_unfinished:  # whoever runs or resumes it keeps its outcomes, with their output
         return
     news = {}

@@ -48,9 +48,9 @@ class Home:
     def read_signer(self) -> Signer:
         if not self.key_file.exists():
             raise InputError(f"{self.key_file}: no signing key. Run 'edgeq fleet init', or pass --home.")
-        text = read_secret(self.key_file)
+        content = read_secret(self.key_file)
         try:
-            stored = json.loads(text)
+            stored = json.loads(content)
             newer = stored["version"] > KEY_VERSION
             if not newer and len(seed := b64decode(stored["seed"], validate=True)) == 32:
                 handovers = [

@@ -15,10 +15,10 @@ from pathlib import Path
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.actions import Document
 from edgeq.fleet.link import LONGEST_RETRY_S
+from edgeq.fleet.operator.desired_states import desired_states
 from edgeq.fleet.operator.journal import Change, new_change
-from edgeq.fleet.operator.shelf import Shelf, keep_copy
-from edgeq.fleet.operator.targets import desired_states
 from edgeq.fleet.operator.tracking import DISTRUST, Operator, Tracker, reported_outcome
+from edgeq.fleet.operator.uploads import Uploads, keep_copy
 from edgeq.fleet.orders import MAX_MODELS, Desired, Gates, Release
 from edgeq.fleet.wire import dig
 
@@ -27,7 +27,7 @@ NOT_LIVE = (*FAILURES, "reverted", "stuck")
 
 
 @dataclass(frozen=True)
-class Pace:
+class RolloutOptions:
     waves: tuple[float, ...] = (1, 10, 100)  # the percentage of devices reached after each
     max_failures: float = 0.05  # the share of the devices reached so far
     timeout_s: float = 1800.0  # for each wave; a device that has not finished by then has failed
@@ -53,7 +53,7 @@ def plan_rollout(
     model: Path,
     data: Path | None,
     gates: Gates,
-    pace: Pace,
+    options: RolloutOptions,
     profile: str | None = None,
 ) -> Change:
     """An interrupted rollout of the same files is returned in place of a new one."""
@@ -79,7 +79,7 @@ def plan_rollout(
         raise EdgeqError(
             "No target is online and trusts this key, so none can try it. See 'edgeq fleet list'."
         )
-    plan = asdict(pace) | {"profile": profile, "online": online, "wave": 0, "revision": 0, "passed": False}
+    plan = asdict(options) | {"profile": profile, "online": online, "wave": 0, "revision": 0, "passed": False}
     change = new_change(
         "rollout", f"deploy {name} {model_blob.sha256[:12]}", operator.signer.public_key, plan
     )
@@ -92,7 +92,7 @@ class Rollout:
     def __init__(self, operator: Operator, change: Change) -> None:
         self._operator, self._change, self._plan = operator, change, change.plan
         self._tracker = Tracker(operator, change)
-        self._shelf = Shelf(operator.session, operator.home.blobs / operator.session.fleet)
+        self._uploads = Uploads(operator.session, operator.home.blobs / operator.session.fleet)
         self._desired = desired_states(operator.journal)
         self.outcomes = self._tracker.outcomes
         operator.session.handlers["state"] = lambda device, state: self._read_state(device)
@@ -124,7 +124,7 @@ class Rollout:
         behind = [device for device in self._desired if not self._has_converged(device)]
         self._publish(behind)
         releases = {release for state in self._desired.values() for release in state.releases}
-        self._shelf.clear_all_but({blob for release in releases for blob in release.blobs})
+        self._uploads.clear_all_but({blob for release in releases for blob in release.blobs})
 
     def _has_converged(self, device: str) -> bool:
         desired, known = self._desired[device], self._operator.device(device)
@@ -190,7 +190,7 @@ class Rollout:
             for release in self._desired[device].releases
             if dig(self._operator.device(device).state, str, "releases", release.id, "status") != "live"
         }
-        self._shelf.stock(blob for release in releases for blob in release.blobs)
+        self._uploads.publish(blob for release in releases for blob in release.blobs)
         orders = (self._operator.order(name, "desired", self._desired[name].to_json()) for name in devices)
         self._operator.session.deliver(orders)
 
@@ -203,7 +203,7 @@ class Rollout:
         def failed() -> list[str]:
             return [device for device in reached if self._status(device) in FAILURES]
 
-        self._tracker.chase(
+        self._tracker.ask_until_done(
             f"wave {wave} of {len(self._plan['waves'])}",
             [device for device in reached if self.outcomes[device]["wave"] == wave],
             lambda device: self._status(device) not in ("live", *FAILURES),
@@ -230,4 +230,4 @@ class Rollout:
             return not waiting or time.monotonic() > deadline_s
 
         self._publish(reached)
-        self._tracker.chase("reverting", reached, is_pending, self._publish, give_up)
+        self._tracker.ask_until_done("reverting", reached, is_pending, self._publish, give_up)

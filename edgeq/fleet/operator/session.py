@@ -13,7 +13,7 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.credentials import load_credentials
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop
-from edgeq.fleet.operator.devices import REPORTS, Device, abridge
+from edgeq.fleet.operator.devices import REPORTS, Device, drop_details
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import Rejected, decode, is_name, split_topic, topic
 
@@ -59,7 +59,7 @@ class Session:
         link.quiet = True  # the problem is raised here, not logged
         link.open()
         self.loop.run_until(lambda: link.connected or link.failures >= self._brokers, CONNECT_S)
-        if not link.connected or not self.catch_up() or link.problem:
+        if not link.connected or not self.read_retained() or link.problem:
             problem = (
                 link.problem or "The broker does not answer. Check its address, and mqtt:// against mqtts://."
             )
@@ -75,7 +75,7 @@ class Session:
     def topic(self, device: str, kind: str) -> str:
         return topic(self.fleet, device, kind)
 
-    def catch_up(self) -> bool:
+    def read_retained(self) -> bool:
         """Wait until the retained messages stop coming."""
         while True:
             before = self._retained
@@ -139,7 +139,7 @@ class Session:
             return
         if kind in REPORTS:
             if not self._keeps_detail:
-                abridge(document)
+                drop_details(document)
             setattr(self.devices.get(name) or self.devices.setdefault(name, Device(name)), kind, document)
         if kind in self.handlers:
             self.handlers[kind](name, document)

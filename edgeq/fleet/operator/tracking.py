@@ -80,7 +80,7 @@ class Tracker:
         self._operator.journal.save(self._change, {device: self.outcomes[device] for device in self._unsaved})
         self._unsaved.clear()
 
-    def chase(
+    def ask_until_done(
         self,
         stage: str,
         devices: Collection[str],

@@ -32,7 +32,7 @@ def chunk(model, index, content=None):
     return encode({"sha256": sha256_of(model), "index": index, "data": b64encode(content).decode()})
 
 
-def shelf(model, index):
+def chunk_topic(model, index):
     return f"edgeq/v1/default/_shelf/blob/{sha256_of(model)}/{index}"
 
 
@@ -160,7 +160,7 @@ def test_a_transfer_resumes_after_a_kill_without_the_chunks_it_had(site, tmp_pat
     model, wire = write_model(tmp_path / "m", size=10 * CHUNK_BYTES), site.broker.subscribe("none")
     process, device = site.device_process("pi-1")
     for index in range(8):
-        wire.publish(shelf(model, index), chunk(model, index), retain=True)
+        wire.publish(chunk_topic(model, index), chunk(model, index), retain=True)
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(model)))
     partial = device.folder / "fleet/transfers" / f"{sha256_of(model)}.tflite"
     wait_for(lambda: partial.exists() and partial.stat().st_size == 8 * CHUNK_BYTES)
@@ -169,14 +169,14 @@ def test_a_transfer_resumes_after_a_kill_without_the_chunks_it_had(site, tmp_pat
     with partial.open("ab") as file:
         file.write(b"a torn write")
     for index in range(11):
-        wire.publish(shelf(model, index), chunk(model, index) if index >= 8 else b"", retain=True)
+        wire.publish(chunk_topic(model, index), chunk(model, index) if index >= 8 else b"", retain=True)
     site.device_process("pi-1")
     wait_for(lambda: device.live_sha256("meter") == sha256_of(model))
 
 
 def test_a_file_with_the_wrong_hash_is_never_staged(site, tmp_path):
     model, device, wire = write_model(tmp_path / "m"), site.device("pi-1"), site.broker.subscribe("none")
-    wire.publish(shelf(model, 0), chunk(model, 0, model.read_bytes()[::-1]), retain=True)
+    wire.publish(chunk_topic(model, 0), chunk(model, 0, model.read_bytes()[::-1]), retain=True)
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(model)))
     release = site.wait_device("pi-1", lambda reported: reported.revision).state["releases"]["r1"]
     assert release["status"] == "failed" and "damaged" in release["message"] and not device.calls()

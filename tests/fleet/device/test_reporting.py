@@ -3,7 +3,7 @@ import random
 
 from edgeq.fleet.device import outbox
 from edgeq.fleet.device.outbox import Outbox
-from edgeq.fleet.device.pacing import MetricsPacer, gist, thin
+from edgeq.fleet.device.report_filter import MetricsFilter, downsample, without_readings
 from edgeq.fleet.wire import decode, encode
 from tests.broker import wait_for
 
@@ -13,27 +13,31 @@ def reading(celsius, active="int8"):
 
 
 def test_a_reading_is_sent_when_it_moves_or_falls_due():
-    pacer = MetricsPacer(600, 600_000)
+    metrics_filter = MetricsFilter(600, 600_000)
     offers = [(0, reading(50)), (5, reading(51)), (10, reading(53)), (15, reading(53, "int4"))]
     offers += [(20, reading(None, "int4")), (600, reading(None, "int4")), (620, reading(None, "int4"))]
-    assert [now_s for now_s, each in offers if pacer.passes(each, now_s)] == [0, 10, 15, 20, 620]
+    assert [now_s for now_s, each in offers if metrics_filter.passes(each, now_s)] == [0, 10, 15, 20, 620]
 
 
 def test_a_wild_sensor_stays_within_the_days_bytes():
-    pacer, chance = MetricsPacer(600, 600_000), random.Random(0)
+    metrics_filter, chance = MetricsFilter(600, 600_000), random.Random(0)
     day = [(now_s, reading(chance.uniform(0, 99)) | {"more": "x" * 2000}) for now_s in range(0, 86400, 15)]
-    assert 400_000 < sum(len(encode(each)) for now_s, each in day if pacer.passes(each, now_s)) < 600_000
+    assert (
+        400_000
+        < sum(len(encode(each)) for now_s, each in day if metrics_filter.passes(each, now_s))
+        < 600_000
+    )
 
 
 def test_a_new_figure_in_a_reason_is_no_new_state():
     def state(reason):
-        return gist({"models": {"meter": {"reason": reason}}})
+        return without_readings({"models": {"meter": {"reason": reason}}})
 
     assert state("Hot at 71.5 °C.") == state("Hot at 72 °C.") != state("Pinned.")
 
 
 def test_waiting_metrics_are_thinned_oldest_first():
-    assert thin(list(range(8))) == [1, 3, 4, 5, 6, 7]
+    assert downsample(list(range(8))) == [1, 3, 4, 5, 6, 7]
 
 
 def test_a_full_outbox_drops_old_events_before_any_result(tmp_path, monkeypatch):

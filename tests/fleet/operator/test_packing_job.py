@@ -3,7 +3,7 @@ from dataclasses import asdict
 import numpy as np
 from PIL import Image
 
-from edgeq.cli.fleet import deploy
+from edgeq.api import fleet
 from edgeq.fleet.operator.packing_job import pack
 from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.reader import read_model
@@ -17,9 +17,10 @@ def test_a_folder_of_pictures_is_deployed_as_one_file_that_is_the_same_each_time
     for label in range(4):
         (folder := tmp_path / f"pictures/{label}").mkdir(parents=True)
         Image.new("RGB", (20, 20), (50 * label,) * 3).save(folder / "a.png")
-    monkeypatch.setattr(deploy, "_deploy", lambda given: sent.write_bytes(given.data.read_bytes()) and 0)
-    ran = run_fleet("deploy", "m", model, "--data", folder.parent, "--image-mean", "0", "--image-std", "50")
-    assert ran.code == 0 and "resized to 12×12" in ran.err
+    monkeypatch.setattr(fleet, "_check_files", lambda model, data: sent.write_bytes(data.read_bytes()))
+    pixels = ("--image-mean", "0", "--image-std", "50")
+    ran = run_fleet("deploy", "m", model, "--data", folder.parent, *pixels, "--no-check", "--home", tmp_path)
+    assert "no signing key" in ran.err and "resized to 12×12" in ran.err
 
     samples = open_samples(sent, read_model(model).input_ports())
     assert sorted(samples.labels) == [0, 1, 2, 3]

@@ -4,7 +4,7 @@ import pytest
 
 from edgeq.files import sha256_of
 from edgeq.fleet.device import download
-from edgeq.fleet.operator.shelf import Shelf
+from edgeq.fleet.operator.uploads import Uploads
 from edgeq.fleet.orders import Desired
 from tests.broker import wait_for
 from tests.fleet.pretend import write_model
@@ -172,7 +172,7 @@ def test_a_kill_in_mid_rollout_loses_nothing_and_switches_once(site, tmp_path, v
 
 def test_the_operator_serves_chunks_that_the_broker_does_not_retain(site, new, monkeypatch):
     monkeypatch.setattr(download, "SHORTEST_WAIT_S", 0.1)
-    monkeypatch.setattr(Shelf, "_upload", lambda *_: None)
+    monkeypatch.setattr(Uploads, "_upload", lambda *_: None)
     device = site.device("pi-1")
     assert deploy(site, new).code == 0
     assert live([device]) == {sha256_of(new)}
@@ -182,9 +182,9 @@ def test_a_superseded_model_leaves_the_broker_and_the_folder(site, old, new):
     site.device("pi-1")
     deploy(site, old)
     deploy(site, new)
-    shelf = site.broker.subscribe("edgeq/v1/default/_shelf/#")
-    wait_for(lambda: len(shelf.messages) >= 11)
-    assert {topic.split("/")[5] for topic, _ in shelf.messages} == {sha256_of(new)}
+    chunks = site.broker.subscribe("edgeq/v1/default/_shelf/#")
+    wait_for(lambda: len(chunks.messages) >= 11)
+    assert {topic.split("/")[5] for topic, _ in chunks.messages} == {sha256_of(new)}
     assert [path.stem for path in site.home.blobs.glob("*/*")] == [sha256_of(new)]
 
 

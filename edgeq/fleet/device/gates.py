@@ -15,7 +15,7 @@ LATENCY_NOISE_MS = 1.0
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateResult:
     quality: float | None
     latency_ms: float | None
     objection: str | None
@@ -28,7 +28,7 @@ def active_latency_ms(state: Document, name: str) -> float | None:
     return next((dig(card, float, "latency_ms") for card in cards if card["name"] == active), None)
 
 
-def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verdict:
+def check_gates(staged: Document, gates: Gates, live_latency_ms: float | None) -> GateResult:
     """Quality is that of the best quantized rung, which the device needs once it is hot or low on battery."""
     quantized = [card for card in staged["variants"] if card["precision"] not in UNQUANTIZED]
     latency_ms = staged["chosen"]["latency_ms"]
@@ -38,7 +38,7 @@ def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verd
         objection = (
             f"No quantized variant passed here ({precision}: {cause}). Check the model and its samples."
         )
-        return Verdict(None, latency_ms, objection)
+        return GateResult(None, latency_ms, objection)
     best = max(quantized, key=itemgetter("quality"), default=staged["chosen"])
     gated = min(best, staged["chosen"], key=itemgetter("quality"))
     quality, basis = gated["quality"], gated.get("quality_basis")
@@ -46,11 +46,11 @@ def judge(staged: Document, gates: Gates, live_latency_ms: float | None) -> Verd
         objection = (
             f"Quality is {quality_text(quality, basis)} here, under the gate of {gates.min_quality:g}."
         )
-        return Verdict(quality, latency_ms, objection, basis)
-    return Verdict(quality, latency_ms, _latency_objection(latency_ms, gates, live_latency_ms), basis)
+        return GateResult(quality, latency_ms, objection, basis)
+    return GateResult(quality, latency_ms, _latency_failure(latency_ms, gates, live_latency_ms), basis)
 
 
-def _latency_objection(latency_ms: float | None, gates: Gates, live_ms: float | None) -> str | None:
+def _latency_failure(latency_ms: float | None, gates: Gates, live_ms: float | None) -> str | None:
     if latency_ms is None:
         return "Latency could not be measured here." if gates.max_latency_ms else None
     if gates.max_latency_ms and latency_ms > gates.max_latency_ms:

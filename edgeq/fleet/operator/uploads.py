@@ -14,7 +14,7 @@ from edgeq.files import replacing, sha256_of, temporary_beside
 from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.session import WINDOW_MESSAGES, Message, Session
 from edgeq.fleet.orders import Blob
-from edgeq.fleet.wire import CHUNK_BYTES, WINDOW_CHUNKS, chunk_count, dig, encode, shelf_topic
+from edgeq.fleet.wire import CHUNK_BYTES, WINDOW_CHUNKS, chunk_count, chunk_topic, dig, encode
 
 
 def keep_copy(folder: Path, source: Path, suffix: str) -> Blob:
@@ -28,21 +28,21 @@ def keep_copy(folder: Path, source: Path, suffix: str) -> Blob:
     return blob
 
 
-class Shelf:
+class Uploads:
     def __init__(self, session: Session, folder: Path) -> None:
         self._session, self._folder = session, folder
         self._offered: dict[str, Blob] = {}
-        self._stocked: dict[Blob, int] = {}  # on which connection
+        self._published: dict[Blob, int] = {}  # on which connection
         session.handlers["blob"] = self._on_request
 
-    def stock(self, blobs: Iterable[Blob]) -> None:
+    def publish(self, blobs: Iterable[Blob]) -> None:
         """Once for each connection: a broker that restarted may have lost it."""
         for blob in blobs:
-            if self._stocked.get(blob) != self._session.connections:
+            if self._published.get(blob) != self._session.connections:
                 path = self._folder / blob.file_name
                 if not path.is_file() or sha256_of(path) != blob.sha256:
                     raise EdgeqError(f"{path}: is missing or damaged. Copy the original file there.")
-                self._offered[blob.sha256], self._stocked[blob] = blob, self._session.connections
+                self._offered[blob.sha256], self._published[blob] = blob, self._session.connections
                 self._upload(blob)
 
     def clear_all_but(self, wanted: Collection[Blob]) -> None:
@@ -50,7 +50,7 @@ class Shelf:
             if path.name not in {blob.file_name for blob in wanted}:
                 self._offered.pop(path.stem, None)
                 self._session.deliver(
-                    Message(shelf_topic(self._session.fleet, path.stem, index), b"", True)
+                    Message(chunk_topic(self._session.fleet, path.stem, index), b"", True)
                     for index in range(chunk_count(path.stat().st_size))
                     if path.suffix  # a copy that was cut short never reached the broker
                 )
@@ -59,7 +59,7 @@ class Shelf:
     def _upload(self, blob: Blob) -> None:
         self._session.deliver(
             Message(
-                shelf_topic(self._session.fleet, blob.sha256, index), self._chunk(blob, index), retain=True
+                chunk_topic(self._session.fleet, blob.sha256, index), self._chunk(blob, index), retain=True
             )
             for index in range(chunk_count(blob.bytes))
         )
