@@ -58,7 +58,9 @@ class Status(_FromJson):
     notes: tuple[Note, ...] = ()  # from the call that gave this status
 
     @classmethod
-    def from_json(cls, document: dict[str, Any], only: str | None = None, notes: tuple[Note, ...] = ()) -> Status:
+    def from_json(
+        cls, document: dict[str, Any], only: str | None = None, notes: tuple[Note, ...] = ()
+    ) -> Status:
         models = {
             name: record_from_json(ModelStatus, model, variants=tuple(map(Card.from_json, model["variants"])))
             for name, model in document["models"].items()

@@ -127,7 +127,9 @@ def quantize(
         _check_paths(request, target, report, save_recipe)
         notes = _check_format(request, format, bool(report), options)
         asks_profile = spec.precision == "auto" and format != WEIGHTS
-        settings = load_config(config, profile, state_dir, sysroot) if config or profile or asks_profile else None
+        settings = (
+            load_config(config, profile, state_dir, sysroot) if config or profile or asks_profile else None
+        )
         if settings and (config or profile):
             request = _with_profile_qualities(request, settings, options)
         request = replace(request, model=str(converted(source, files, progress)))
@@ -162,7 +164,9 @@ def _precision(asked: str | None, rules: RecipeFile, recipe: PathName | None) ->
     return precision
 
 
-def _check_paths(request: Request, output: Path, report: PathName | None, save_recipe: PathName | None) -> None:
+def _check_paths(
+    request: Request, output: Path, report: PathName | None, save_recipe: PathName | None
+) -> None:
     used = [Path(path) for path in (request.model, request.data, request.eval) if path]
     recipe = Path(request.recipe) if request.recipe else None
     for path, also_used in ((output, recipe), (report, recipe), (save_recipe, None)):
@@ -173,7 +177,9 @@ def _check_paths(request: Request, output: Path, report: PathName | None, save_r
 
 def _check_format(request: Request, format: str, report: bool, given: dict[str, Any]) -> list[Note]:
     if format == WEIGHTS and request.data and Path(request.output or "").suffix.lower() == ".tflite":
-        raise InputError(f"{request.model}: is not a model that can be run. Name the model first, then --data.")
+        raise InputError(
+            f"{request.model}: is not a model that can be run. Name the model first, then --data."
+        )
     if format in (WEIGHTS, "onnx") and request.io not in (None, "float32"):
         raise InputError("--io is for models that become TFLite. Leave it out.")
     if format == WEIGHTS and report:

@@ -18,7 +18,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     add_sample_options(parser)
     parser.add_argument(
-        "-p", "--precision", action="append", help="build this now, in place of the profile's list; may be repeated"
+        "-p",
+        "--precision",
+        action="append",
+        help="build this now, in place of the profile's list; may be repeated",
     )
     add_checked(parser, "--effort", help="the profile's by default")
     for flag in ("--min-quality", "--target-quality"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from edgeq.errors import InputError
-from edgeq.units import Parse, above_zero, parse_number
+from edgeq.units import Parse, above_zero
 
 Value = TypeVar("Value")
 

@@ -42,7 +42,8 @@ def _print(result: QuantizeResult) -> None:
         print_table(*card_table([result.source_card, card]))
     else:
         print_table(*tensor_table(card))
-        say(f"RMS error over all {len(card.tensors)} tensors: {percent(card.relative_error)}. --json lists each.")
+        error = percent(card.relative_error)
+        say(f"RMS error over all {len(card.tensors)} tensors: {error}. --json lists each.")
     say()
     for note in filter(None, (result.reason, *result.notes)):
         say(note)

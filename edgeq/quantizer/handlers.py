@@ -46,13 +46,13 @@ def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> 
         source_card, card = backend.measure({spec: variant})
     except EdgeqError as error:
         return Refused(spec, str(error), error.exit_code)
-    variant.model.save(path)  # a full disk fails the job, as it is no verdict on the model
     notes, report = notes_on(planner, variant), None
     if job.report and isinstance(backend, GraphBackend):
         from edgeq.quantizer.reporting.report import write_report
 
         write_report(report := Path(f"{path}.html"), backend, spec, variant, [*backend.notes, *notes])
     weights, recipe = backend.weight_shares(variant), planner.recipe_text(variant.recipe)
+    variant.model.save(path)  # a full disk fails the job, as it is no verdict on the model
     return Built(spec, path, card, source_card, weights, recipe, tuple(notes), report)
 
 

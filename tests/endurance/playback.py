@@ -3,12 +3,13 @@
 A job writes only into its scratch folder. All that changes the store is the product's own code.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
-from edgeq.agent.building.measuring import MEASURE_JOB
 from edgeq.files import sha256_of, write_atomically
-from edgeq.quantizer.request import BUILD_JOB
+from edgeq.quantizer.jobs import BuildJob, Built
 from edgeq.runtime.child import run_job
+from edgeq.runtime.measure_job import MeasureJob
 
 
 class Playback:
@@ -18,18 +19,18 @@ class Playback:
         self.verified = set()  # the hash of every file that a real job passed
         self._answers = {}
 
-    def __call__(self, target, arguments, limits, on_event, *_):
-        if target == MEASURE_JOB:
-            variants = arguments["variants"]
-            return {key: self._surveyed(arguments, limits, key) for key in variants}
-        source = sha256_of(Path(arguments["request"]["model"]))
-        if target != BUILD_JOB:
-            return self._once((target, source), lambda: run_job(target, arguments, limits))
-        for precision, output in arguments["outputs"].items():
-            outcome, content = self._built(source, arguments, limits, precision, output)
+    def __call__(self, job, limits, on_event, *_):
+        if isinstance(job, MeasureJob):
+            return {key: self._measured(job, limits, key) for key in job.variants}
+        source = sha256_of(Path(job.request.model))
+        if not isinstance(job, BuildJob):
+            return self._once((job.handler, source), lambda: run_job(job, limits))
+        for spec in job.specs:
+            outcome, content = self._built(source, replace(job, specs=(spec,)), limits)
+            path = job.folder / outcome.path.name
             if content:
-                write_atomically(Path(output), content)
-            on_event(outcome)
+                write_atomically(path, content)
+            on_event(replace(outcome, path=path))
         return None
 
     def _once(self, key, work):
@@ -37,18 +38,19 @@ class Playback:
             self._answers[key] = work()
         return self._answers[key]
 
-    def _built(self, source, arguments, limits, precision, output):
+    def _built(self, source, job, limits):
         def build():
-            (outcome,) = run_job(BUILD_JOB, arguments | {"outputs": {precision: output}}, limits)["outcomes"]
-            assert "built" in outcome, outcome
-            self.verified.add(sha256_of(Path(output)) if output else source)
-            return outcome, output and Path(output).read_bytes()
+            (outcome,) = run_job(job, limits).outcomes
+            assert isinstance(outcome, Built), outcome
+            has_file = outcome.path.exists()
+            self.verified.add(sha256_of(outcome.path) if has_file else source)
+            return outcome, has_file and outcome.path.read_bytes()
 
-        return self._once((source, precision), build)
+        return self._once((source, job.specs), build)
 
-    def _surveyed(self, arguments, limits, key):
-        hashes = {name: sha256_of(Path(each["path"])) for name, each in arguments["variants"].items()}
+    def _measured(self, job, limits, key):
+        hashes = {name: sha256_of(each.path) for name, each in job.variants.items()}
         if hashes[key] not in self._answers:
-            results = run_job(MEASURE_JOB, arguments | {"cores": 1}, limits)
+            results = run_job(replace(job, cores=1), limits)
             self._answers |= {hashes[name]: result for name, result in results.items()}
         return self._answers[hashes[key]]

@@ -15,12 +15,14 @@ from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantizer import jobs
-from edgeq.quantizer.inputs import hints_for, open_model
+from edgeq.quantizer.inputs import hints_for
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.backend import TFLiteBackend
 from edgeq.quantizer.tflite.describe import describe
 from edgeq.runtime.interpreter import Session
 from edgeq.runtime.isolate import isolated
+from edgeq.spec import Spec
+from tests import quantizing
 from tests.endurance.fuzzing import fuzz, mangle_bytes
 from tests.endurance.scale import rounds
 from tests.quantizing import quantize
@@ -65,10 +67,11 @@ def test_a_mangled_model_is_described_or_refused(tmp_path):
     ]
 
     def read(path):
-        json.dumps(jobs.inspect(print, str(path)), allow_nan=False)
+        json.dumps(asdict(TFLiteBackend.describe(path)), allow_nan=False)
 
     def read_and_open(path):
-        json.dumps(describe(model := open_model(path), 0), allow_nan=False)
+        model = TFLiteBackend.open(path)
+        json.dumps(asdict(describe(model.parsed, 0)), allow_nan=False)
         hints_for(model, Request(str(path)))
 
     make = mangler(tmp_path / "in", originals)
@@ -85,12 +88,10 @@ def test_a_mangled_model_is_quantized_to_one_that_loads_or_is_refused(tmp_path):
         request = Request(str(path), effort="fast", cache_dir=str(tmp_path.parent / "cache"))
         precision = ("int8", "fp16", "dynamic", "int4")[sum(path.read_bytes()) % 4]
         try:
-            (outcome,) = jobs.build(lambda _: None, asdict(request), {precision: str(output)})["outcomes"]
+            outcome = quantizing.build(request, Spec(precision), output)
         except MemoryError:
             raise EdgeqError("The memory limit ends the job.") from None
-        if "refused" in outcome:
-            raise EdgeqError(outcome["reason"])
-        json.dumps(outcome, allow_nan=False)
+        json.dumps(outcome.card.to_json(), allow_nan=False)
         assert Session(output).inputs
 
     # In a fork, as a job is in a child: the runtime may abort.

@@ -63,7 +63,7 @@ def test_a_kill_while_real_workers_build_loses_nothing(device, stocked):
 
 @pytest.mark.slow
 def test_a_daemon_stopped_in_mid_build_takes_the_release_up_again(device, stocked, playback, monkeypatch):
-    def until_cancelled(target, arguments, limits, on_event, should_pause, should_cancel):
+    def until_cancelled(job, limits, on_event, should_pause, should_cancel):
         os.kill(os.getpid(), signal.SIGTERM)
         while not should_cancel():
             time.sleep(0.01)

@@ -10,14 +10,15 @@ import pytest
 from edgeq.agent.building import queue as job_queue
 from edgeq.agent.building.queue import Chore, JobQueue
 from edgeq.errors import EdgeqError
-from edgeq.quantizer.request import BUILD_JOB
+from edgeq.quantizer.jobs import BuildJob
 from edgeq.runtime import child
 from edgeq.runtime.child import JobDied, Limits, run_job
+from edgeq.spec import Spec
 from tests.devices import Device, eventually
+from tests.endurance.bad_jobs import BadJob
 from tests.endurance.operations import WHOLE_LADDER
 from tests.endurance.stores import assert_serves, assert_tidy, catch_up, command, ladder, start_agent
 
-JOBS = "tests.endurance.bad_jobs"
 PLAIN = Limits(low_priority=False)
 
 
@@ -33,12 +34,11 @@ PLAIN = Limits(low_priority=False)
 def test_a_bad_end_costs_one_variant_until_the_next_try(
     device, stocked, playback, monkeypatch, capsys, job, limits, message
 ):
-    def run(target, arguments, *rest):
-        if target == BUILD_JOB and "int8" in (outputs := list(arguments["outputs"])):
-            before = {each: arguments["outputs"][each] for each in outputs[: outputs.index("int8")]}
-            playback(target, arguments | {"outputs": before}, *rest)
-            run_job(f"{JOBS}:{job}", {}, limits)
-        return playback(target, arguments, *rest)
+    def run(request, *rest):
+        if isinstance(request, BuildJob) and Spec("int8") in request.specs:
+            playback(replace(request, specs=request.specs[: request.specs.index(Spec("int8"))]), *rest)
+            run_job(BadJob(job), limits)
+        return playback(request, *rest)
 
     assert command(device, "remove", "m") == 0
     with monkeypatch.context() as patch:
@@ -65,22 +65,20 @@ def test_time_spent_waiting_for_a_core_does_not_count(monkeypatch):
 
     monkeypatch.setattr(child, "time", clock)
     with pytest.raises(JobDied, match="cancelled"):
-        run_job(
-            f"{JOBS}:spinning", {}, replace(PLAIN, seconds=600), speed_up, should_cancel=has_looked_enough
-        )
+        run_job(BadJob("spinning"), replace(PLAIN, seconds=600), speed_up, should_cancel=has_looked_enough)
 
 
 def test_a_person_at_the_terminal_is_not_left_to_idle_time(tmp_path, stocked, monkeypatch):
     device, seen = Device(tmp_path), []
     device.config.write_text("state_dir: state\nsysroot: board\n")
 
-    def run(target, arguments, limits, *_):
-        seen.append(run_job(f"{JOBS}:priority", {}, limits))
+    def run(job, limits, *_):
+        seen.append(run_job(BadJob("priority"), limits))
         raise EdgeqError("That is all.")
 
     monkeypatch.setattr(job_queue, "run_job", run)
     assert command(device, "add", "m", stocked.source) == 1
-    assert seen == [[min(os.nice(0) + 5, 19), os.sched_getscheduler(0)]]
+    assert seen == [(min(os.nice(0) + 5, 19), os.sched_getscheduler(0))]
 
 
 def test_work_that_always_fails_is_tried_ever_more_rarely(device, monkeypatch):

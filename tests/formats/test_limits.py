@@ -15,8 +15,9 @@ from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite import reader
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Graph, Model, Quantization, Tensor, constant
-from edgeq.quantizer.inputs import hints_for, open_model
+from edgeq.quantizer.inputs import hints_for
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.model import TFLiteModel, read_runnable
 from tests.endurance.fuzzing import fuzz
 from tests.tiny_models import SHAPE, classifier, save, write_classifier
 
@@ -32,19 +33,19 @@ def sparse_file(path, head, size):
 
 def test_a_model_file_over_2_gb_is_refused(tmp_path):
     with pytest.raises(InputError, match="limit of 2,147,483,647"):
-        open_model(sparse_file(tmp_path / "m.tflite", b"\0\0\0\0TFL3", 2**31))
+        read_runnable(sparse_file(tmp_path / "m.tflite", b"\0\0\0\0TFL3", 2**31))
 
 
 def test_too_many_tensors_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "MAX_ENTRIES", 10)
     with pytest.raises(InputError, match="limit of 10"):
-        open_model(write_classifier(tmp_path / "m.tflite"))
+        read_runnable(write_classifier(tmp_path / "m.tflite"))
 
 
 def test_a_huge_activation_is_refused(tmp_path):
     net = GraphBuilder()
     with pytest.raises(InputError, match="limit of 500,000,000"):
-        open_model(save(net.model(y=net.softmax(net.input("x", (1, 2**30)))), tmp_path / "m.tflite"))
+        read_runnable(save(net.model(y=net.softmax(net.input("x", (1, 2**30)))), tmp_path / "m.tflite"))
 
 
 def test_packed_files_that_expand_too_far_are_refused(tmp_path):
@@ -53,7 +54,7 @@ def test_packed_files_that_expand_too_far_are_refused(tmp_path):
     struct.pack_into("<I", content, content.rindex(b"PK\x01\x02") + 24, 2**31)
     path.write_bytes(content)
     with pytest.raises(InputError, match="limit of 64,000,000"):
-        open_model(path)
+        read_runnable(path)
 
 
 def test_arrays_that_expand_too_far_are_refused(tmp_path):
@@ -114,7 +115,7 @@ def test_an_archive_whose_expansion_cannot_be_bounded_is_refused(tmp_path, metho
     with pytest.raises(InputError, match="deflate"):
         open_samples(tmp_path / "s.npz", [PORT])
     with pytest.raises(InputError, match="deflate"):
-        open_model(save(replace(classifier(), packed_files=((member, b"cat"),)), tmp_path / "m.tflite"))
+        read_runnable(save(replace(classifier(), packed_files=((member, b"cat"),)), tmp_path / "m.tflite"))
 
 
 def test_a_header_that_claims_4_gb_is_not_given_them(tmp_path):
@@ -128,19 +129,19 @@ def test_a_chain_of_thousands_of_reshapes_is_followed_to_its_table():
     for _ in range(2000):
         x = net.add("RESHAPE", [x], (1, 4), None)
     model = net.model(y=net.add("GATHER", [constant(np.zeros((7, 2), np.float32)), x], (1, 4, 2), None))
-    assert hints_for(model, Request("")).index_limits == {0: 7}
+    assert hints_for(TFLiteModel(model), Request("")).index_limits == {0: 7}
 
 
 def test_a_port_whose_scale_is_no_number_is_damage(tmp_path):
     port = Tensor("x", "int8", (1, 4), quantization=Quantization.single(np.nan))
     with pytest.raises(InputError, match="damaged"):
-        open_model(save(Model((Graph((), (port,), (port,)),)), tmp_path / "m.tflite"))
+        read_runnable(save(Model((Graph((), (port,), (port,)),)), tmp_path / "m.tflite"))
 
 
 def test_a_name_that_is_no_text_or_an_output_that_nothing_makes_is_refused(tmp_path):
     model, path = classifier(), write_classifier(tmp_path / "m.tflite")
     path.write_bytes(path.read_bytes().replace(b"scores", b"score\xff"))
     with pytest.raises(InputError, match="not UTF-8"):
-        open_model(path)
+        read_runnable(path)
     with pytest.raises(InputError, match="no operator makes"):
-        open_model(save(model.with_main(model.main.with_operators(model.main.operators[:-1])), path))
+        read_runnable(save(model.with_main(model.main.with_operators(model.main.operators[:-1])), path))

@@ -1,4 +1,4 @@
-from edgeq.quantizer.search import Step, cheapest, fewest
+from edgeq.quantizer.steps import Step, cheapest, fewest
 
 
 def steps(*gains_and_costs):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from edgeq.records import record_to_json
 from edgeq.store import checksummed
 from edgeq.store.checksummed import Damaged, NewerStore, read_checksummed, write_checksummed
 from edgeq.store.records import Entry, Release
@@ -39,3 +40,12 @@ def test_a_rotted_version_is_damage_and_a_later_edgeqs_record_is_not(tmp_path, m
         assert read_checksummed(path, dict) == content
     with pytest.raises(NewerStore):
         read_checksummed(path, dict)
+
+
+def test_fields_that_a_later_release_added_are_kept():
+    release = read_checksummed(EXAMPLES / "release.json", dict) | {"label": "v2"}
+    release["variants"]["int8"] |= {"colour": "red"}
+    release["variants"]["int8"]["cards"][0] |= {"watts": 2}
+    written = record_to_json(Release.from_json(release))
+    variant = written["variants"]["int8"]
+    assert (written["label"], variant["colour"], variant["cards"][0]["watts"]) == ("v2", "red", 2)
