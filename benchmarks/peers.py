@@ -24,6 +24,7 @@ from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.reader import read_model
 from edgeq.formats.tflite.writer import serialise
 from edgeq.quantizer.backends import open_model
+from edgeq.quantizer.request import Request
 from edgeq.quantizer.verify import Reference
 
 HERE = Path(__file__).parent
@@ -90,10 +91,9 @@ def measure(source: Path, evaluated: int) -> dict[str, dict[str, float]]:
 
     models = [open_model(path) for path in paths.values()]
     evaluation = open_samples(source.with_suffix(".evaluation.npz"), models[0].inputs).first(evaluated)
-    reference = Reference(open_model(source), evaluation, threads=2)
+    reference = Reference(open_model(source), evaluation, Request(str(source), threads=2))
     for (run, path), model, timing in zip(paths.items(), models, reference.time(models, 1.0), strict=True):
-        outputs = reference.outputs_of(model)
-        accuracy = np.mean(outputs[0].reshape(len(outputs[0]), -1).argmax(1) == reference.samples.labels)
+        accuracy = np.mean([row.parts[0].after == row.parts[0].label for row in reference.rows_of(model)])
         rows[run] |= {
             "bytes": path.stat().st_size,
             "latency_ms": timing.latency_ms,

@@ -122,6 +122,9 @@ class Section:
     def __contains__(self, key: str) -> bool:
         return self._node(key) is not None
 
+    def is_mapping(self, key: str) -> bool:
+        return isinstance(self._node(key), yaml.MappingNode)
+
     def names(self) -> list[str]:
         """The keys as written, for mappings whose keys are the user's own."""
         return [key.value for key, _ in self._entries.values()]

@@ -16,6 +16,7 @@ from edgeq.quantizer.efforts import EFFORT
 
 ModelArgument = PathName | bytes
 DataArgument = PathName | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
+MetricArgument = str | Callable[..., float]
 
 
 class Files:
@@ -41,6 +42,25 @@ class Files:
 
     def eval(self, data: DataArgument | None, effort: str = "normal", name: str = "eval") -> str | None:
         return self._samples(data, name, EFFORT[effort].verification_samples)
+
+    def metric(self, metric: MetricArgument | None) -> str | None:
+        """As FILE:FUNCTION. A function is pickled by value, so that a lambda or a notebook's own will do."""
+        if metric is None or (
+            isinstance(metric, str) and metric.rpartition(".py:")[2].isidentifier() and ".py:" in metric
+        ):
+            return metric
+        if not callable(metric):
+            raise InputError(
+                f"metric: '{str(metric)[:60]}' names no function. Write it like metric.py:score."
+            )
+        import cloudpickle
+
+        try:
+            (path := self.new_path("metric.pickle")).write_bytes(cloudpickle.dumps(metric))
+        except Exception as error:  # pickling runs the objects' own code
+            raise InputError(f"metric: cannot be sent to the job ({error}). Put it in a file.") from None
+        name = getattr(metric, "__name__", "")
+        return f"{path}:{name if name.isidentifier() else 'custom'}"
 
     def _samples(self, data: Any, name: str, needed: int) -> str | None:
         if data is None:

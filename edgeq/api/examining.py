@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgeq.api.arguments import DataArgument, ModelArgument, argument_files
+from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
 from edgeq.api.foreground import OnProgress, converted, drafts_beside, publish, wait_for
 from edgeq.api.options import checked, default_threads
 from edgeq.api.tables import Table, as_html, card_table
@@ -79,20 +79,32 @@ def compare(
     reference: ModelArgument,
     *others: ModelArgument | Sequence[ModelArgument],
     data: DataArgument | None = None,
+    eval: DataArgument | None = None,
     image_mean: float | Sequence[float] | None = None,
     image_std: float | Sequence[float] | None = None,
+    resize: str | None = None,
+    channels: str | None = None,
+    sample_rate: int | None = None,
+    task: str | None = None,
+    metric: MetricArgument | None = None,
     threads: int | None = None,
     progress: OnProgress = None,
 ) -> Comparison:
     """Measure models side by side, each judged against the first. Keywords are those of `edgeq compare`."""
     options = checked(image_mean=image_mean, image_std=image_std, threads=threads or default_threads())
+    options |= checked(resize=resize, channels=channels, sample_rate=sample_rate, task=task)
     models: list[Any] = [reference]
     for other in others:
         models += other if isinstance(other, list | tuple) else [other]
     with argument_files() as files:
         paths = [files.model(model, f"model {number}") for number, model in enumerate(models)]
         source, *variants = (converted(path, files, progress) for path in paths)
-        request = Request(str(source), files.eval(data, name="data"), **options)
+        request = Request(
+            str(source),
+            files.eval(data if eval is None else eval, name="data"),
+            metric=files.metric(metric),
+            **options,
+        )
         compared = wait_for(CompareJob(request, tuple(variants)), progress)
     return Comparison(compared.cards, compared.notes)
 

@@ -13,7 +13,7 @@ from edgeq.agent.config import Config, service_user_of
 from edgeq.agent.config_loader import load_config
 from edgeq.agent.events import Event
 from edgeq.agent.monitor import Monitor
-from edgeq.api.arguments import DataArgument, ModelArgument, argument_files
+from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
 from edgeq.api.foreground import OnProgress
 from edgeq.api.options import checked
@@ -73,6 +73,11 @@ def add(
     target_quality: float | None = None,
     image_mean: float | Sequence[float] | None = None,
     image_std: float | Sequence[float] | None = None,
+    resize: str | None = None,
+    channels: str | None = None,
+    sample_rate: int | None = None,
+    task: str | None = None,
+    metric: MetricArgument | None = None,
     now: bool = False,
     config: PathName | None = None,
     profile: PathName | None = None,
@@ -87,6 +92,7 @@ def add(
         raise InputError(f"{needy[0]} needs samples to calibrate on. Pass them with --data.")
     options = checked(effort=effort, min_quality=min_quality, target_quality=target_quality)
     options |= checked(image_mean=image_mean, image_std=image_std)
+    options |= checked(resize=resize, channels=channels, sample_rate=sample_rate, task=task)
     notes: list[Note] = []
     agent = _open_agent(load_config(config, profile, state_dir, sysroot), notes)
     monitor, builder = agent.monitor, agent.builder

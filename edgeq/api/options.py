@@ -10,8 +10,8 @@ from edgeq.card import PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.quantizer.layer import CHOICES
-from edgeq.quantizer.request import EFFORTS, PORT_TYPES
-from edgeq.units import above_zero, parse_bytes, parse_fraction, parse_integer, parse_number
+from edgeq.quantizer.request import CHANNEL_ORDERS, EFFORTS, PORT_TYPES, RESIZES, TASKS
+from edgeq.units import above_zero, between, parse_bytes, parse_fraction, parse_integer, parse_number
 
 MOST_THREADS = 4  # beyond a board's big cores, more threads only add heat
 
@@ -19,6 +19,9 @@ WORDS = {
     "precision": ("auto", *PRECISIONS),
     "effort": EFFORTS,
     "io": PORT_TYPES,
+    "task": TASKS,
+    "resize": RESIZES,
+    "channels": CHANNEL_ORDERS,
     "calibrator": CHOICES["calibrator"],
 }
 PARSERS: dict[str, Callable[[str], Any]] = {name: one_of(*words) for name, words in WORDS.items()} | {
@@ -27,6 +30,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {name: one_of(*words) for name, words
     "max_size": parse_bytes,
     "max_memory": parse_bytes,
     "threads": lambda text: min(above_zero(parse_integer)(text), os.cpu_count() or 1),
+    "sample_rate": between(100, 768_000, parse_integer),
     "image_mean": parse_number,
     "image_std": above_zero(parse_number),
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 from edgeq.agent.config import Config
 from edgeq.agent.config_loader import load_config
-from edgeq.api.arguments import DataArgument, ModelArgument, argument_files
+from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
 from edgeq.api.foreground import OnProgress, converted, drafts_beside, publish, wait_for
 from edgeq.api.options import checked, default_threads
 from edgeq.api.tables import as_html, card_table
@@ -96,6 +96,11 @@ def quantize(
     threads: int | None = None,
     image_mean: float | Sequence[float] | None = None,
     image_std: float | Sequence[float] | None = None,
+    resize: str | None = None,
+    channels: str | None = None,
+    sample_rate: int | None = None,
+    task: str | None = None,
+    metric: MetricArgument | None = None,
     config: PathName | None = None,
     profile: PathName | None = None,
     state_dir: PathName | None = None,
@@ -106,6 +111,7 @@ def quantize(
     options = checked(effort=effort, min_quality=min_quality, target_quality=target_quality, io=io)
     options |= checked(calibrator=calibrator, threads=threads or default_threads())
     options |= checked(image_mean=image_mean, image_std=image_std)
+    options |= checked(resize=resize, channels=channels, sample_rate=sample_rate, task=task)
     limits = checked(max_size=max_size, max_memory=max_memory)
     with argument_files() as files:
         source, target = files.model(model), Path(output) if output else files.new_path("output")
@@ -122,6 +128,7 @@ def quantize(
             recipe=str(recipe) if recipe else None,
             cache_dir=str(cache_folder()),
             output=str(target),
+            metric=files.metric(metric),
             **options,
         )
         _check_paths(request, target, report, save_recipe)

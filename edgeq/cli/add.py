@@ -7,7 +7,7 @@ import argparse
 from edgeq.api.models import add
 from edgeq.cli.options import all_keywords, device_keywords
 from edgeq.cli.output import progress
-from edgeq.cli.sample_options import add_checked, add_sample_options
+from edgeq.cli.sample_options import add_checked, add_local_options, add_sample_options
 from edgeq.cli.store_access import add_store_options, become_service_user, print_result
 
 EXAMPLE = "edgeq add meter meter.tflite --data samples.npz"
@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("model", metavar="MODEL")
     add_sample_options(parser)
+    add_local_options(parser)
     parser.add_argument(
         "-p",
         "--precision",

@@ -9,7 +9,7 @@ from edgeq.api.tables import card_table, percent, tensor_table
 from edgeq.card import Card
 from edgeq.cli.options import add_shared, all_keywords
 from edgeq.cli.output import print_json, print_table, progress, say, warn
-from edgeq.cli.sample_options import add_checked, add_sample_options, add_threads
+from edgeq.cli.sample_options import add_checked, add_local_options, add_sample_options, add_threads
 from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq quantize model.tflite -o small.tflite -p int8 --data samples.npz"
@@ -20,8 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the file to write")
     add_checked(parser, "-p", "--precision", help="auto, the default, asks the profile")
     add_sample_options(parser)
+    add_local_options(parser)
     add_threads(parser)
-    parser.add_argument("--eval", metavar="SAMPLES", help="verify on these, not on a quarter of --data")
     add_checked(parser, "--effort", help="normal by default; best may take minutes")
     add_checked(parser, "--min-quality", metavar="Q", help="write nothing below this (0.9)")
     add_checked(parser, "--target-quality", metavar="Q", help="what a search aims to keep (0.99)")

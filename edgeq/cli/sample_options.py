@@ -18,12 +18,21 @@ def add_checked(parser: argparse.ArgumentParser, *flags: str, help: str, **setti
 
 def add_sample_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data", metavar="SAMPLES", help="a .npz or .npy file, or a folder of images or arrays"
+        "--data", metavar="SAMPLES", help="arrays, CSV, a video, a dataset, or a folder of images or sounds"
     )
     add_checked(
         parser, "--image-mean", nargs="+", help="subtracted from the 0..255 pixels of a folder's images"
     )
     add_checked(parser, "--image-std", nargs="+", help="divides them; one value, or one for each channel")
+    add_checked(parser, "--resize", help="how the application fits a picture to the input (stretch)")
+    add_checked(parser, "--channels", help="the order of its colours (rgb)")
+    add_checked(parser, "--sample-rate", metavar="HZ", help="of the sound that the model takes (16000)")
+    add_checked(parser, "--task", help="what quality is judged by; auto tells it from the model")
+
+
+def add_local_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--eval", metavar="SAMPLES", help="judge on all of these, not on part of --data")
+    parser.add_argument("--metric", metavar="FILE.py:FUNCTION", help="your own, in place of the task's")
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.kernels.statistics import median
-
-Outputs = Sequence[NDArray[Any]]
-Vector = NDArray[np.float64]
+from edgeq.quality.task import Outputs, Vector
 
 PROBABILITY_FLOOR = 1e-7
 
@@ -68,3 +65,12 @@ def softmax(logits: Vector) -> Vector:
 
 def kl_divergence(p: Vector, q: Vector) -> Vector:
     return np.asarray(np.sum(p * np.log(np.maximum(p, 1e-300) / np.maximum(q, 1e-300)), -1))
+
+
+def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(1 / (1 + np.exp(-np.clip(logits, -80, 80))))
+
+
+def is_bounded(values: NDArray[Any]) -> bool:
+    """Within 0..1, allowing for a quantized output's last step."""
+    return bool(values.size and values.min() >= -0.01 and values.max() <= 1.01)

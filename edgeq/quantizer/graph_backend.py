@@ -15,12 +15,12 @@ from edgeq.kernels.calibrators import Range
 from edgeq.kernels.statistics import Statistics
 from edgeq.progress import Progress
 from edgeq.quality.judge import Quality
-from edgeq.quality.noise import NoiseMeasure
 from edgeq.quantizer.backend import Backend, Report, Variant
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.inputs import Inputs, compared_samples, open_inputs
 from edgeq.quantizer.jobs import Compared
 from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.verify import Reference, card_for
@@ -54,9 +54,11 @@ class GraphBackend(Backend):
         self.samples = self.inputs.calibration.first(self.effort.calibration_samples)
         self.has_samples = not self.samples.made_up
         progress(Progress("running the source"))
-        verification = self.inputs.verification.first(self.effort.verification_samples)
-        self.reference = Reference(self.source, verification, request.threads)
-        self.notes = (*self.inputs.notes, *self.reference.notes)
+        verification = self.inputs.verification
+        if not self.inputs.has_own_verification:
+            verification = verification.first(self.effort.verification_samples)
+        self.reference = Reference(self.source, verification, request)
+        self.notes = with_preparation_checked(self.inputs.notes, self.reference, request)
 
     @staticmethod
     @abstractmethod
@@ -76,12 +78,7 @@ class GraphBackend(Backend):
     @cached_property
     def search_reference(self) -> Reference:
         """Searches see these calibration samples, and never those set aside."""
-        return Reference(self.float_model(), self.samples.first(NOISE_SAMPLES), self.request.threads)
-
-    @cached_property
-    def noise_measure(self) -> NoiseMeasure:
-        reference = self.search_reference
-        return NoiseMeasure(reference.outputs, reference.samples.labels, reference.samples.weights)
+        return Reference(self.float_model(), self.samples.first(NOISE_SAMPLES), self.request)
 
     def float_model(self) -> RunnableModel:
         return self.source
@@ -125,7 +122,7 @@ class GraphBackend(Backend):
                     "Compare variants of one model."
                 )
         samples = compared_samples(models[0], request)
-        reference, qualities = Reference(models[0], samples, request.threads), []
+        reference, qualities = Reference(models[0], samples, request), []
         for done, (path, model) in enumerate(zip(paths, models, strict=True)):
             progress(Progress(f"running {path.name}", done, len(models)))
             try:
@@ -138,4 +135,4 @@ class GraphBackend(Backend):
             card_for(path.name if unique else str(path), model.precision, model, quality, timing)
             for path, model, quality, timing in zip(paths, models, qualities, timings, strict=True)
         )
-        return Compared(cards, (*samples.notes, *reference.notes))
+        return Compared(cards, with_preparation_checked(samples.notes, reference, request))

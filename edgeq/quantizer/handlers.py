@@ -81,7 +81,7 @@ def build(job: BuildJob, emit: Emit) -> BuildResult:
 def check(job: CheckJob, emit: Emit) -> Checked:
     model = open_model(Path(job.request.model))
     inputs = open_inputs(model, job.request)
-    Reference(model, inputs.verification.first(1), job.request.threads)
+    Reference(model, inputs.verification.first(1), job.request)
     change = None
     with suppress(InputError):  # a damaged live model is no reason to refuse its replacement
         change = port_change(model, open_model(job.replaces)) if job.replaces else None

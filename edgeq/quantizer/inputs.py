@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.errors import InputError
+from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
 from edgeq.notes import Note, note
@@ -29,9 +30,16 @@ class Inputs:
     verification: Samples
     notes: tuple[Note, ...]
 
+    @property
+    def has_own_verification(self) -> bool:
+        """The user chose these samples, so every one counts."""
+        return not (self.verification.set_aside or self.verification.made_up)
+
 
 def hints_for(model: RunnableModel, request: Request) -> Hints:
-    hints = model.hints()
+    hints = replace(model.hints(), resize=request.resize, channels=request.channels)
+    gives_masks = request.task == "masks" or (request.task == "auto" and len(model.outputs[0].shape) == 4)
+    hints = replace(hints, sample_rate=request.sample_rate or hints.sample_rate, gives_masks=gives_masks)
     if request.image_mean is None and request.image_std is None:
         return hints
     given = (request.image_mean or [0.0], request.image_std or [1.0])
@@ -80,7 +88,8 @@ def port_change(model: RunnableModel, live: RunnableModel) -> str | None:
 def checked_samples(path: str, model: RunnableModel, request: Request) -> Samples:
     hints = hints_for(model, request)
     samples = open_samples(path, model.inputs, hints)
-    return screened(samples, path, hints).shuffled()
+    samples = screened(samples, path, hints)
+    return samples if samples.in_sequence or model.has_state(samples) else samples.shuffled()
 
 
 def _without(calibration: Samples, verification: Samples, path: str) -> Samples:
@@ -94,6 +103,11 @@ def _without(calibration: Samples, verification: Samples, path: str) -> Samples:
     return replace(calibration, indices=kept, notes=(*calibration.notes, *notes))
 
 
+def _mixed(samples: Samples, model: RunnableModel) -> Samples:
+    """A low effort takes only the first samples, and those must not all be from one moment."""
+    return samples.shuffled() if samples.in_sequence and not model.has_state(samples) else samples
+
+
 def _made_up(model: RunnableModel, request: Request) -> Samples:
     return made_up_samples(model.inputs, 2 * MADE_UP_SAMPLES, hints_for(model, request))
 
@@ -103,19 +117,22 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
     if not request.data:
         verification = compared_samples(model, replace(request, data=request.eval))
         return _made_up(model, request).first(MADE_UP_SAMPLES), verification
-    samples = checked_samples(request.data, model, request)
-    if request.eval:
-        verification = checked_samples(request.eval, model, request)
-        return _without(samples, verification, request.eval), verification
+    data, validation = splits(Path(request.data))
+    samples = checked_samples(str(data), model, request)
+    if other := request.eval or (validation and str(validation)):
+        verification = compared_samples(model, replace(request, data=other))
+        return _mixed(_without(samples, verification, other), model), verification
     if len(samples) < 2:
         raise InputError(f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen.")
     aside = min(max(round(len(samples) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
-    return samples.after(aside), replace(samples.first(aside), set_aside=True)
+    # A sequence is split in time, as neighbouring frames are too alike to verify each other.
+    return _mixed(samples.after(aside), model), replace(samples.first(aside), set_aside=True)
 
 
 def compared_samples(model: RunnableModel, request: Request) -> Samples:
     if request.data:
-        return checked_samples(request.data, model, request)
+        data, validation = splits(Path(request.data))
+        return checked_samples(str(validation or data), model, request)
     return _made_up(model, request).after(MADE_UP_SAMPLES)
 
 

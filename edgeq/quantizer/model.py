@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgeq.files import write_atomically
 from edgeq.formats.port import Port
-from edgeq.formats.samples import Hints
+from edgeq.formats.samples import Hints, Samples
 from edgeq.quantizer.description import PortRow
 
 
@@ -47,9 +48,17 @@ class RunnableModel(Model):
     def loadable(self) -> bytes | Path:
         return self.path or self.content()
 
-    def for_judging(self) -> RunnableModel:
-        """The model with the outputs that are compared, where those are not its own."""
-        return self
+    @abstractmethod
+    def last_operators(self) -> list[str | None]:
+        """For each output, "sigmoid", "softmax" or "tanh" where it ends in one."""
+
+    @abstractmethod
+    def for_judging(self, unsquashed: Sequence[int] = ()) -> RunnableModel:
+        """The model with the outputs that are compared. Those named give what enters their last operator."""
+
+    def has_state(self, samples: Samples) -> bool:
+        """Whether an answer depends on the samples before it."""
+        return False
 
     @property
     def size_bytes(self) -> int:

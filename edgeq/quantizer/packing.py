@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from edgeq.errors import InputError
+from edgeq.formats.datasets import splits
 from edgeq.formats.samples import Samples
+from edgeq.formats.samples.stored_annotations import annotation_arrays
 from edgeq.notes import Note
 from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.inputs import checked_samples
@@ -19,13 +21,14 @@ from edgeq.runtime.job import Emit
 def pack(job: PackJob, emit: Emit) -> tuple[Note, ...]:
     asked = job.request
     model = open_model(Path(asked.model))
-    samples, ports = checked_samples(str(asked.data), model, asked), model.inputs
+    samples, ports = checked_samples(str(splits(Path(asked.data or ""))[0]), model, asked), model.inputs
     with zipfile.ZipFile(job.output, "w", zipfile.ZIP_DEFLATED) as archive:
         for position, port in enumerate(ports):
             _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, str(asked.data))
-        if samples.labels is not None:
-            with archive.open("y.npy", "w") as member:
-                np.save(member, samples.labels)
+        labels = [] if samples.labels is None else [("y", samples.labels)]
+        for name, values in (*labels, *annotation_arrays(samples)):
+            with archive.open(f"{name}.npy", "w", force_zip64=name == "masks") as member:
+                np.save(member, values)
     return samples.notes
 
 

@@ -72,8 +72,7 @@ def _raised_to_floor(planner: Planner, backend: GraphBackend, variant: Variant) 
     floor, first = planner.request.min_quality, variant
     steps = search.all_steps(planner, backend, variant.recipe)
     for attempt in range(MOST_RAISES):
-        # A relative error goes with the root of the noise, lost accuracy with the noise itself.
-        power = 1 if variant.quality.basis == "labels" else 2
+        power = backend.reference.judge.main.loss_power
         share = ((1 - floor) / (1 - variant.quality.value)) ** power * 0.9 ** (1 + attempt**2)
         chosen = fewest(steps, share * sum(step.gain for step in steps)) or steps[:1]
         steps = [step for step in steps if step not in chosen]

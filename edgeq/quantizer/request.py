@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 EFFORTS = ("fast", "normal", "best")
 PORT_TYPES = ("float32", "int8", "uint8")
+TASKS = ("auto", "classes", "boxes", "masks", "keypoints", "embedding", "signal")
+RESIZES = ("stretch", "letterbox", "crop")
+CHANNEL_ORDERS = ("rgb", "bgr")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,11 @@ class Request:
     calibrator: str | None = None
     image_mean: list[float] | None = None  # on the 0..255 scale; one value, or one per channel
     image_std: list[float] | None = None
+    resize: str = "stretch"
+    channels: str = "rgb"
+    sample_rate: int | None = None
+    task: str = "auto"
+    metric: str | None = None  # FILE.py:FUNCTION
     memory_bytes: int | None = None  # the job works in smaller pieces to stay under this
     threads: int = 1
     cache_dir: str | None = None  # where the runtime's self-test is remembered

@@ -127,23 +127,23 @@ def _up_to_size(planner: Planner, backend: GraphBackend, recipe: Recipe, steps: 
 
 
 def _allowed_noise(backend: GraphBackend) -> float:
-    measure, allowed_loss = backend.noise_measure, (1 - backend.request.target_quality) * SAFETY
+    reference, allowed_loss = backend.search_reference, (1 - backend.request.target_quality) * SAFETY
     low, high = 1e-12, 100.0
     for _ in range(30):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if measure.expected_loss(middle) <= allowed_loss else (low, middle)
+        low, high = (middle, high) if reference.expected_loss(middle) <= allowed_loss else (low, middle)
     return low
 
 
 def _trial(backend: GraphBackend, recipe: Recipe) -> float:
     samples = backend.samples
-    unseen = max(min(int(len(samples) * TRIAL_SHARE), len(backend.search_reference.samples)), 1)
+    unseen = max(min(int(len(samples) * TRIAL_SHARE), len(backend.search_reference.kept)), 1)
     plan = {
         name: replace(layer, method="gptq") if layer.is_compensated else layer
         for name, layer in recipe.plan.items()
     }
     model = backend.build(replace(recipe, plan=plan, io=None), samples.after(unseen * (len(samples) > 1)))
-    return sensitivity.noise_of(backend, model, unseen)
+    return backend.search_reference.noise_of(model, unseen)
 
 
 def _towards_target(
@@ -165,7 +165,7 @@ def _towards_target(
 
 def _draft_noise(backend: GraphBackend, recipe: Recipe) -> float:
     draft = backend.draft(replace(recipe, io=None))
-    return sensitivity.noise_of(backend, draft, sensitivity.MOST_PROBE_SAMPLES)
+    return backend.search_reference.noise_of(draft, sensitivity.MOST_PROBE_SAMPLES)
 
 
 def _mix_4_and_8(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:

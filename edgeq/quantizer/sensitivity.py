@@ -7,12 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from edgeq.progress import Progress
-from edgeq.quality.judge import WORST_DIVERGENCE
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import Plan
-from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.recipe import Recipe
-from edgeq.runtime.interpreter import ModelRefused
 
 FEWEST_PROBE_SAMPLES, MOST_PROBE_SAMPLES = 3, 48
 
@@ -24,13 +21,6 @@ Group = tuple[str, ...]
 class Noise:
     weights: float = 0.0
     activations: float = 0.0
-
-
-def noise_of(backend: GraphBackend, model: RunnableModel, samples: int) -> float:
-    try:
-        return backend.noise_measure.noise(backend.search_reference.outputs_of(model, samples))
-    except ModelRefused:
-        return WORST_DIVERGENCE
 
 
 def _groups(names: list[str], count: int) -> list[Group]:
@@ -63,7 +53,7 @@ def measure(backend: GraphBackend, recipe: Recipe, names: list[str], activations
     )
 
     def alone(plan: Plan) -> float:
-        return noise_of(backend, backend.draft(replace(recipe, plan=plan, io=None)), samples)
+        return backend.search_reference.noise_of(backend.draft(replace(recipe, plan=plan, io=None)), samples)
 
     floor, done = alone({}), itertools.count()
 

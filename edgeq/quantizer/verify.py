@@ -2,69 +2,145 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgeq.card import Card
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
-from edgeq.notes import warning
-from edgeq.quality.judge import Quality, judge
-from edgeq.quality.scores import class_output
+from edgeq.quality.judge import WORST_DIVERGENCE, Expected, Judge, Quality, Row, saturated_outputs
+from edgeq.quality.task import Evidence, Outputs
 from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.request import Request
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.outputs import converted, real_outputs
 from edgeq.runtime.sessions import open_session
 from edgeq.runtime.timing import Timing, time_calls
 
-MAX_KEPT_VALUES = 3_000_000  # of outputs, over all samples: bounds the memory that judging takes
-FEWEST_KEPT_SAMPLES = 8
+EVIDENCE_VALUES, FEWEST_FOR_EVIDENCE = 3_000_000, 4  # the first answers, from which the task is recognised
+KEPT_BYTES, FEWEST_KEPT = 12_000_000, 8  # of the source's answers; beyond that it is run again each time
 
-
-LABELS_IGNORED = warning(
-    "labels_ignored",
-    "the source gets the labels right no more often than chance, so quality is agreement instead. "
-    "Check the labels' numbering and the samples' preparation.",
-)
+Result = TypeVar("Result")
 
 
 class Reference:
-    """A model's outputs on a set of samples, and other models' outputs beside them."""
+    """A source's answers to a set of samples, against which other models are judged as they run."""
 
-    def __init__(self, source: RunnableModel, samples: Samples, threads: int) -> None:
-        self._source, self._threads = source, threads
-        values = sum(math.prod(port.shape) for port in source.for_judging().outputs)
-        self.samples = samples.first(max(MAX_KEPT_VALUES // max(values, 1), FEWEST_KEPT_SAMPLES))
-        path = source.path or "The model"
+    def __init__(self, source: RunnableModel, samples: Samples, request: Request) -> None:
+        self.source, self.samples, self._threads = source, samples, request.threads
+        self.unsquashed: tuple[int, ...] = ()
         try:
-            outputs = self._run(source, self.samples)
+            evidence = self._evidence()
+            if not request.metric and request.task in ("auto", "classes"):
+                self.unsquashed = saturated_outputs(evidence)
+            if self.unsquashed:
+                evidence = replace(self._evidence(), last_operators=(), labels=None)
+            self.judge = Judge(evidence, request.task, request.metric, self.unsquashed)
+            self.kept = self._keep()
         except ModelRefused as error:
             raise InputError(
-                f"{path}: this runtime cannot run it ({error}). Check the model, or upgrade the runtime."
+                f"{source.path or 'The model'}: this runtime cannot run it ({error}). "
+                "Check the model and the samples, or upgrade the runtime."
             ) from None
-        # Where the source itself gives NaN or infinity there is nothing to agree with.
-        self._defined = [np.isfinite(output) for output in outputs]
-        if not any(defined.any() for defined in self._defined):
-            raise InputError(
-                f"{path}: gives only NaN or infinity on these inputs. Pass real samples with --data."
-            )
-        self.outputs = self._masked(outputs)
-        labels = self.samples.labels
-        self.notes = (LABELS_IGNORED,) if labels is not None and class_output(outputs, labels) is None else ()
 
-    def outputs_of(self, model: RunnableModel, count: int | None = None) -> list[NDArray[Any]]:
-        return self._masked(self._run(model, self.samples.first(count or len(self.samples))))
+    def answers(self, model: RunnableModel, samples: Samples) -> Iterator[Outputs]:
+        """Call it inside `isolated`."""
+        judged = model.for_judging(self.unsquashed)
+        return real_outputs(judged.loadable(), self.source.inputs, samples, self._threads)
+
+    def _evidence(self) -> Evidence:
+        def first_answers() -> list[Outputs]:
+            answers, values = [], 0
+            for answer in self.answers(self.source, self.samples):
+                answers.append(answer)
+                values += sum(output.size for output in answer)
+                if values >= EVIDENCE_VALUES and len(answers) >= FEWEST_FOR_EVIDENCE:
+                    break
+            return answers
+
+        self._first_answers = answers = isolated(first_answers)
+        if not any(np.isfinite(output).any() for answer in answers for output in answer):
+            raise InputError(
+                f"{self.source.path}: gives only NaN or infinity here. Pass real samples with --data."
+            )
+        self.evidence_count = len(answers)
+        return self.evidence_from(answers, self.samples.first(len(answers)))
+
+    def evidence_from(self, answers: Sequence[Outputs], first: Samples) -> Evidence:
+        judged = self.source.for_judging()
+        return Evidence(
+            [[np.nan_to_num(output, posinf=0, neginf=0) for output in answer] for answer in answers],
+            self.source.inputs,
+            [" ".join((port.name, *port.aliases)) for port in judged.outputs],
+            judged.last_operators(),
+            self.source.hints().class_names,
+            first.labels,
+            first.annotations,
+            [first.label(position) for position in range(len(first))] if first.annotations else (),
+            first.made_up,
+            first.set_aside,
+        )
+
+    def _keep(self) -> list[Expected]:
+        answers, self._first_answers = self._first_answers, []
+
+        def keep() -> list[Expected]:
+            kept, size_bytes = [], 0
+            for expected in self._expectations(chain(answers, self._source_answers(len(answers)))):
+                kept.append(expected)
+                size_bytes += len(pickle.dumps(expected))
+                if size_bytes >= KEPT_BYTES and len(kept) >= FEWEST_KEPT:
+                    break
+            return kept
+
+        return keep() if len(answers) == len(self.samples) else isolated(keep)
+
+    def _source_answers(self, start: int) -> Iterator[Outputs]:
+        if start < len(self.samples) and self.source.has_state(self.samples):
+            yield from islice(self.answers(self.source, self.samples), start, None)
+        elif start < len(self.samples):
+            yield from self.answers(self.source, self.samples.after(start))
+
+    def _expectations(self, answers: Iterator[Outputs], start: int = 0) -> Iterator[Expected]:
+        for position, answer in enumerate(answers, start):
+            yield self.judge.expect(answer, self.samples.label(position), position)
+
+    def each(
+        self, model: RunnableModel, measure: Callable[[Expected, Outputs], Result], count: int
+    ) -> Iterator[Result]:
+        """`measure` for each of the first samples. Call it inside `isolated`."""
+        start = len(self.kept)
+        expected = chain(self.kept, self._expectations(self._source_answers(start), start))
+        for answer, wanted in zip(self.answers(model, self.samples.first(count)), expected, strict=False):
+            yield measure(wanted, answer)
+
+    def rows_of(self, model: RunnableModel, count: int | None = None) -> list[Row]:
+        model.loadable()  # once, and not again in every fork
+        return isolated(lambda: list(self.each(model, self.judge.compare, count or len(self.samples))))
 
     def quality_of(self, model: RunnableModel) -> Quality:
-        """A set that the user chose gets its plain accuracy, which they can check."""
-        samples, got = self.samples, self.outputs if model is self._source else self.outputs_of(model)
-        return judge(self.outputs, got, samples.labels, samples.weights, samples.made_up, samples.set_aside)
+        if model is self.source:
+            return self.judge.identical(len(self.samples))
+        return self.judge.quality(self.rows_of(model), self.samples.weights)
+
+    def noise_of(self, model: RunnableModel, count: int) -> float:
+        """On the first samples, for the worst of the tasks."""
+        count = min(count, len(self.kept))
+        try:
+            noises = isolated(lambda: list(self.each(model, self.judge.noise, count)))
+        except ModelRefused:
+            return WORST_DIVERGENCE
+        return min(float(np.average(noises, 0, self.samples.weights[:count]).max()), WORST_DIVERGENCE)
+
+    def expected_loss(self, noise: float) -> float:
+        return self.judge.expected_loss(noise, self.kept, self.samples.weights[: len(self.kept)])
 
     def time(self, models: Sequence[RunnableModel], seconds_each: float) -> list[Timing]:
         loadables = [model.loadable() for model in models]
@@ -72,22 +148,13 @@ class Reference:
         def in_turns() -> list[Timing]:
             inputs = self.samples.inputs(0)
             calls = []
-            for session in map(open_session, loadables):
-                ports = zip(inputs, self._source.inputs, session.inputs, strict=True)
+            for loadable in loadables:
+                session = open_session(loadable, shapes=[values.shape for values in inputs])
+                ports = zip(inputs, self.source.inputs, session.inputs, strict=True)
                 calls.append(partial(session.invoke, [converted(*port) for port in ports]))
             return time_calls(calls, seconds_each)
 
         return isolated(in_turns)
-
-    def _run(self, model: RunnableModel, samples: Samples) -> list[NDArray[Any]]:
-        ports = self._source.inputs
-        return isolated(lambda: real_outputs(model.for_judging().loadable(), ports, samples, self._threads))
-
-    def _masked(self, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        for output, defined in zip(outputs, self._defined, strict=False):
-            if output.shape[1:] == defined.shape[1:]:
-                output[~defined[: len(output)]] = 0
-        return outputs
 
 
 def card_for(name: str, precision: str, model: RunnableModel, quality: Quality, timing: Timing) -> Card:
@@ -101,6 +168,7 @@ def card_for(name: str, precision: str, model: RunnableModel, quality: Quality, 
         quality_basis=quality.basis,
         samples=quality.samples,
         divergence=quality.divergence,
+        metric=quality.metric,
         latency_ms=timing.latency_ms,
         latency_p95_ms=timing.latency_p95_ms,
         cpu_ms=timing.cpu_ms,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
+from edgeq.formats.samples import Samples
 from edgeq.runtime.sessions import open_session
 
 Outputs = Sequence[NDArray[Any]]
@@ -26,23 +27,13 @@ def converted(values: NDArray[Any], given: Port, wanted: Port) -> NDArray[Any]:
 
 
 def real_outputs(
-    model: bytes | Path, ports: tuple[Port, ...], samples: Iterable[list[NDArray[Any]]], threads: int = 1
-) -> list[NDArray[Any]]:
-    """Each output as samples × its shape. `ports` are those that the samples were made for."""
-    session = open_session(model, threads)
-    rows = [
-        session.run([converted(*port) for port in zip(inputs, ports, session.inputs, strict=True)])
-        for inputs in samples
-    ]
-    return [port.decode(_stacked([row[n] for row in rows])) for n, port in enumerate(session.outputs)]
-
-
-def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-    if len({array.shape for array in arrays}) == 1:
-        return np.stack(arrays)
-    # An output whose size follows the input is padded with zeros.
-    longest = max(array.size for array in arrays)
-    return np.stack([np.pad(array.ravel(), (0, longest - array.size)) for array in arrays])
+    model: bytes | Path, ports: tuple[Port, ...], samples: Samples, threads: int = 1
+) -> Iterator[Outputs]:
+    """The answer to each sample in turn. `ports` are those that the samples were made for."""
+    session = open_session(model, threads, [values.shape for values in samples.inputs(0)])
+    for inputs in samples:
+        outputs = session.run([converted(*port) for port in zip(inputs, ports, session.inputs, strict=True)])
+        yield [port.decode(values) for port, values in zip(session.outputs, outputs, strict=True)]
 
 
 def comparable(reference: Outputs, outputs: Outputs) -> bool:

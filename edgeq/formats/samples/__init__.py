@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import channel_axis
 from edgeq.formats.samples.from_arrays import samples_from_file
 from edgeq.formats.samples.made_up import made_up_samples
-from edgeq.formats.samples.stream import Hints, Samples
+from edgeq.formats.samples.stream import Hints, Inputs, Samples
 from edgeq.notes import Note, warning
 
 __all__ = ["Hints", "Samples", "made_up_samples", "open_samples"]
@@ -31,13 +34,37 @@ OUT_OF_RANGE = (
 
 def open_samples(path: Path | str, ports: Sequence[Port], hints: Hints | None = None) -> Samples:
     path, hints = Path(path), hints or Hints()
-    if path.is_dir():
-        from edgeq.formats.samples.from_folder import samples_from_folder
+    samples = _read(path, ports, hints)
+    notes = [] if samples.pixels else _range_warnings(samples, path, ports[0], hints)
+    if any(each.kind == "raw_pixels" for each in notes):
+        samples = replace(samples, pixels=partial(_as_picture, samples.load, channel_axis(ports[0]) or -1))
+    return replace(samples, notes=(*samples.notes, *notes))
 
-        samples = samples_from_folder(path, ports, hints)
-    else:
-        samples = samples_from_file(path, ports)
-    return replace(samples, notes=(*samples.notes, *_range_warnings(samples, path, ports[0], hints)))
+
+def _as_picture(load: Callable[[int], Inputs], axis: int, index: int) -> NDArray[Any]:
+    moved = np.moveaxis(load(index)[0], axis, -1)
+    return moved.reshape(moved.shape[-3:])
+
+
+def _read(path: Path, ports: Sequence[Port], hints: Hints) -> Samples:
+    suffix = path.suffix.lower()
+    if suffix in (".npz", ".npy") and not path.is_dir():
+        return samples_from_file(path, ports)
+    # These take a while to import, and arrays need none of them.
+    from edgeq.formats.datasets import find_dataset
+    from edgeq.formats.samples import from_dataset, from_folder, from_table, from_video, sounds
+
+    if dataset := find_dataset(path):
+        return from_dataset.samples_from_dataset(path, dataset, ports, hints)
+    if path.is_dir():
+        return from_folder.samples_from_folder(path, ports, hints)
+    if suffix in from_video.VIDEO_SUFFIXES:
+        return from_video.samples_from_video(path, ports, hints)
+    if suffix in from_table.TABLE_SUFFIXES:
+        return from_table.samples_from_table(path, ports, hints)
+    if suffix == ".wav":
+        return sounds.samples_from_sounds(path, [path], ports, hints)[0]
+    return samples_from_file(path, ports)
 
 
 def _range_warnings(samples: Samples, path: Path, port: Port, hints: Hints) -> list[Note]:

@@ -14,6 +14,7 @@ from edgeq.errors import InputError
 from edgeq.formats.arrays import StoredArray, open_arrays
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import arranged, fitted, shape_error
+from edgeq.formats.samples.stored_annotations import tags_of, take_annotations
 from edgeq.formats.samples.stream import MAX_SAMPLES, Inputs, Samples
 from edgeq.notes import Note, note
 
@@ -111,10 +112,11 @@ def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
     count = inputs[0].shape[0]
     for key, array in zip(keys[1:], inputs[1:], strict=True):
         _require_rows(path, key, array, count)
-    labels, weights, notes = None, None, []
+    labels, weights, notes, annotations = None, None, [], take_annotations(path, arrays, count)
     if found := find_key(path, arrays, "y", f"arr_{len(ports)}"):
-        labels = _labels(_require_rows(path, found, arrays.pop(found), count))
-        if labels is None:
+        labels = _labels(targets := _require_rows(path, found, arrays.pop(found), count))
+        annotations = annotations or (tags_of(targets) if labels is None else None)
+        if labels is None and annotations is None:
             text = "'{key}' in {file} holds no class numbers, so quality is agreement."
             notes.append(note("labels_unused", text, key=found, file=path.name))
     if found := find_key(path, arrays, "weights"):
@@ -128,7 +130,7 @@ def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
         return [fitted(array.row(index), port, origin) for array, port in zip(inputs, ports, strict=True)]
 
     indices = np.arange(count) if weights is None else np.flatnonzero(weights > 1e-12)
-    return Samples(load, indices, labels, weights, notes=tuple(notes))
+    return Samples(load, indices, labels, weights, notes=tuple(notes), annotations=annotations)
 
 
 def samples_from_files(paths: Sequence[Path], ports: Sequence[Port]) -> Samples:

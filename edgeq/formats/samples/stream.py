@@ -14,6 +14,8 @@ from edgeq.notes import Note
 MAX_SAMPLES = 1_000_000
 DEFAULT_NORMALISATION = ([127.5], [127.5])
 
+UNLABELLED = 255  # in a mask
+
 Inputs = list[NDArray[Any]]
 
 
@@ -24,11 +26,30 @@ class Hints:
     class_names: tuple[str, ...] = ()
     classes: int = 0  # the width of the model's scores
     index_limits: Mapping[int, int] = field(default_factory=dict)  # by input position: the table it indexes
+    gives_masks: bool = False  # decides, where a dataset has both boxes and masks
+    resize: str = "stretch"
+    channels: str = "rgb"
+    sample_rate: int | None = None  # of the sound that the model takes
 
     def pixel_range(self) -> tuple[float, float]:
         mean, deviation = self.normalisation or DEFAULT_NORMALISATION
         ends = (np.array([[0.0], [255.0]]) - np.mean(mean)) / np.mean(deviation)
         return float(ends.min()), float(ends.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations:
+    """Labels that are more than a class number, moved to where the resized picture has them.
+
+    "boxes" are rows of left, top, right, bottom in 0..1, a class, and 1 for a crowd. "masks" hold each
+    pixel's class. "tags" hold 1 for each class that is present.
+    """
+
+    kind: str
+    load: Callable[[int], NDArray[Any]]
+    first_seen: Mapping[int, str] = field(default_factory=dict)  # each class, and a file and line with it
+    names: Mapping[int, str] = field(default_factory=dict)
+    is_numbered: bool = True  # by the model's own numbers, as against a dataset's ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +61,9 @@ class Samples:
     made_up: bool = False
     notes: tuple[Note, ...] = ()
     set_aside: bool = False  # drawn by lot from a larger set
+    annotations: Annotations | None = None
+    pixels: Callable[[int], NDArray[Any]] | None = None  # a sample's picture, as RGB from 0 to 255
+    in_sequence: bool = False  # each sample follows from the one before it
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -53,6 +77,13 @@ class Samples:
     @property
     def labels(self) -> NDArray[np.int64] | None:
         return None if self.all_labels is None else self.all_labels[self.indices]
+
+    def label(self, position: int) -> Any:
+        """A sample's annotation, its class number, or None."""
+        index = int(self.indices[position])
+        if self.annotations:
+            return self.annotations.load(index)
+        return None if self.all_labels is None else int(self.all_labels[index])
 
     @property
     def weights(self) -> NDArray[np.float64]:

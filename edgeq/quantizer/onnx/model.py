@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from edgeq.formats.samples import Hints
 from edgeq.quantizer.description import Description, LayerRow
 from edgeq.quantizer.model import RunnableModel, port_row
 from edgeq.quantizer.onnx.lower import node_names
+
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
+SQUASHING = ("Sigmoid", "Softmax", "Tanh")
 
 
 class OnnxModel(RunnableModel):
@@ -66,6 +70,25 @@ class OnnxModel(RunnableModel):
         rows = {node.input[1]: heights[node.input[0]] for node in lookups}
         limits = {n: rows[port.name] for n, port in enumerate(self.inputs) if port.name in rows}
         return Hints(classes=max(math.prod(self.outputs[0].shape), 2), index_limits=limits)
+
+    def _squashing_node(self, name: str) -> Any:
+        producers = {output: node for node in self.parsed.graph.node for output in node.output}
+        while (node := producers.get(name)) and node.op_type in RESHAPES:
+            name = node.input[0]
+        return node if node and node.op_type in SQUASHING else None
+
+    def last_operators(self) -> list[str | None]:
+        nodes = (self._squashing_node(port.name) for port in self.outputs)
+        return [node.op_type.lower() if node else None for node in nodes]
+
+    def for_judging(self, unsquashed: Sequence[int] = ()) -> OnnxModel:
+        if not unsquashed:
+            return self
+        model = onnx.load_from_string(self._content)
+        for output in (model.graph.output[position] for position in unsquashed):
+            if node := self._squashing_node(output.name):
+                output.CopyFrom(helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, None))
+        return OnnxModel(model.SerializeToString())
 
     def describe(self) -> Description:
         graph, constants = self.parsed.graph, self._constants()

@@ -64,7 +64,7 @@ class TFLiteBackend(GraphBackend):
             return TFLiteModel(self.builder.build(recipe, trial_samples, widen=True))
         if not any(layer.is_compensated for layer in recipe.plan.values()):
             return self.draft(recipe)
-        self.reference.outputs_of(self.draft(recipe), 1)  # an abort is survived here, but not while rounding
+        self.reference.rows_of(self.draft(recipe), 1)  # an abort is survived here, but not while rounding
         return TFLiteModel(self.builder.build(recipe))
 
     def activations(self, recipe: Recipe, name: str) -> Activations | None:

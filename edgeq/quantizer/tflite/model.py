@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgeq.errors import InputError
 from edgeq.formats.port import Port
-from edgeq.formats.samples import Hints
-from edgeq.formats.tflite.graph import Graph, Model, Tensor
+from edgeq.formats.samples import Hints, Samples
+from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
 from edgeq.formats.tflite.metadata import normalisation
 from edgeq.formats.tflite.reader import read_model
 from edgeq.formats.tflite.writer import serialise
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.tflite.describe import stored_precision
-from edgeq.quantizer.tflite.graph.operators import RESHAPES
+from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, RESHAPES
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+SQUASHING = {"LOGISTIC": "sigmoid", "SOFTMAX": "softmax", "TANH": "tanh"}
 MAX_ACTIVATION_VALUES = 500_000_000
 
 
@@ -37,7 +40,7 @@ class TFLiteModel(RunnableModel):
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return tuple(tensor.port() for tensor in self.parsed.main.outputs)
+        return self.parsed.output_ports()
 
     @property
     def precision(self) -> str:
@@ -46,23 +49,41 @@ class TFLiteModel(RunnableModel):
     def hints(self) -> Hints:
         model, graph = self.parsed, self.parsed.main
         classes = graph.outputs[0].size
-        listed = (content.decode("utf-8-sig", "replace").splitlines() for _, content in model.packed_files)
+        listed = [content.decode("utf-8-sig", "replace").splitlines() for _, content in model.packed_files]
         names = next((tuple(lines) for lines in listed if len(lines) == classes), ())
+        if not names and len(listed) == 1 and (len(graph.outputs) > 1 or len(graph.outputs[0].shape) > 2):
+            names = tuple(listed[0])  # a detector's or a segmenter's
         limits = {n: rows for n, tensor in enumerate(graph.inputs) if (rows := _table_rows(model, tensor))}
         return Hints(normalisation(model), class_names=names, classes=max(classes, 2), index_limits=limits)
 
-    def for_judging(self) -> RunnableModel:
-        graph = _before_sorting(self.parsed.main)
-        return self if graph is self.parsed.main else TFLiteModel(self.parsed.scratch(graph))
+    def last_operators(self) -> list[str | None]:
+        found = (_squashing_operator(self.parsed.main, tensor) for tensor in self.parsed.main.outputs)
+        return [SQUASHING[operator.kind] if operator else None for operator in found]
+
+    def for_judging(self, unsquashed: Sequence[int] = ()) -> TFLiteModel:
+        graph = self.parsed.main
+        outputs = list(graph.outputs)
+        for position in unsquashed:
+            operator = _squashing_operator(graph, outputs[position])
+            outputs[position] = operator.operands[0] if operator else outputs[position]
+        for operator in graph.operators:
+            if operator.custom_code == DETECTION_POSTPROCESS and set(operator.outputs) == set(graph.outputs):
+                # Detections are sorted, so a tiny change reorders them. The search measures what goes in.
+                outputs = [*operator.outputs, *operator.operands[:2]]
+        if tuple(outputs) == graph.outputs:
+            return self
+        return TFLiteModel(self.parsed.scratch(replace(graph, outputs=tuple(outputs))))
+
+    def has_state(self, samples: Samples) -> bool:
+        has_variables = any(tensor.is_variable for graph in self.parsed.graphs for tensor in graph.tensors)
+        kinds = (operator.kind for graph in self.parsed.graphs for operator in graph.operators)
+        return has_variables or "ASSIGN_VARIABLE" in kinds
 
 
-def _before_sorting(graph: Graph) -> Graph:
-    """Detections are sorted, so a tiny change reorders them. What goes into the sort is compared instead."""
-    for operator in graph.operators:
-        if operator.custom_code == DETECTION_POSTPROCESS and set(operator.outputs) == set(graph.outputs):
-            kept = tuple(other for other in graph.operators if other is not operator)
-            return Graph(kept, graph.inputs, tuple(operator.operands[:2]))
-    return graph
+def _squashing_operator(graph: Graph, tensor: Tensor) -> Operator | None:
+    while (operator := graph.producers.get(tensor)) and operator.kind in (*RESHAPES, *CONVERSIONS):
+        tensor = operator.operands[0]
+    return operator if operator and operator.kind in SQUASHING else None
 
 
 def _table_rows(model: Model, tensor: Tensor) -> int | None:

@@ -107,7 +107,7 @@ def _with_better_ranges(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
     if not inner or not planner.default.is_static or {"ranges", "equalise"} & set(planner.rules.settings):
         return recipe
     samples = builder.samples.first(MOST_PROBE_SAMPLES)
-    reference = Reference(planner.backend.source, samples, planner.request.threads)
+    reference = Reference(planner.backend.source, samples, planner.request)
 
     def divergence(option: Recipe) -> float:
         try:

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from edgeq.quality.judge import judge
-from edgeq.quality.noise import NoiseMeasure
+from tests.quality.judging import expected_loss, judge, noise
 
 
 def softmax(logits):
@@ -51,11 +50,9 @@ def test_a_poor_variant_is_under_the_floor_however_sure_the_source_sounds(output
 
 
 def test_the_noise_measure_predicts_the_loss_of_accuracy():
-    source, variant, labels, weights = task(400, seed=1)
-    noise_measure = NoiseMeasure([source], labels, weights)
-    assert noise_measure.expected_loss(noise_measure.noise([variant[:30]])) == pytest.approx(
-        1 - true_ratio(), rel=0.5
-    )
+    source, variant, labels, _ = task(400, seed=1)
+    loss = expected_loss([source], noise([source], [variant[:30]], labels), labels)
+    assert loss == pytest.approx(1 - true_ratio(), rel=0.5)
 
 
 @pytest.mark.parametrize("axis", [1, 2])
@@ -81,9 +78,8 @@ def test_labels_in_another_numbering_are_not_used():
 
 
 def test_an_int8_softmax_does_not_read_as_noise_in_the_logits():
-    source, variant, labels, weights = task(200, seed=1)
-    noise_measure = NoiseMeasure([source], labels, weights)
-    assert noise_measure.noise([np.rint(variant * 256) / 256]) == pytest.approx(2 * 0.7**2, rel=0.3)
+    source, variant, labels, _ = task(200, seed=1)
+    assert noise([source], [np.rint(variant * 256) / 256], labels) == pytest.approx(2 * 0.7**2, rel=0.3)
 
 
 def test_each_prediction_of_a_short_output_is_judged_against_its_own_spread():

@@ -1,0 +1,183 @@
+"""Where the pictures and label files of a dataset lie. Free of NumPy, so that the store can copy one."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgeq.errors import InputError
+from edgeq.files import require_file
+
+MAX_FILES = 1_000_000
+MAX_COCO_BYTES = 200_000_000
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+PICTURE_FOLDERS = ("images", "jpegimages")
+LABEL_FOLDERS = ("labels", "annotations", "masks", "segmentationclass")
+KIND_OF_SUFFIX = {".txt": "yolo", ".xml": "voc", ".png": "masks"}
+NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
+VALIDATION = ("val", "valid", "validation")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    pictures: tuple[Path, ...]
+    label_files: dict[str, dict[Path, Path]] = field(default_factory=dict)  # by kind, then by picture
+    coco_file: Path | None = None
+    names_file: Path | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        labels = (file for by_picture in self.label_files.values() for file in by_picture.values())
+        return sorted({*self.pictures, *labels, *filter(None, (self.coco_file, self.names_file))})
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
+
+
+def files_under(root: Path) -> Iterator[Path]:
+    seen, count = set(), 0
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        seen.add(os.path.realpath(folder))  # a link may lead back up
+        visible = (name for name in subfolders if not _is_clutter(name))
+        subfolders[:] = sorted(name for name in visible if os.path.realpath(Path(folder, name)) not in seen)
+        if (count := count + len(names)) > MAX_FILES:
+            raise InputError(f"{root}: is over the limit of {MAX_FILES:,} files. Pass a smaller folder.")
+        yield from (Path(folder, name) for name in sorted(names) if not _is_clutter(name))
+
+
+def _child(folder: Path | None, *names: str) -> Path | None:
+    """The first of these that the folder has, in any letter case."""
+    try:
+        present = {entry.lower(): entry for entry in os.listdir(folder)} if folder else {}
+    except OSError:
+        return None
+    return next((folder / present[name] for name in names if folder and name in present), None)
+
+
+def splits(path: Path) -> tuple[Path, Path | None]:
+    """The samples to calibrate on and, where a dataset names them, those to verify on."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _named_splits(path)
+    for parent, child in ((_child(path, "images"), None), (path, "images")):
+        train, validation = (_child(parent, *names) for names in (("train",), VALIDATION))
+        if child:
+            train, validation = _child(train, child), _child(validation, child)
+        if train and train.is_dir():
+            return train, validation
+    return path, None
+
+
+def _named_splits(path: Path) -> tuple[Path, Path | None]:
+    from edgeq.documents import read_document
+
+    document = read_document(path)
+    root = document.get("path", str, "").replace("\\", "/")
+
+    def folder(text: str) -> Path:
+        text = text.replace("\\", "/")
+        # Ultralytics' `path` is often another machine's, and Roboflow writes "../train" for "train".
+        places = (path.parent / root / text, path.parent / text, path.parent / text.removeprefix("../"))
+        if found := next((place for place in places if place.is_dir()), None):
+            return Path(os.path.normpath(found))
+        raise InputError(f"'{text[:80]}' is no folder. Name a folder of pictures.")
+
+    return document.require("train", folder), document.get("val", folder, None)
+
+
+def find_dataset(path: Path) -> Dataset | None:
+    """None for pictures that have no label files."""
+    path = Path(os.path.abspath(path))
+    if path.suffix.lower() == ".json" and not path.is_dir():
+        pictures = coco_pictures(path, read_coco(path))
+        return Dataset(tuple(pictures.values()), coco_file=path)
+    if not path.is_dir():
+        return None
+    folder = _child(path, *PICTURE_FOLDERS) or path
+    files = list(files_under(folder))
+    pictures = {_key(file, folder): file for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
+    root = next(
+        (each.parent for each in (folder, *folder.parents[:2]) if each.name.lower() in PICTURE_FOLDERS), None
+    )
+    places = [(folder, [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES])]
+    for place in filter(None, (_child(root, name) for name in LABEL_FOLDERS)):
+        assert root
+        mirror = place.joinpath(*folder.relative_to(root).parts[1:])
+        place = mirror if mirror.is_dir() else place
+        places.append((place, list(files_under(place))))
+    label_files: dict[str, dict[Path, Path]] = {}
+    for place, found in places:
+        for file in found:
+            if (kind := KIND_OF_SUFFIX.get(file.suffix.lower())) and _key(file, place) in pictures:
+                label_files.setdefault(kind, {})[pictures[_key(file, place)]] = file
+    if label_files:
+        near = [place for place, _ in places] + [root or folder.parent, *([root.parent] if root else [])]
+        names_file = next(filter(None, (_child(place, *NAME_FILES) for place in near)), None)
+        return Dataset(tuple(pictures.values()), label_files, names_file=names_file)
+    candidates = [file for _, found in places for file in found] + list(path.glob("*"))
+    coco_file = _coco_file_among(sorted(set(candidates)), folder.name)
+    return find_dataset(coco_file) if coco_file and pictures else None
+
+
+def _key(file: Path, folder: Path) -> str:
+    return str(file.relative_to(folder).with_suffix("")).lower()
+
+
+def _coco_file_among(files: list[Path], split: str) -> Path | None:
+    words = ("annotation", "instances", "coco", "labels", split.lower())
+    found = [
+        file
+        for file in files
+        if file.suffix.lower() == ".json" and any(word in file.name.lower() for word in words)
+    ]
+    if len(found) > 1:
+        found = [file for file in found if split.lower() in file.name.lower()] or found
+        found = [file for file in found if "instances" in file.name.lower()] or found
+    if len(found) > 1:
+        raise InputError(
+            f"{found[0].parent}: holds both {found[0].name} and {found[1].name}. Name one of them."
+        )
+    return found[0] if found else None
+
+
+def read_coco(path: Path) -> dict[str, Any]:
+    require_file(path, MAX_COCO_BYTES)
+    try:
+        document = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: is not valid JSON ({error.msg}). Mend it.") from None
+    except (UnicodeError, RecursionError):
+        raise InputError(f"{path}: is not JSON text. Save it as UTF-8.") from None
+    parts = ("images", "annotations", "categories")
+    if not isinstance(document, dict) or not all(isinstance(document.get(part), list) for part in parts):
+        raise InputError(
+            f"{path}: is not COCO JSON, which has lists of {', '.join(parts)}. Export it as COCO."
+        )
+    return document
+
+
+def coco_pictures(path: Path, document: dict[str, Any]) -> dict[str, Path]:
+    """Each picture by its id. One that the file lists may be absent, as people keep only part of a set."""
+    split = path.stem.rpartition("_")[2]
+    near = (path.parent, path.parent.parent)
+    folders = [base / name for base in near for name in ("", "images", f"images/{split}", split, "data")]
+    folders = [folder for folder in folders if folder.is_dir()]
+    pictures = {}
+    for number, entry in enumerate(document["images"], 1):
+        if not isinstance(entry, dict) or "id" not in entry or not isinstance(entry.get("file_name"), str):
+            raise InputError(f"{path}, image {number}: has no 'id' or 'file_name'. Add it.")
+        name = Path(entry["file_name"].replace("\\", "/"))
+        names = (name.name,) if name.is_absolute() or ".." in name.parts else (name, name.name)
+        places = (folder / each for each in names for folder in folders)
+        if found := next(filter(os.path.isfile, places), None):
+            pictures[str(entry["id"])] = found
+    if not pictures:
+        raise InputError(
+            f"{path}: none of its pictures is beside it, or in an 'images' folder. Put them there."
+        )
+    return pictures

@@ -1,0 +1,230 @@
+"""Detectors: COCO's mean average precision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.notes import note
+from edgeq.quality.average_precision import (
+    Matches,
+    Table,
+    average_precisions,
+    match,
+    mean_average_precision,
+    overlaps,
+)
+from edgeq.quality.box_layouts import Layout, find_layout
+from edgeq.quality.class_numbers import class_numbers
+from edgeq.quality.task import (
+    ClassChange,
+    Evidence,
+    Outputs,
+    Score,
+    Task,
+    Vector,
+    bootstrap_score,
+    class_name,
+    resampled_weights,
+)
+
+LEAST_SCORE, MOST_CANDIDATES, MOST_DETECTIONS, SAME_OBJECT_IOU = 0.005, 600, 100, 0.5
+CONFIDENT, PLAUSIBLE, FEWEST_OBJECTS = 0.5, 0.25, 2
+LEAST_SOURCE_MAP = 0.02  # under this, the labels are of other classes or other photos
+# Without labels the truth is drawn: a source's box is real as often as its score says, and is a little off.
+DRAWS, EDGE_ERROR = 4, 0.07
+WATCHED_SCORE, MOST_WATCHED = 0.02, 200
+LOSS_PER_SCORE_NOISE, LOSS_PER_EDGE_NOISE = 1.0, 40.0
+ANCHORS_UNKNOWN = note(
+    "anchors_unknown",
+    "Its boxes are relative to anchors that the file does not hold, so each anchor is compared with itself.",
+)
+
+
+class Expected(NamedTuple):
+    truths: list[Table]
+    matches: list[Matches]  # the source's
+    rows: NDArray[np.intp]  # the candidates that the noise is taken on
+    watched: Table
+    best_scores: NDArray[np.float16]  # of every candidate
+
+
+class Row(NamedTuple):
+    before: list[Matches]
+    after: list[Matches]
+    noise: float
+
+
+class Boxes(Task):
+    name, metric, metric_text = "boxes", "map", "mAP"
+    label_kind = "boxes"
+
+    def __init__(self, layout: Layout, class_names: tuple[str, ...]) -> None:
+        super().__init__(layout.positions)
+        self._layout, self.names = layout, class_names
+        self._numbers: dict[int, int] = {}
+        self._axes = [0, 1, 2, 3]
+        self.sorted_positions = layout.positions[:4] if layout.is_final else ()
+        self.has_places = layout.has_places
+        self.notes = [] if layout.has_places else [ANCHORS_UNKNOWN]
+
+    @classmethod
+    def recognise(cls, evidence: Evidence, asked: bool) -> Task | None:
+        annotations = evidence.annotated_with("boxes")
+        if (layout := find_layout(evidence, asked or bool(annotations))) is None:
+            return None
+        task = cls(layout, evidence.class_names)
+        found = [task.detections(answer) for answer in evidence.answers]
+        task.is_idle = sum(int(np.sum(table[:, 5] > PLAUSIBLE)) for table in found) < FEWEST_OBJECTS
+        if annotations and layout.has_places:
+            classes = None if layout.is_final else layout.decode(evidence.answers[0])[1].shape[1]
+            task._numbers = class_numbers(annotations, task.names, classes)
+            named = {task._numbers[n]: name for n, name in annotations.names.items() if n in task._numbers}
+            task.names = task.names or tuple(
+                named.get(n, f"class {n}") for n in range(max(named, default=-1) + 1)
+            )
+            task._try_labels(found, evidence.truths)
+        return task
+
+    def _try_labels(self, found: list[Table], labels: Sequence[Table]) -> None:
+        def reached(axes: list[int]) -> float:
+            photos = [match(x[:, [*axes, 4, 5]], self._truth(y)) for x, y in zip(found, labels, strict=True)]
+            return float(mean_average_precision(photos, np.ones((len(photos), 1)))[0])
+
+        self._axes = max([[0, 1, 2, 3], [1, 0, 3, 2]][: 1 + self._layout.may_be_transposed], key=reached)
+        self.uses_labels = reached(self._axes) > LEAST_SOURCE_MAP
+
+    def _truth(self, label: Table) -> Table:
+        classes = [self._numbers[int(number)] for number in label[:, 4]]
+        return np.column_stack([label[:, :4], classes, label[:, 5]])
+
+    def detections(self, outputs: Outputs) -> Table:
+        """Rows of left, top, right, bottom, class and score, by falling score."""
+        boxes, scores = self._layout.decode(outputs)
+        best = scores.max(1, initial=0)
+        rows = np.argsort(-best, kind="stable")[:MOST_CANDIDATES]
+        rows = rows[best[rows] > LEAST_SCORE]
+        classes = scores[rows].argmax(1) if len(rows) else rows
+        found = np.column_stack([boxes[rows][:, self._axes], classes, best[rows]]).astype(float)
+        return found[:MOST_DETECTIONS] if self._layout.is_final else _suppressed(found)
+
+    def expect(self, outputs: Outputs, label: Any, seed: int) -> Expected:
+        found = self.detections(outputs)
+        truths = (
+            [self._truth(label)] if self.uses_labels and label is not None else _drawn_truths(found, seed)
+        )
+        matches = [match(found, truth) for truth in truths]
+        boxes, scores = self._candidates(outputs)
+        best = scores.max(1, initial=0)
+        rows = np.argsort(-best)[:MOST_WATCHED]
+        rows = rows[best[rows] > WATCHED_SCORE]
+        watched = np.column_stack([boxes[rows], scores[rows].argmax(1) if len(rows) else rows, best[rows]])
+        return Expected(truths, matches, rows, watched, best.astype(np.float16))
+
+    def _candidates(self, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+        """In an order that a small change does not alter, where the model gives them so."""
+        if not self._layout.is_final or len(self.positions) < 6:
+            return self._layout.decode(outputs)
+        codes, scores = (x.reshape(-1, x.shape[-1]) for x in outputs[4:6])  # what enters the post-processing
+        centres, sizes = codes[:, :2] / 10, np.exp(codes[:, 2:4].clip(-20, 20) / 5)
+        return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores[:, int(scores.shape[1] > 1) :]
+
+    def compare(self, expected: Expected, outputs: Outputs) -> Row:
+        found = self.detections(outputs)
+        return Row(
+            expected.matches,
+            [match(found, truth) for truth in expected.truths],
+            self.noise(expected, outputs),
+        )
+
+    def score(self, rows: Sequence[Row], weights: Vector) -> Score:
+        resampled = resampled_weights(weights)
+        before, after = (
+            sum(
+                mean_average_precision(draw, resampled)
+                for draw in zip(*(row[side] for row in rows), strict=True)
+            )
+            for side in (0, 1)
+        )
+        divergence = float(np.average([row.noise for row in rows], weights=weights))
+        score = bootstrap_score(np.asarray((after + 1e-9) / (before + 1e-9)), len(rows), divergence)
+        # On a few photos no box may happen to change, which the noise does not depend on.
+        return score._replace(low=min(score.low, score.value - divergence))
+
+    def noise(self, expected: Expected, outputs: Outputs) -> float:
+        """The mAP that the changes in scores and edges should cost."""
+        boxes, scores = self._candidates(outputs)
+        wanted = expected.watched
+        if self._layout.is_final and len(self.positions) < 6:
+            return _noise_of_sorted(wanted, self.detections(outputs))
+        before, after = expected.best_scores.astype(float), scores.max(1, initial=0).astype(float)
+        before[expected.rows], after[expected.rows] = (
+            wanted[:, 5],
+            scores[expected.rows, wanted[:, 4].astype(int)],
+        )
+        changes = np.square(np.sqrt(after.clip(0)) - np.sqrt(before.clip(0))) * (
+            np.maximum(before, after) > WATCHED_SCORE
+        )
+        return _priced(changes.sum(), wanted, boxes[expected.rows])
+
+    def agreement(self, earlier: Outputs, now: Outputs) -> float:
+        """F1: a confident box on either side needs a plausible one of its class on the other."""
+        tables = [self.detections(outputs) for outputs in (earlier, now)]
+        shares = []
+        for ours, theirs in (tables, tables[::-1]):
+            sure, plausible = ours[ours[:, 5] > CONFIDENT], theirs[theirs[:, 5] > PLAUSIBLE]
+            same = (overlaps(sure, plausible) > SAME_OBJECT_IOU) & (sure[:, 4:5] == plausible[:, 4])
+            shares.append(float(same.any(1).mean()) if len(sure) else 1.0)
+        return 2 * shares[0] * shares[1] / (sum(shares) or 1)
+
+    def source_score(self, rows: Sequence[Row]) -> float | None:
+        photos = [row.before[0] for row in rows]
+        return float(mean_average_precision(photos, np.ones((len(rows), 1)))[0]) if self._numbers else None
+
+    def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
+        before, after = ([row.before[0] for row in rows], [row.after[0] for row in rows])
+        was, now = (average_precisions(photos, np.ones((len(rows), 1))) for photos in (before, after))
+        counts = np.bincount(np.concatenate([photo.true_classes for photo in before]))
+        return [ClassChange(class_name(self.names, n), int(counts[n]), was[n][0], now[n][0]) for n in was]
+
+
+def _suppressed(found: Table) -> Table:
+    """Without the boxes that overlap a better one of their class."""
+    kept: list[Table] = []
+    while len(found) and len(kept) < MOST_DETECTIONS:
+        kept.append(found[0])
+        found = found[1:][
+            (overlaps(found[:1], found[1:])[0] <= SAME_OBJECT_IOU) | (found[1:, 4] != found[0, 4])
+        ]
+    return np.array(kept).reshape(-1, 6)
+
+
+def _drawn_truths(found: Table, seed: int) -> list[Table]:
+    """Taking the source's confident boxes as the truth would be too harsh, as it is often wrong itself."""
+    rng, truths = np.random.RandomState(seed), []
+    for _ in range(DRAWS):
+        real = found[rng.uniform(size=len(found)) < found[:, 5]]
+        sizes = np.tile(real[:, 2:4] - real[:, :2], 2)
+        edges = real[:, :4] + rng.normal(0, EDGE_ERROR, sizes.shape) * sizes
+        truths.append(np.column_stack([edges, real[:, 4], np.zeros(len(real))]))
+    return truths
+
+
+def _priced(score_changes: float, wanted: Table, boxes: NDArray[Any]) -> float:
+    sizes = np.tile(wanted[:, 2:4] - wanted[:, :2], 2).clip(1e-6)
+    edge_changes = wanted[:, 5] @ np.square((boxes - wanted[:, :4]) / sizes).clip(0, 0.1).mean(1)
+    changes = LOSS_PER_SCORE_NOISE * score_changes + LOSS_PER_EDGE_NOISE * edge_changes
+    return float(changes / max(wanted[:, 5].sum(), 1.0))
+
+
+def _noise_of_sorted(wanted: Table, found: Table) -> float:
+    """Each of the source's boxes against the one of its class that overlaps it most."""
+    found = np.vstack([found, np.zeros(6)])
+    ious = overlaps(wanted, found) * (wanted[:, 4:5] == found[:, 4])
+    nearest = np.where(
+        ious.max(1, keepdims=True) > SAME_OBJECT_IOU, found[ious.argmax(1)], wanted * [1, 1, 1, 1, 1, 0]
+    )
+    return _priced(np.square(np.sqrt(nearest[:, 5]) - np.sqrt(wanted[:, 5])).sum(), wanted, nearest[:, :4])

@@ -1,0 +1,54 @@
+"""The tasks that edgeq knows. A new one is a file, and a row here."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgeq.errors import InputError
+from edgeq.quality.boxes import Boxes
+from edgeq.quality.classes import Classes
+from edgeq.quality.embedding import Embedding
+from edgeq.quality.keypoints import Keypoints
+from edgeq.quality.masks import Masks
+from edgeq.quality.signal import Signal
+from edgeq.quality.tags import Tags
+from edgeq.quality.task import Evidence, Outputs, Task
+from edgeq.quality.values import values_task
+from edgeq.units import format_shape
+
+# The first that recognises a model has it, so the most particular come first.
+TASKS: tuple[type[Task], ...] = (Keypoints, Boxes, Masks, Tags, Classes, Embedding, Signal)
+
+
+def recognise(evidence: Evidence, asked: str = "auto") -> Task | None:
+    candidates = [kind for kind in TASKS if asked in ("auto", kind.name)]
+    # Asking for a task must not change how it is read where it would have been recognised anyway.
+    for is_asked in (False, True) if asked != "auto" else (False,):
+        for kind in candidates:
+            if task := kind.recognise(evidence, is_asked):
+                return task
+    if asked != "auto":
+        shapes = ", ".join(format_shape(output.shape) for output in evidence.answers[0])
+        raise InputError(
+            f"--task {asked}: outputs of {shapes} fit no layout that edgeq knows for it. "
+            "Leave --task out, or give your own --metric."
+        )
+    return None
+
+
+def answer_agreement(metric: str | None, earlier: Outputs, now: Outputs) -> float:
+    """How well an earlier answer of a model stands in for its present one, from 0 to 1.
+
+    `metric` is the one on its card. With None the task is guessed from the answers.
+    """
+    if any(a.shape != b.shape for a, b in zip(earlier, now, strict=True)):
+        return 0.0
+    evidence = Evidence([now, earlier])
+    known = [kind for kind in TASKS if kind.metric == metric]
+    with np.errstate(all="ignore"):
+        task = next(
+            filter(None, (kind.recognise(evidence, asked) for kind in known for asked in (False, True))), None
+        )
+        task = task or (recognise(evidence) if metric is None else None)
+        tasks = [task] if task else [values_task(evidence, n) for n in range(len(now)) if now[n].size]
+        return float(np.nan_to_num(min(each.agreement(earlier, now) for each in tasks)).clip(0, 1))
