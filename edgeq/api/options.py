@@ -22,7 +22,7 @@ WORDS = {
     "task": TASKS,
     "resize": RESIZES,
     "channels": CHANNEL_ORDERS,
-    "calibrator": CHOICES["calibrator"],
+    "calibrator": tuple(word for word in CHOICES["calibrator"] if word != "downstream"),
 }
 PARSERS: dict[str, Callable[[str], Any]] = {name: one_of(*words) for name, words in WORDS.items()} | {
     "min_quality": parse_fraction,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,6 +79,14 @@ class GraphBackend(Backend):
     def search_reference(self) -> Reference:
         """Searches see these calibration samples, and never those set aside."""
         return Reference(self.float_model(), self.samples.first(NOISE_SAMPLES), self.request)
+
+    def extra_float_ms(self, recipe: Recipe, names: Iterable[str]) -> dict[str, float]:
+        """How much longer each layer would take with float activations, where that can be timed."""
+        return {}
+
+    def latencies_ms(self, recipes: Sequence[Recipe]) -> list[float]:
+        timings = self.reference.time([self.draft(recipe) for recipe in recipes], self.effort.timing_s)
+        return [min(timing.latency_ms, timing.cpu_ms) for timing in timings]  # other work inflates only one
 
     def float_model(self) -> RunnableModel:
         return self.source

@@ -13,7 +13,7 @@ CHOICES = {
     "activations": ("int8", "int16", "dynamic", "float"),
     "granularity": ("auto", "tensor", "channel", "group"),
     "method": ("nearest", "mse", "gptq", "learned"),
-    "calibrator": ("auto", "minmax", "moving_average", "percentile", "entropy", "mse"),
+    "calibrator": ("auto", "minmax", "moving_average", "percentile", "entropy", "mse", "downstream"),
     "scheme": ("asymmetric", "symmetric"),
 }
 

@@ -8,7 +8,7 @@ from edgeq.quantizer.backend import Planner, Variant
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import Reason
 from edgeq.quantizer.recipe import Recipe
-from edgeq.quantizer.steps import fewest
+from edgeq.quantizer.steps import by_value, cheapest, fewest
 from edgeq.runtime.interpreter import ModelRefused
 
 MOST_RAISES = 6
@@ -74,7 +74,9 @@ def _raised_to_floor(planner: Planner, backend: GraphBackend, variant: Variant) 
     for attempt in range(MOST_RAISES):
         power = backend.reference.judge.main.loss_power
         share = ((1 - floor) / (1 - variant.quality.value)) ** power * 0.9 ** (1 + attempt**2)
-        chosen = fewest(steps, share * sum(step.gain for step in steps)) or steps[:1]
+        remaining = share * sum(step.gain for step in steps)
+        options = fewest(steps, remaining), cheapest(by_value(steps), remaining)
+        chosen = min(options, key=lambda option: sum(step.cost for step in option)) or steps[:1]
         steps = [step for step in steps if step not in chosen]
         why = REFUSAL_REASON if first.refusal else Reason.FLOOR
         recipe = search.taken(planner, variant.recipe, chosen, why)

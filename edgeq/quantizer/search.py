@@ -15,7 +15,8 @@ from edgeq.quantizer.backend import Planner
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import FLOAT_LAYER, WEIGHT_BITS, Layer, LayerInfo, Why
 from edgeq.quantizer.recipe import Recipe
-from edgeq.quantizer.steps import Step, cheapest, within
+from edgeq.quantizer.steps import Step, by_value, cheapest, within
+from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import ModelRefused
 
 SPARE_SHARE = 0.15  # of the weights' bytes: the most that `int4` spends on keeping layers at 8 bits
@@ -24,9 +25,14 @@ LEARNED_GAIN = 0.8  # trials round by GPTQ, and learned rounding leaves about th
 NEGLIGIBLE = 0.25  # of the noise that no step can remove
 TRIAL_SHARE = 0.2
 NOISE_PER_4_BITS = 256
+CONVERSIONS_BYTES = 600
+FIRST_LOOK_SAMPLES, FAR_MISS, MOST_SLOWDOWN = 12, 3, 1.1
+PREFIXES = (2, 4, 6, 9, 13, 19, 28)  # how many layers are tried in float
 
 
 def searched(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
+    if planner.precision in ("int8", "int4", "mixed4_8") and not planner.spec.strict:
+        recipe = _with_fragile_layers_float(planner, backend, recipe)
     if planner.precision == "mixed4_8":
         return _mix_4_and_8(planner, backend, recipe)
     if planner.precision == "mixed8_16" and not planner.spec.strict:
@@ -46,13 +52,12 @@ def taken(planner: Planner, recipe: Recipe, steps: Sequence[Step], why: Why) -> 
 
 def _added_bytes(step: Step, info: LayerInfo, layer: Layer) -> int:
     """At most: three conversions, and wider weights or a wider bias."""
-    conversions_bytes = 600
     if not info.channels:
-        return conversions_bytes + 3 * info.constants
+        return CONVERSIONS_BYTES + 3 * info.constants
     if step.setting == "activations":
-        return conversions_bytes + 4 * info.channels
+        return CONVERSIONS_BYTES + 4 * info.channels
     bits = WEIGHT_BITS[step.value] - WEIGHT_BITS[layer.weights]
-    return conversions_bytes + info.constants * max(bits, 0) // 8
+    return CONVERSIONS_BYTES + info.constants * max(bits, 0) // 8
 
 
 def all_steps(
@@ -81,7 +86,59 @@ def all_steps(
         for step in steps_for(name)
         if step.setting not in planner.rules_for(name)
     )
-    return sorted(priced, key=lambda step: -step.gain)
+    return sorted(_timed(backend, recipe, list(priced)), key=lambda step: -step.gain)
+
+
+def _timed(backend: GraphBackend, recipe: Recipe, steps: list[Step]) -> list[Step]:
+    """With their time. Wider weights cost some only where they end a layer's integer arithmetic."""
+    to_float = [step for step in steps if step.value != "int8"]
+    extra_ms = backend.extra_float_ms(recipe, {step.layer for step in to_float})
+    try:
+        bytes_per_ms = backend.least_bytes(recipe) / backend.latencies_ms([recipe])[0] if extra_ms else 0
+    except ModelRefused:
+        return steps
+    return [
+        replace(step, time_in_bytes=extra_ms.get(step.layer, 0) * bytes_per_ms) if step in to_float else step
+        for step in steps
+    ]
+
+
+def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
+    """Where int8 activations alone would miss the target by far, a little time buys much of it back."""
+    names = [name for name, layer in recipe.plan.items() if layer.activations == "int8"]
+    free = [name for name in names if "activations" not in planner.rules_for(name)]
+    if not free or backend.reference.judge.main.name in ("unknown", "signal") or recipe.effort == "fast":
+        return recipe
+    # Rounding will undo most of the weights' error, so they are left out of this.
+    recipe_8 = planner.changed(
+        recipe,
+        {name: layer.why for name, layer in recipe.plan.items() if layer.weights == "int4"},
+        weights="int8",
+    )
+    first = Reference(backend.float_model(), backend.samples.first(FIRST_LOOK_SAMPLES), backend.request)
+    allowed_loss = 1 - backend.request.target_quality
+
+    def loss(candidate: Recipe) -> float:
+        return first.expected_loss(
+            first.noise_of(backend.draft(replace(candidate, io=None)), FIRST_LOOK_SAMPLES)
+        )
+
+    if loss(recipe_8) < FAR_MISS * allowed_loss:
+        return recipe
+    noises = sensitivity.of_whole_layers(backend, recipe_8, free)
+    steps = [Step(name, "activations", "float", noises[name], CONVERSIONS_BYTES) for name in free]
+    steps = by_value(_timed(backend, recipe_8, steps))
+    why = f"int8 activations there cost the most {backend.reference.judge.main.metric_text}"
+    counts = [count for count in PREFIXES if count < len(steps) / 2]
+    options = [recipe_8, *(taken(planner, recipe_8, steps[:count], why) for count in counts)]
+    base_ms, *latencies_ms = backend.latencies_ms(options)
+    chosen = 0
+    for count, option, latency_ms in zip(counts, options[1:], latencies_ms, strict=True):
+        if latency_ms <= MOST_SLOWDOWN * base_ms:
+            chosen = count
+            if loss(option) <= allowed_loss:
+                break
+    return taken(planner, recipe, steps[:chosen], why)
 
 
 def _steps_to_int8(
@@ -197,4 +254,4 @@ def _mix_8_and_16(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Re
     steps = all_steps(planner, backend, recipe, _faster_wide_type(planner, backend, recipe), "float16")
     if has_limit:
         return _up_to_size(planner, backend, recipe, steps)
-    return _towards_target(planner, backend, recipe, steps, floor=0.0)
+    return _towards_target(planner, backend, recipe, by_value(steps), floor=0.0)

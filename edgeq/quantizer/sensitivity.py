@@ -44,13 +44,17 @@ def apportioned(names: list[str], probe: Callable[[Group], Noise], most_probes: 
     }
 
 
+def _samples_each(backend: GraphBackend, probes: int) -> int:
+    return min(
+        max(backend.effort.probe_inferences // max(probes, 1), FEWEST_PROBE_SAMPLES), MOST_PROBE_SAMPLES
+    )
+
+
 def measure(backend: GraphBackend, recipe: Recipe, names: list[str], activations: bool) -> dict[str, Noise]:
     groups = min(len(names), backend.most_probes)
     weighted = {name for name in names if backend.layers[name].channels}
     probes = groups + activations * min(len(weighted), groups)
-    samples = min(
-        max(backend.effort.probe_inferences // max(probes, 1), FEWEST_PROBE_SAMPLES), MOST_PROBE_SAMPLES
-    )
+    samples = _samples_each(backend, probes)
 
     def alone(plan: Plan) -> float:
         return backend.search_reference.noise_of(backend.draft(replace(recipe, plan=plan, io=None)), samples)
@@ -72,3 +76,16 @@ def measure(backend: GraphBackend, recipe: Recipe, names: list[str], activations
         return Noise(max(from_weights - floor, 0), max(from_all - from_weights, 0))
 
     return apportioned(names, probe, backend.most_probes)
+
+
+def of_whole_layers(backend: GraphBackend, recipe: Recipe, names: list[str]) -> dict[str, float]:
+    """With half as many probes, and no telling weights from activations."""
+    probes, done = backend.most_probes // 2, itertools.count()
+    samples = _samples_each(backend, probes)
+
+    def probe(group: Group) -> Noise:
+        backend.progress(Progress("measuring each layer", next(done), probes * 3 // 2))
+        alone = replace(recipe, plan={name: recipe.plan[name] for name in group}, io=None)
+        return Noise(activations=backend.search_reference.noise_of(backend.draft(alone), samples))
+
+    return {name: noise.activations for name, noise in apportioned(names, probe, probes).items()}

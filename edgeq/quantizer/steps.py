@@ -13,6 +13,15 @@ class Step:
     value: str
     gain: float  # the noise that it removes
     cost_bytes: int = 0
+    time_in_bytes: float = 0  # its share of the model's time, priced as that share of the model's size
+
+    @property
+    def cost(self) -> float:
+        return self.cost_bytes + self.time_in_bytes
+
+
+def by_value(steps: Sequence[Step]) -> list[Step]:
+    return sorted(steps, key=lambda step: -step.gain / step.cost)
 
 
 def enough(steps: Sequence[Step], remaining: float) -> list[Step]:
@@ -30,9 +39,9 @@ def fewest(steps: Sequence[Step], remaining: float) -> list[Step]:
     chosen = enough(steps, remaining)
     others = list(steps[len(chosen) :])
     slack = remaining - sum(step.gain for step in others)
-    for dear in sorted(chosen, key=lambda step: -step.cost_bytes):
+    for dear in sorted(chosen, key=lambda step: -step.cost):
         able = (step for step in others if dear.gain - step.gain <= slack)
-        cheap = min((dear, *able), key=lambda step: step.cost_bytes)
+        cheap = min((dear, *able), key=lambda step: step.cost)
         if cheap is not dear:
             chosen[chosen.index(dear)] = cheap
             others.remove(cheap)
@@ -50,11 +59,11 @@ def cheapest(steps: Sequence[Step], remaining: float) -> list[Step]:
         slack = sum(step.gain for step in option) - needed
         if slack >= 0:
             for step in reversed(run[:-1]):
-                if step.cost_bytes and step.gain <= slack:
+                if step.cost and step.gain <= slack:
                     option.remove(step)
                     slack -= step.gain
             options.append(option)
-    return min(options, key=lambda option: sum(step.cost_bytes for step in option))
+    return min(options, key=lambda option: sum(step.cost for step in option))
 
 
 def within(steps: Sequence[Step], budget_bytes: float) -> list[Step]:

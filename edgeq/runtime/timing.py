@@ -46,3 +46,13 @@ def _summary(latencies_s: list[float], cpu_s: float) -> Timing:
     count = len(ordered_ms)
     median, p95 = ordered_ms[count // 2], ordered_ms[int(count * 0.95)]
     return Timing(round(float(median), 4), round(float(p95), 4), round(cpu_s * 1000 / count, 4))
+
+
+def least_seconds(call: Callable[[], object], calls: int) -> float:
+    """The CPU time of the quickest call, which other work on the device disturbs least."""
+    taken = []
+    for _ in range(calls):
+        start = time.thread_time()
+        call()
+        taken.append(time.thread_time() - start)
+    return min(taken)

@@ -97,7 +97,8 @@ class OnnxBackend(GraphBackend):
     def _clip(self, recipe: Recipe, tensor: str, layer: Layer) -> Range:
         self.require_samples_for(layer.activations)
         bits, symmetric = ACTIVATION_BITS[layer.activations], layer.scheme == "symmetric"
-        return calibrate(self._statistics[tensor], layer.calibrator, bits, symmetric, recipe.percentile)
+        calibrator = "auto" if layer.calibrator == "downstream" else layer.calibrator
+        return calibrate(self._statistics[tensor], calibrator, bits, symmetric, recipe.percentile)
 
 
 class OnnxPlanner(Planner):

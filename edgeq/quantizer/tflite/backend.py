@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from edgeq.formats.samples import Samples
@@ -17,6 +18,7 @@ from edgeq.quantizer.tflite.builder import ModelBuilder
 from edgeq.quantizer.tflite.describe import describe
 from edgeq.quantizer.tflite.graph.observe import Context
 from edgeq.quantizer.tflite.graph.weights import has_weights, matrix_shape, weights_of
+from edgeq.quantizer.tflite.layer_times import extra_float_ms
 from edgeq.quantizer.tflite.lowering.support import is_table_lookup
 from edgeq.quantizer.tflite.model import TFLiteModel, read_runnable
 from edgeq.quantizer.tflite.tuning import TuningPlanner
@@ -40,6 +42,7 @@ class TFLiteBackend(GraphBackend):
         super().__init__(request, folder, progress)
         context = Context(self.source.parsed, request.threads, progress)
         self.builder = ModelBuilder(context, self.samples, request)
+        self.builder.is_saturated = bool(self.reference.unsquashed)
         self.layers = {operator.name: _layer_info(operator) for operator in self.builder.graph.operators}
 
     @staticmethod
@@ -72,6 +75,9 @@ class TFLiteBackend(GraphBackend):
         statistics, layer = self.builder.histogram(recipe, tensor), recipe.plan[name]
         clip = self.builder.clip(recipe, tensor, layer) if layer.is_static else (None, None)
         return Activations(statistics, *clip)
+
+    def extra_float_ms(self, recipe: Recipe, names: Iterable[str]) -> dict[str, float]:
+        return extra_float_ms(self.builder, recipe, names)
 
     def forget(self) -> None:
         self.builder.forget()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.graph.downstream import useful_range
 from edgeq.quantizer.tflite.graph.equalise import equalise
 from edgeq.quantizer.tflite.graph.observe import Channels, Context, observe_channels, observe_histograms
 from edgeq.quantizer.tflite.graph.restore import representable_range, restore_float
@@ -52,6 +53,7 @@ class ModelBuilder:
     def __init__(self, context: Context, samples: Samples, request: Request) -> None:
         self.context, self.samples, self.request = context, samples, request
         self.effort, self.has_samples = EFFORT[request.effort], not samples.made_up
+        self.is_saturated = False  # the samples never take the source's output off its flat end
         self.selftest = SelfTest(request.cache_dir)
         restored = restore_float(context.model.main)
         self.graph, self.source_grids = restored.graph, restored.source_grids
@@ -92,16 +94,18 @@ class ModelBuilder:
             equalised.histograms.update(observe_histograms(self.context, equalised.graph, samples))
             for known, statistics in equalised.histograms.items():
                 # The extremes come from all of the samples, the histogram from fewer.
-                statistics.update(np.array(self._extremes(recipe, known)), weight=1e-6)
+                statistics.update(np.array(self.extremes(recipe, known)), weight=1e-6)
         return equalised.histograms[tensor]
 
     def clip(self, recipe: Recipe, tensor: Tensor, layer: Layer) -> tuple[str, Range]:
         """A tensor's range, and what chose it."""
         if (own := self._own_grid(recipe, tensor)) is not None:
             return "source", representable_range(own)
+        if layer.calibrator == "downstream":
+            return "downstream", self._widened(tensor, self.useful_range(recipe, tensor))
         if layer.calibrator == "minmax" or (layer.activations == "int16" and layer.calibrator == "auto"):
             room = INT16_HEADROOM if layer.activations == "int16" else 1
-            return "minmax", self._widened(tensor, self._extremes(recipe, tensor), room)
+            return "minmax", self._widened(tensor, self.extremes(recipe, tensor), room)
         target = Target(ACTIVATION_BITS[layer.activations], layer.scheme == "symmetric", recipe.percentile)
         clips, key = self.equalised(recipe.equalise).clips, (tensor, layer.calibrator, target)
         if key not in clips:
@@ -113,13 +117,16 @@ class ModelBuilder:
                 clips[key] = layer.calibrator, calibrators.CALIBRATORS[layer.calibrator](statistics, target)
         return clips[key]
 
+    def useful_range(self, recipe: Recipe, tensor: Tensor) -> Range:
+        return useful_range(self.graph, tensor, partial(self.extremes, recipe))
+
     def _widened(self, tensor: Tensor, span: Range, room: float = 1.0) -> Range:
         """The fewer values a range was taken from, the sooner a new input leaves it."""
         seen = tensor.size * len(self.samples)
         room *= 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
         return span[0] * room, span[1] * room
 
-    def _extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
+    def extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
         channels = self.channels(recipe, tensor)
         assert channels is not None
         low, high = np.nan_to_num(np.array(channels.range, np.float32)).tolist()
@@ -152,7 +159,9 @@ class ModelBuilder:
     def lowering(self, recipe: Recipe, part: Graph | None = None) -> Lowering:
         """With each layer's weights rounded on their own, which takes little time."""
         graph = part or self.equalised(recipe.equalise).graph
-        wirings = assign_grids(graph, recipe.plan, lambda tensor, layer: self.clip(recipe, tensor, layer)[1])
+        wirings = assign_grids(
+            graph, recipe.plan, lambda tensor, layer: self.clip(recipe, tensor, layer)[1], self.is_saturated
+        )
         layers = {operator: recipe.plan.get(operator.name, FLOAT_LAYER) for operator in weighted(graph)}
         rounded = {
             op.name: self._round_alone(recipe, op, layer)

@@ -12,7 +12,7 @@ from edgeq.kernels.calibrators import Target, entropy_loss
 from edgeq.notes import Note
 from edgeq.quantizer.backend import Planner
 from edgeq.quantizer.graph_backend import GraphBackend
-from edgeq.quantizer.layer import ACTIVATION_BITS, Layer, Why
+from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Why
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe, RecipeFile, recipe_text
 from edgeq.quantizer.tflite import guards
 from edgeq.quantizer.tflite.builder import ModelBuilder
@@ -139,6 +139,7 @@ class TFLitePlanner(Planner):
                 ((op, recipe.plan.get(op.name, Layer()).why) for op in guards.last_layers(graph)),
                 calibrator="minmax",
             )
+            recipe = self.changed_operators(recipe, self._partly_used(recipe), calibrator="downstream")
         if self.spec.strict:
             return recipe
         if recipe.io in (None, "float32"):
@@ -147,6 +148,16 @@ class TFLitePlanner(Planner):
                 recipe = self.changed_operators(recipe, guards.head(graph), activations="dynamic")
         recipe = self.changed_operators(recipe, guards.unsafe(graph, builder.observed), activations="float")
         return self.tidied(self.changed_operators(recipe, self._sensitive(recipe), activations="float"))
+
+    def _partly_used(self, recipe: Recipe) -> Iterable[tuple[Operator, Why]]:
+        """The int8 layers of whose output the next operators let only a part through."""
+        builder = self.builder
+        for operator in () if builder.is_saturated else guards.last_layers(builder.graph):
+            layer, output = recipe.plan.get(operator.name, FLOAT_LAYER), operator.outputs[0]
+            if layer.activations == "int8" and builder.useful_range(recipe, output) != builder.extremes(
+                recipe, output
+            ):
+                yield operator, layer.why
 
     def _sensitive(self, recipe: Recipe) -> Iterable[tuple[Operator, str]]:
         for operator in self.builder.graph.operators:

@@ -56,8 +56,10 @@ def _constant_range(tensor: Tensor) -> Range:
 
 
 class _Assigner:
-    def __init__(self, graph: Graph, plan: Plan, range_of: Callable[[Tensor, Layer], Range]) -> None:
-        self._graph, self._plan, self._range_of = graph, plan, range_of
+    def __init__(
+        self, graph: Graph, plan: Plan, range_of: Callable[[Tensor, Layer], Range], is_saturated: bool
+    ) -> None:
+        self._graph, self._plan, self._range_of, self._is_saturated = graph, plan, range_of, is_saturated
         self._forms: dict[tuple[Tensor, str], Form] = {}
 
     def wire(self, operator: Operator) -> Wiring:
@@ -98,7 +100,10 @@ class _Assigner:
         ]
         if limits and all(limits) and tensor not in self._graph.outputs:
             limit = max(filter(None, limits))
-            low, high = max(low, -limit), min(high, limit)
+            if self._is_saturated:  # real inputs will reach the other end, which no sample has
+                low, high = min(low, -limit), max(high, limit)
+            else:
+                low, high = max(low, -limit), min(high, limit)
         return form_for((low, high), layer.activations, layer.scheme == "symmetric")
 
 
@@ -129,8 +134,10 @@ def _legal(
     return inputs, output
 
 
-def assign_grids(graph: Graph, plan: Plan, range_of: Callable[[Tensor, Layer], Range]) -> dict[str, Wiring]:
+def assign_grids(
+    graph: Graph, plan: Plan, range_of: Callable[[Tensor, Layer], Range], is_saturated: bool = False
+) -> dict[str, Wiring]:
     """The forms that each statically quantized operator reads and writes, by its name."""
-    assigner = _Assigner(graph, plan, range_of)
+    assigner = _Assigner(graph, plan, range_of, is_saturated)
     static = (op for op in graph.operators if plan.get(op.name, FLOAT_LAYER).is_static)
     return {operator.name: assigner.wire(operator) for operator in static}
