@@ -15,6 +15,9 @@ _BYTES = {"": 1.0, "b": 1.0, "bytes": 1.0} | {
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
 _SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SECONDS |= {"seconds": 1.0, "minutes": 60.0, "hour": 3600.0, "hours": 3600.0, "day": 86400.0, "days": 86400.0}
+_HERTZ = {"": 1.0, "hz": 1.0, "fps": 1.0, "/s": 1.0, "/min": 1 / 60, "/h": 1 / 3600}
+_TIME_OF_DAY = re.compile(r"(\d{1,2})[:.]([0-5]\d)(?::([0-5]\d))? ?(am|pm)?", re.ASCII)
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 Parse = Callable[[str], float]
@@ -70,6 +73,21 @@ def parse_seconds(text: str) -> float:
     return value
 
 
+def parse_hertz(text: str) -> float:
+    return between(0, 1e6, lambda text: parse_quantity(text, _HERTZ, "2/s, 2 Hz or 6/min"))(text)
+
+
+def parse_time_of_day(text: str) -> float:
+    """Seconds from midnight."""
+    if match := _TIME_OF_DAY.fullmatch(" ".join(text.lower().split())):
+        hour, minute, second, half = int(match[1]), int(match[2]), int(match[3] or 0), match[4]
+        if half and 1 <= hour <= 12:
+            return (hour % 12 + (12 if half == "pm" else 0)) * 3600.0 + minute * 60 + second
+        if not half and (hour < 24 or (hour, minute, second) == (24, 0, 0)):
+            return hour % 24 * 3600.0 + minute * 60 + second
+    raise InputError(f"'{text[:40]}' is not a time of day. Write it like 06:30 or 18:00.")
+
+
 def above_zero(parse: Parse) -> Parse:
     def checked(text: str) -> float:
         if (value := parse(text)) <= 0:
@@ -115,6 +133,18 @@ def format_bytes(count: float) -> str:
         if abs(count) >= size * 0.9995:
             return f"{count / size:.3g} {unit}"
     return f"{count:.0f} B"
+
+
+def format_duration(seconds: float) -> str:
+    """As a profile takes it."""
+    for unit, size in (("h", 3600), ("min", 60), ("s", 1)):
+        if abs(seconds) >= size:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def format_time_of_day(seconds: float) -> str:
+    return f"{seconds // 3600 % 24:02.0f}:{seconds % 3600 // 60:02.0f}"
 
 
 def format_shape(shape: tuple[int, ...]) -> str:

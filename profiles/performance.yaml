@@ -2,3 +2,4 @@
 version: 1
 extends: adaptive
 strategy: performance
+prefer: quality

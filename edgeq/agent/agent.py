@@ -9,9 +9,10 @@ from edgeq.agent.building.builder import Builder
 from edgeq.agent.config import Config
 from edgeq.agent.deciding.after_switch import AfterSwitch
 from edgeq.agent.deciding.switcher import Switcher
+from edgeq.agent.deciding.usage import UsageReport
 from edgeq.agent.events import Event, Report, event
 from edgeq.agent.monitor import Monitor
-from edgeq.agent.reports import metrics_document, state_document
+from edgeq.agent.reports import goal_documents, metrics_document, state_document, usage_document
 from edgeq.agent.status import Document, describe, unknown_models
 from edgeq.errors import EdgeqError
 from edgeq.store.control import ask_daemon
@@ -68,19 +69,28 @@ class Agent:
             "rejected_reload": self.rejected_reload,
             "unknown_models": unknown_models(self.store, self.monitor.config.models),
             "problems": switcher.troubles,
+            "goals": goal_documents(switcher),
             "models": {
-                name: {
-                    "active": decision.card.name,
-                    "reason": decision.reason,
-                    "rate_scale": decision.rate_scale,
-                }
-                | switcher.usage.figures(name)
-                for name, decision in switcher.decisions.items()
+                name: {"active": live.entry.active and live.entry.active.rung}
+                | switcher.explain(name)
+                | usage_document(switcher, name)
+                for name, live in switcher.live_models.items()
             },
         }
+
+    def advise(self, name: str, report: UsageReport) -> Document:
+        """Take an application's report, and tell it the rate and the rung to follow."""
+        live = self.switcher.live_models[name]
+        advice = self.switcher.pacing.answer(name, live, self.switcher.decisions.get(name), report)
+        if active := live.entry.active:
+            advice |= {"rung": active.rung, "file": active.file, "sha256": active.sha256}
+            advice |= {"backend": active.backend["name"], "threads": active.threads}
+        return advice
 
     def state(self) -> Document:
         return state_document(self.monitor.snapshot, self.monitor.profile, self.switcher)
 
     def metrics(self) -> Document:
-        return metrics_document(self.monitor.snapshot, self.switcher.decisions, self.switcher.usage)
+        decisions = self.switcher.decisions
+        usage = {name: usage_document(self.switcher, name) for name in decisions}
+        return metrics_document(self.monitor.snapshot, decisions, usage)

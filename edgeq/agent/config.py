@@ -21,6 +21,7 @@ class ModelConfig:
     latency_budget_ms: float | None = None
     keep_inputs: int = 0
     keep_every_s: float = 60.0
+    min_rate_hz: float = 0.0  # no goal slows its applications below this, taken together
 
 
 @dataclass(frozen=True)

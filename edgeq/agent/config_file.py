@@ -14,7 +14,7 @@ from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
 from edgeq.runtime.backends import BUILTIN, GPU, XNNPACK, Backend
 from edgeq.store.location import is_local_name
-from edgeq.units import between, parse_bytes, parse_flag, parse_integer, parse_milliseconds, parse_seconds
+from edgeq.units import between, parse_bytes, parse_flag, parse_hertz, parse_integer, parse_milliseconds, parse_seconds
 
 FORMAT_VERSION = 1
 MIN_KEPT_INPUTS, MAX_KEPT_INPUTS = 16, 4096
@@ -103,10 +103,11 @@ def _models(section: Section) -> dict[str, ModelConfig]:
             raise section.error(
                 name, f"'{name[:40]}' cannot name a model. Use the name given to 'edgeq add'."
             )
-        entry = section.section(name).allow("latency_budget", "keep_inputs", "keep_every")
+        entry = section.section(name).allow("latency_budget", "keep_inputs", "keep_every", "min_rate")
         models[name] = ModelConfig(
             entry.get("latency_budget", parse_milliseconds, None),
             entry.get("keep_inputs", _kept_inputs, 0),
             entry.get("keep_every", parse_seconds, ModelConfig.keep_every_s),
+            entry.get("min_rate", parse_hertz, 0.0),
         )
     return models

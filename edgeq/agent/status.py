@@ -11,6 +11,7 @@ from edgeq.policy.ladder import ladder_of
 from edgeq.store.checksummed import NewerStore
 from edgeq.store.control import ask_daemon
 from edgeq.store.records import Entry, Release
+from edgeq.store.savings import read_totals
 from edgeq.store.set_aside import read_set_aside
 from edgeq.store.store import CURRENT, Store
 
@@ -56,7 +57,11 @@ def describe(store: Store, live: Document | None = None, configured: Iterable[st
             if entry.live:
                 model = describe_model(entry, store.release(name, entry.live))
                 known = live.get("models", {}).get(name, {})
-                model |= known if known.get("active") == model["active"] else {}
+                if known.get("active") != model["active"]:  # the daemon has yet to see a switch
+                    known = {"savings": known.get("savings")}
+                model |= {"unapplied": None, "savings": None} | known
+                if not model["savings"] and (totals := read_totals(store, name)).calls:
+                    model["savings"] = totals.figures()
                 models[name] = model | {"path": str(store.folder(name) / CURRENT)}
         except NewerStore:
             raise
@@ -64,7 +69,7 @@ def describe(store: Store, live: Document | None = None, configured: Iterable[st
             problems |= {name: str(error)} if store.folder(name).exists() else {}
     return (
         {"version": __version__, "state_dir": str(store.root), "daemon": False}
-        | {"rejected_reload": None, "unknown_models": unknown_models(store, configured)}
+        | {"goals": [], "rejected_reload": None, "unknown_models": unknown_models(store, configured)}
         | live
         | {
             "models": models,

@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "measure models side by side",
     "add": "store a model and build its ladder",
     "status": "show each model's ladder and the rung in use",
+    "savings": "show what the applications' calls saved against the source",
     "pin": "hold a model on one variant",
     "unpin": "let the strategy choose again",
     "remove": "delete a model from the store",

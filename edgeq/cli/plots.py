@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from html import escape
 
-from edgeq.policy.simulation import Outcome, Step
+from edgeq.policy.plant import Step
+from edgeq.policy.simulation import Outcome
 
 BLOCKS = "▁▂▃▄▅▆▇█"
 COLOURS = ("#0072b2", "#d55e00", "#009e73")
 PANELS: dict[str, Callable[[Step], float]] = {
     "temperature, °C": lambda step: step.celsius,
     "battery, %": lambda step: step.battery_percent,
-    "missed deadlines, %": lambda step: 100 * step.missed,
+    "missed frames, %": lambda step: 100 * step.missed,
     "quality": lambda step: step.card.quality,
 }
 WIDTH, PANEL_HEIGHT, LEFT, TOP, GAP = 720, 90, 56, 66, 34
@@ -53,7 +54,7 @@ def svg_plot(title: str, outcomes: Sequence[Outcome]) -> str:
     span, height = WIDTH - LEFT - 20, TOP + len(PANELS) * (PANEL_HEIGHT + GAP)
     parts = [_text(LEFT, 20, title, 'font-weight="bold"')]
     parts += [
-        _text(LEFT + 150 * n, 40, f"— {outcome.name}", f'fill="{colour}"')
+        _text(LEFT + 200 * n, 40, f"— {outcome.name}", f'fill="{colour}"')
         for n, (outcome, colour) in enumerate(zip(outcomes, COLOURS, strict=False))
     ]
     for row, (label, figure) in enumerate(PANELS.items()):

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-from edgeq.agent.config_loader import load_config
-from edgeq.agent.monitor import Monitor
+from edgeq.api.simulate import Simulation, simulate
 from edgeq.card import MADE_UP
-from edgeq.cli.options import argument, device_keywords
+from edgeq.cli.options import add_shared, argument, device_keywords
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.cli.plots import svg_plot, text_plot
-from edgeq.cli.store_access import add_store_options
 from edgeq.errors import InputError
 from edgeq.files import require_output, write_atomically
-from edgeq.policy.ladder import footprint_bytes
-from edgeq.policy.scenarios import BUILT_IN, load_scenario
-from edgeq.policy.simulation import Outcome, Plant, beats, simulate, source_card
-from edgeq.store.store import Store
-from edgeq.units import parse_integer
+from edgeq.policy.comparison import Comparison
+from edgeq.policy.scenarios import BUILT_IN
+from edgeq.policy.simulation import Outcome
+from edgeq.units import format_time_of_day, parse_integer
 
 EXAMPLE = "edgeq simulate meter --scenario hot-afternoon --plot afternoon.svg"
-PLOTTED = ("always float", "always int8")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,68 +31,87 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="also draw it to a file")
     parser.add_argument("--seed", type=argument(parse_integer), default=0, help="of the sensors' noise")
-    add_store_options(parser)
+    add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config, plant = load_config(**device_keywords(arguments)), Plant()
     if arguments.plot:
         if arguments.plot.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
             raise InputError(f"{arguments.plot}: the plot is SVG. Name it {arguments.plot.stem}.svg.")
         require_output(arguments.plot, Path(arguments.scenario))
-    cards = Store(config.state_dir).live(arguments.name)[1].cards
-    profile = Monitor(config).profile_of(arguments.name)
-    scenario = load_scenario(
-        arguments.scenario, footprint_bytes(source_card(cards)), plant.float_warming_celsius
-    )
-    steered, *fixed = (
-        simulate(cards, profile, scenario, plant, arguments.seed, card) for card in (None, *cards)
-    )
-    summary = steered.summary()
-    winners = [outcome.name for outcome in fixed if beats(outcome.summary(), summary)]
-    plotted = [steered, *(outcome for outcome in fixed if outcome.name in PLOTTED)]
-    title = f"{arguments.name}, {scenario.name}: simulated, from the cards measured on this device"
-    if any(card.quality_basis == MADE_UP for card in cards):
+    found = simulate(arguments.name, scenario=arguments.scenario, seed=arguments.seed, **device_keywords(arguments))
+    compared = found.comparison
+    title = f"{arguments.name}, {found.scenario.name}: simulated, from the cards measured on this device"
+    if any(card.quality_basis == MADE_UP for card in found.cards):
         title += f" with {MADE_UP}"
     if arguments.plot:
-        write_atomically(arguments.plot, svg_plot(title, plotted).encode())
+        write_atomically(arguments.plot, svg_plot(title, main_outcomes(compared)).encode())
     if arguments.json:
-        decisions = [
-            {"at_s": switch.at_s, "active": switch.decision.card.name, "reason": switch.decision.reason}
-            for switch in steered.decisions
-        ]
-        results = {outcome.name: outcome.summary() for outcome in (steered, *fixed)}
-        print_json(
-            {"scenario": scenario.name, "profile": profile.name, "plant": asdict(plant)}
-            | {"decisions": decisions, "results": results, "beaten_by": winners}
-        )
+        print_json(found.to_json())
         return
     say(title)
     say()
-    for switch in steered.decisions:
-        say(f"{clock(switch.at_s)}  {switch.decision.reason}")
-    for line in ("", *text_plot(plotted), ""):
+    for switch in compared.steered.decisions:
+        say(f"{clock(found, switch.at_s)}  {switch.decision.reason}")
+    for line in ("", *text_plot(main_outcomes(compared)), ""):
         say(line)
-    print_outcomes([steered, *fixed])
-    verdict = f"Beaten by {', '.join(winners)}" if winners else "Beaten by no fixed rung"
-    say(f"{verdict} on quality, missed deadlines and energy together.")
+    first = [compared.steered, compared.best_fixed, *filter(None, [compared.best_fixed_rate])]
+    print_outcomes(compared, [*first, *compared.fixed])
+    for line in verdicts(compared):
+        say(line)
 
 
-def clock(seconds: float) -> str:
-    return f"{seconds // 3600:02.0f}:{seconds % 3600 // 60:02.0f}"
+def clock(simulation: Simulation, at_s: float) -> str:
+    day, time_of_day_s = divmod(simulation.scenario.starts_at_s + at_s, 86400)
+    is_long = simulation.scenario.duration_s > 86400
+    return (f"day {day + 1:.0f} " if is_long else "") + format_time_of_day(time_of_day_s)
 
 
-def print_outcomes(outcomes: Sequence[Outcome]) -> None:
-    columns = {
-        "quality": ("quality", "{:.4f}"),
-        "divergence": ("divergence", "{:.2g}"),
-        "missed": ("missed_share", "{:.1%}"),
-        "energy": ("energy_wh", "{:.1f} Wh"),
-        "peak": ("peak_celsius", "{:.0f} °C"),
-        "switches": ("switches", "{}"),
-    }
-    summaries = ((outcome.name, outcome.summary()) for outcome in outcomes)
-    rows = [
-        (name, *(form.format(summary[key]) for key, form in columns.values())) for name, summary in summaries
-    ]
-    print_table(("", *columns), rows)
+def main_outcomes(compared: Comparison) -> list[Outcome]:
+    """The profile, its best rivals and the source: three at most."""
+    outcomes = (compared.steered, compared.best_fixed, compared.best_fixed_rate or compared.source)
+    return list({outcome.name: outcome for outcome in outcomes}.values())
+
+
+def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
+    rows = []
+    for name in dict.fromkeys(outcome.name for outcome in outcomes):
+        result = compared.results[name]
+        is_below_target = any(name == each.name for each in compared.fixed) and name not in compared.holding_target
+        remark = "the best fixed rung" if name == compared.best_fixed.name else ""
+        rows.append(
+            (
+                name,
+                f"{result.quality:.4f}",
+                f"{result.missed_share:.1%}",
+                f"{result.given_up_share:.1%}",
+                f"{result.energy_wh:.1f} Wh",
+                f"{result.peak_celsius:.0f} °C",
+                f"{result.least_battery_percent:.0f}%",
+                result.switches,
+                "not shown to hold the target" if is_below_target else remark,
+            )
+        )
+    print_table(("", "quality", "missed", "on purpose", "energy", "peak", "least charge", "switches", ""), rows)
+
+
+def verdicts(compared: Comparison) -> list[str]:
+    name, best = compared.steered.name, compared.best_fixed.name
+    ours, theirs = compared.results[name], compared.results[best]
+    if compared.beaten_by:
+        winners = ", ".join(compared.beaten_by)
+        lines = [f"The daemon gains nothing here: {winners} does as well in energy and missed frames."]
+    else:
+        lines = [
+            f"Against {best}, {name} takes {ours.energy_wh / (theirs.energy_wh or 1):.0%} of the energy, "
+            f"and misses {ours.missed_share:.1%} of the frames against {theirs.missed_share:.1%}."
+        ]
+    if compared.goal_met is not None:
+        lines.append("The goal is met." if compared.goal_met else "The goal is not met.")
+    if slowed := compared.best_fixed_rate:
+        lines.append(
+            f"The best fixed rate that meets it, {slowed.name}, answers "
+            f"{1 - compared.results[slowed.name].missed_share:.1%} of the frames; "
+            f"{name} answers {1 - ours.missed_share:.1%}."
+        )
+    return lines + [f"{key}: {why}" for key, why in compared.steered.unmet.items()]

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.agent.config import Config
-from edgeq.agent.config_loader import load_config
-from edgeq.agent.status import Document, describe, unknown_model_note
+from edgeq.agent.status import Document, unknown_model_note
 from edgeq.api.device import status
-from edgeq.cli.options import all_keywords
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
-from edgeq.cli.options import add_shared, device_keywords
+from edgeq.cli.options import add_shared, all_keywords
 from edgeq.cli.output import print_json, say, warn
-from edgeq.errors import InputError
-from edgeq.store.control import ask_daemon
-from edgeq.store.location import default_state_dir
-from edgeq.store.store import Store
 
 EXAMPLE = "edgeq status --json"
 
@@ -33,6 +26,24 @@ def run(arguments: argparse.Namespace) -> None:
     print_status(found.to_json(), arguments.json)
 
 
+def _usage_lines(model: Document) -> list[str]:
+    lines = []
+    if model.get("rate_hz") and model["latency_ms"]:
+        count = model.get("applications", 1)
+        who = "The application sees" if count == 1 else f"{count} applications see"
+        lines.append(f"{who} {model['latency_ms']:.3g} ms, {model['rate_hz']:.3g} times a second.")
+    if errors := model.get("errors"):
+        lately = "" if model["latency_ms"] else ", and none has been answered lately"
+        lines.append(f"{errors:,} of the applications' calls failed{lately}.")
+    if saved := model["savings"]:
+        parts = [f"{saved['cpu_saved_share'] or 0:.0%} of the CPU time"]
+        if saved["energy_saved_share"] is not None:
+            parts.append(f"{saved['energy_saved_share']:.0%} of the energy")
+        reused = f", {saved['reused_share']:.0%} of them reused" if saved["reused"] else ""
+        lines.append(f"Saved against the source: {' and '.join(parts)}, over {saved['calls']:,} calls{reused}.")
+    return lines
+
+
 def print_status(status: Document, as_json: bool, only: str | None = None) -> None:
     models = {name: model for name, model in status["models"].items() if only in (None, name)}
     if as_json:
@@ -41,10 +52,8 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
     for name, model in models.items():
         say(f"{name}: {model['reason']}")
         say(f"  {model['path']}")
-        if model.get("rate_hz"):
-            say(
-                f"  The application sees {model['latency_ms']:.3g} ms, {model['rate_hz']:.3g} times a second."
-            )
+        for line in _usage_lines(model):
+            say(f"  {line}")
         cards = [Card.from_json(card) for card in model["variants"]]
         print_cards(cards, model["active"])
         if doubts := sorted({card.doubt for card in cards if card.doubt}):
@@ -52,12 +61,14 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
         for precision, reason in model["refused"].items():
             say(f"No {precision}: {reason}")
         say()
-    notes = [f"{name}: {problem}" for name, problem in status["problems"].items()]
+    unapplied = [name for name, model in models.items() if model["unapplied"]]  # its reason has told
+    notes = [f"{name}: {problem}" for name, problem in status["problems"].items() if name not in unapplied]
     notes += [f"{name}: a new model is staged and not live yet." for name in status["staged"]]
     if not models and not notes:
         notes.append(f"No models in {status['state_dir']}. Add one with 'edgeq add NAME MODEL'.")
     notes += [f"The back end '{name}' is set aside: {why}" for name, why in status["set_aside"].items()]
     notes += [unknown_model_note(name, hint) for name, hint in status["unknown_models"].items()]
+    notes += [f"Cannot {goal['text']}. {goal['unmet']}" for goal in status["goals"] if goal["unmet"]]
     if why := status["rejected_reload"]:
         notes.append(f"The last reload was rejected, so the daemon keeps its old settings. {why}")
     if why := status.get("building_deferred"):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from edgeq.card import Card, quality_text
-from edgeq.policy.ladder import best_quality, cost_for, footprint_bytes
+from edgeq.card import MADE_UP, Card, quality_text
+from edgeq.policy.goals import Allowance
+from edgeq.policy.ladder import best_quality, cost_for, footprint_bytes, source_card
 from edgeq.policy.pressure import Conditions, Level, Pressure
 from edgeq.policy.profile import STRATEGIES, Profile
+from edgeq.policy.target import preferred_rung, rungs_holding_target
 from edgeq.units import format_bytes
 
 # What the whole room between the best quality and the floor is worth, in multiples of the best rung's
@@ -17,15 +19,18 @@ QUALITY_PRICE = {Level.MILD: 2.0, Level.HIGH: 1.0, Level.EMERGENCY: 0.25}
 WORTHWHILE_SAVING = 0.05  # less is within the noise of a measurement
 BUDGET_HEADROOM = 0.9  # a rung must meet the latency budget by this much to be moved to
 EMERGENCY_COST = 0.5  # an emergency asks for the work to be halved, by the rung or else by the rate
+WORTHWHILE_MEMORY = 0.6  # of the preferred rung's memory, for a rung that takes more energy than it
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What is known of one model beyond its cards."""
+class Constraints:
+    """What bears on one model's choice, beyond its cards and the device's readings."""
 
     active: str | None = None
     slowdown: float = 1.0  # the application's real latency over the active card's
     memory_cap_bytes: int | None = None
+    affordable_share: float | None = None  # of the active rung's cost, for the whole rate under a goal
+    goal: str = ""  # that goal's text
 
 
 @dataclass(frozen=True)
@@ -44,16 +49,16 @@ def felt_pressures(conditions: Conditions, profile: Profile) -> list[Pressure]:
 
 
 def decide(
-    cards: Sequence[Card], conditions: Conditions, profile: Profile, needs: Needs | None = None
+    cards: Sequence[Card], conditions: Conditions, profile: Profile, constraints: Constraints | None = None
 ) -> Decision:
-    needs = needs or Needs()
+    constraints = constraints or Constraints()
     pressures = felt_pressures(conditions, profile)
     emergencies = {pressure.kind for pressure in pressures if pressure.level is Level.EMERGENCY}
     pool = above_floor(cards, profile)
     limits, advice, rates = [], [], []
 
-    if (cap := needs.memory_cap_bytes) is not None:
-        if any(card.name == needs.active and footprint_bytes(card) > cap for card in cards):
+    if (cap := constraints.memory_cap_bytes) is not None:
+        if any(card.name == constraints.active and footprint_bytes(card) > cap for card in cards):
             emergencies.add("memory budget")
         fitting = [card for card in pool if footprint_bytes(card) <= cap]
         pool = fitting or [min(pool, key=footprint_bytes)]
@@ -61,47 +66,102 @@ def decide(
         advice += [] if fitting else ["No rung fits the memory budget: raise it, or remove a model."]
 
     if budget_ms := profile.latency_budget_ms:
-        in_time = [card for card in pool if _meets(card, budget_ms, needs)]
-        in_time = in_time or [card for card in pool if _expected_ms(card, needs) <= budget_ms]
-        pool = in_time or [min(pool, key=lambda card: _expected_ms(card, needs))]
+        in_time = [card for card in pool if _meets(card, budget_ms, constraints)]
+        in_time = in_time or [card for card in pool if _expected_ms(card, constraints) <= budget_ms]
+        pool = in_time or [min(pool, key=lambda card: _expected_ms(card, constraints))]
         limits.append(f"the {budget_ms:g} ms latency budget")
         if not in_time:
-            rates.append(budget_ms / _expected_ms(pool[0], needs))
+            rates.append(budget_ms / _expected_ms(pool[0], constraints))
             advice.append(f"No rung meets the latency budget: this one takes {budget_ms / rates[0]:.3g} ms.")
 
-    best = best_quality(pool)
-    chosen = _cheapest(pool, best, pressures, profile) if pressures else best
-    reference = best_quality(cards)
-    for kind in emergencies & {"thermal", "battery"}:
-        cost = cost_for(kind, cards)
-        if (share := cost.of(chosen) / cost.of(reference)) > EMERGENCY_COST:
-            rates.append(EMERGENCY_COST / share)
+    preferred = preferred_rung(pool, cards, profile)
+    nearest = " and ".join(limits)
+    within = f" {'nearest to' if advice else 'within'} {nearest}" if limits else ""
+    if pressures:
+        pool = _without_wasteful(pool, preferred, source_card(cards), profile)
+        chosen = _trade_quality(pool, preferred, pressures, profile)
+        why = _explain_trade(chosen, preferred, pool, pressures, within)
+    else:
+        chosen, why = preferred, _explain_preferred(preferred, cards, profile, within)
+    if (for_goal := _most_answers(pool, chosen, cards, constraints)) is not chosen:
+        chosen, why = for_goal, _explain_goal(for_goal, preferred, cards, constraints.goal, within)
+    elif not pressures and constraints.affordable_share is not None and constraints.affordable_share < 1:
+        why = f"To {constraints.goal}, {chosen.name}: no other rung{within} saves enough for its loss of quality."
+
+    rates += _emergency_rates(chosen, cards, emergencies, profile)
     rate_scale = max(0.01, round(min(rates), 2)) if rates and min(rates) < 0.995 else None
     if rate_scale:
         advice.append(f"No rung is enough: lower the inference rate to {rate_scale:.0%}.")
-    nearest = " and ".join(limits)
-    within = f" {'nearest to' if len(advice) > bool(rate_scale) else 'within'} {nearest}" if limits else ""
-    reason = " ".join([_explain(chosen, best, pool, pressures, profile, within), *advice])
-    return Decision(chosen, reason, rate_scale, frozenset(emergencies))
+    return Decision(chosen, " ".join([why, *advice]), rate_scale, frozenset(emergencies))
+
+
+def with_goal_rate(decision: Decision, allowance: Allowance, name: str) -> Decision:
+    """The decision, at the rate that the goals allow this model."""
+    scale = allowance.rate_scales.get(name)
+    if scale is None or scale >= (decision.rate_scale or 1):
+        return decision
+    reason = f"{decision.reason} The rate is cut to {scale:.0%} to {allowance.purpose}."
+    return replace(decision, rate_scale=scale, reason=reason)
+
+
+def _emergency_rates(chosen: Card, cards: Sequence[Card], emergencies: set[str], profile: Profile) -> list[float]:
+    """A rough cut, for an emergency that no feedback loop answers."""
+    kinds = emergencies & {"thermal", "battery"}
+    # A frame that is given up only pays if the battery would have run flat, which takes a goal to know.
+    if profile.has_battery_goal or (profile.prefer == "efficiency" and profile.strategy != "battery"):
+        kinds.discard("battery")
+    cost = cost_for("battery", cards)
+    share = cost.of(chosen) / cost.of(best_quality(cards))
+    return [EMERGENCY_COST / share] if kinds and share > EMERGENCY_COST else []
+
+
+def _without_wasteful(pool: list[Card], preferred: Card, source: Card, profile: Profile) -> list[Card]:
+    """Pressure must not undo what the preferred rung saves, unless that frees much memory."""
+    if preferred.variant == source.variant or profile.strategy in ("memory", "performance"):
+        return pool
+    if profile.prefer == "quality":
+        return pool
+    work = cost_for("battery", pool)
+    return [
+        card
+        for card in pool
+        if work.of(card) <= work.of(preferred)
+        or footprint_bytes(card) <= WORTHWHILE_MEMORY * footprint_bytes(preferred)
+    ]
+
+
+def _most_answers(pool: list[Card], chosen: Card, cards: Sequence[Card], constraints: Constraints) -> Card:
+    """Under a goal, the rung with the most good answers: its quality, times the share of frames it affords."""
+    active = next((card for card in cards if card.name == constraints.active), None)
+    if constraints.affordable_share is None or active is None:
+        return chosen
+    work = cost_for("battery", cards)
+    affordable = constraints.affordable_share * work.of(active)
+
+    def good_answers(card: Card) -> float:
+        return card.quality * min(1.0, affordable / work.of(card))
+
+    cheaper = [card for card in pool if work.of(card) < work.of(chosen) * (1 - WORTHWHILE_SAVING)]
+    return max([chosen, *cheaper], key=good_answers)
 
 
 def above_floor(cards: Sequence[Card], profile: Profile) -> list[Card]:
     return [card for card in cards if card.quality >= profile.min_quality] or [best_quality(cards)]
 
 
-def _expected_ms(card: Card, needs: Needs) -> float:
+def _expected_ms(card: Card, constraints: Constraints) -> float:
     tail_ms = (
         None if card.doubt else card.latency_p95_ms
     )  # on a busy device, the tail is other programs' time
-    return (tail_ms or card.latency_ms or 0) * needs.slowdown
+    return (tail_ms or card.latency_ms or 0) * constraints.slowdown
 
 
-def _meets(card: Card, budget_ms: float, needs: Needs) -> bool:
-    headroom = 1 if needs.active in (None, card.name) else BUDGET_HEADROOM
-    return _expected_ms(card, needs) <= budget_ms * headroom
+def _meets(card: Card, budget_ms: float, constraints: Constraints) -> bool:
+    headroom = 1 if constraints.active in (None, card.name) else BUDGET_HEADROOM
+    return _expected_ms(card, constraints) <= budget_ms * headroom
 
 
-def _cheapest(pool: list[Card], best: Card, pressures: list[Pressure], profile: Profile) -> Card:
+def _trade_quality(pool: list[Card], best: Card, pressures: list[Pressure], profile: Profile) -> Card:
     room = max(1e-3, best.quality - profile.min_quality)
     price = QUALITY_PRICE[max(pressure.level for pressure in pressures)]
     # Squared, so that an emergency outweighs two lesser pressures together.
@@ -114,16 +174,38 @@ def _cheapest(pool: list[Card], best: Card, pressures: list[Pressure], profile: 
         )
 
     least = min(map(burden, pool))
-    return best_quality([card for card in pool if burden(card) * (1 - WORTHWHILE_SAVING) <= least])
+    near_least = [card for card in pool if burden(card) * (1 - WORTHWHILE_SAVING) <= least]
+    return best if best in near_least else best_quality(near_least)
 
 
-def _explain(
-    chosen: Card, best: Card, pool: list[Card], pressures: list[Pressure], profile: Profile, within: str
-) -> str:
+def _explain_preferred(chosen: Card, cards: Sequence[Card], profile: Profile, within: str) -> str:
+    quality, source = quality_text(chosen.quality, chosen.quality_basis), source_card(cards)
+    kinds = "" if profile.strategy == "adaptive" else f"{STRATEGIES[profile.strategy][0]} "
+    start = f"No {kinds}pressure, so {chosen.name}"
+    if profile.prefer == "quality" or chosen not in rungs_holding_target(cards, profile):
+        return f"{start}: the best quality ({quality}){within}."
+    if chosen is source and any(card.quality_basis == MADE_UP for card in cards):
+        return f"{start}: quality on {MADE_UP} proves no cheaper rung. Add the model with --data."
+    if chosen is source:
+        return f"{start}: no cheaper rung{within} is shown to hold quality {profile.target_quality:g}."
+    return (
+        f"{start}: the cheapest rung{within} that holds quality {profile.target_quality:g} ({quality}), "
+        f"with {_work_share(chosen, source, cards)}."
+    )
+
+
+def _explain_goal(chosen: Card, preferred: Card, cards: Sequence[Card], goal: str, within: str) -> str:
     quality = quality_text(chosen.quality, chosen.quality_basis)
-    if not pressures:
-        kinds = "" if profile.strategy == "adaptive" else f"{STRATEGIES[profile.strategy][0]} "
-        return f"No {kinds}pressure, so {chosen.name}: the best quality ({quality}){within}."
+    return f"To {goal}, {chosen.name}: {_work_share(chosen, preferred, cards)}, at quality {quality}{within}."
+
+
+def _work_share(card: Card, other: Card, cards: Sequence[Card]) -> str:
+    work = cost_for("battery", cards)
+    return f"{work.of(card) / work.of(other):.0%} of the {work.label} of {other.name}"
+
+
+def _explain_trade(chosen: Card, best: Card, pool: list[Card], pressures: list[Pressure], within: str) -> str:
+    quality = quality_text(chosen.quality, chosen.quality_basis)
     why = " and ".join(pressure.why for pressure in pressures)
     why = why[0].upper() + why[1:]
     costs = dict.fromkeys(cost_for(pressure.kind, pool) for pressure in pressures)

@@ -36,6 +36,11 @@ def footprint_bytes(card: Card) -> int:
     return card.peak_memory_bytes or card.bytes
 
 
+def source_card(cards: Sequence[Card]) -> Card:
+    """The rung that is the model itself. It diverges by nothing, and is listed before its other back ends."""
+    return min(cards, key=lambda card: (card.divergence, -card.quality, card.precision != FLOAT))
+
+
 def best_quality(cards: Sequence[Card]) -> Card:
     """Among the rungs that cannot be told from the top one, the nearest to the source, then the cheapest."""
     top = max(cards, key=lambda card: (card.quality, card.quality_low))
@@ -53,4 +58,5 @@ def ladder_of(cards: Sequence[Card]) -> list[Card]:
         gaps += [one.quality - other.quality, other.divergence - one.divergence]
         return min(gaps) >= 0 < max(gaps)
 
-    return [card for card in cards if card.name == FLOAT or not any(beats(other, card) for other in cards)]
+    source = source_card(cards) if cards else None
+    return [card for card in cards if card is source or not any(beats(other, card) for other in cards)]

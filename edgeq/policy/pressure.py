@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from edgeq.device.snapshot import Snapshot
 from edgeq.policy.profile import Profile
-from edgeq.policy.trend import Trend, follow
+from edgeq.policy.trend import Trend, update_trend
 from edgeq.units import format_bytes
 
 UNSTATED_LIMIT_CELSIUS = 80.0  # where no trip point says; a Raspberry Pi's firmware throttles here
@@ -51,14 +51,14 @@ def assess(
     zone = f"zone {snapshot.thermal.sensor}"
     readings = {zone: snapshot.thermal.celsius, "charge": snapshot.battery.percent}
     trends = {
-        sensor: follow(before.trends.get(sensor), value, now_s)
+        sensor: update_trend(before.trends.get(sensor), value, now_s)
         for sensor, value in readings.items()
         if value is not None
     }
     strains = {
-        "thermal": _heat(snapshot, profile, trends.get(zone)),
-        "battery": _drain(snapshot, profile, trends.get("charge")),
-        "memory": _squeeze(snapshot, profile),
+        "thermal": _thermal_strains(snapshot, profile, trends.get(zone)),
+        "battery": _battery_strains(snapshot, profile, trends.get("charge")),
+        "memory": _memory_strains(snapshot, profile),
     }
     pressures = {}
     for kind, signs in strains.items():
@@ -79,7 +79,7 @@ def _level(strain: float) -> Level:
     return Level((strain > 0) + (strain >= 0.5) + (strain >= 1))
 
 
-def _heat(snapshot: Snapshot, profile: Profile, trend: Trend | None) -> list[Strain]:
+def _thermal_strains(snapshot: Snapshot, profile: Profile, trend: Trend | None) -> list[Strain]:
     thermal, signs = snapshot.thermal, []
     if trend:
         limit, margin = throttle_point(snapshot, profile), profile.thermal_margin_celsius
@@ -99,7 +99,7 @@ def _heat(snapshot: Snapshot, profile: Profile, trend: Trend | None) -> list[Str
     return signs
 
 
-def _drain(snapshot: Snapshot, profile: Profile, charge: Trend | None) -> list[Strain]:
+def _battery_strains(snapshot: Snapshot, profile: Profile, charge: Trend | None) -> list[Strain]:
     signs = [(0.5, "the supply's voltage is low")] if snapshot.power.under_voltage else []
     percent, low = snapshot.battery.percent, profile.battery_low_percent
     if charge and not snapshot.battery.charging:
@@ -108,7 +108,7 @@ def _drain(snapshot: Snapshot, profile: Profile, charge: Trend | None) -> list[S
     return signs
 
 
-def _squeeze(snapshot: Snapshot, profile: Profile) -> list[Strain]:
+def _memory_strains(snapshot: Snapshot, profile: Profile) -> list[Strain]:
     memory, signs = snapshot.memory, []
     if memory.available_bytes is not None:
         low, critical = profile.memory_low_bytes, profile.memory_critical_bytes

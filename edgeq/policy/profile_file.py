@@ -13,7 +13,7 @@ from edgeq.card import PRECISIONS
 from edgeq.device.snapshot import Snapshot
 from edgeq.documents import one_of, read_document
 from edgeq.errors import InputError, suggest
-from edgeq.policy.profile import STRATEGIES, Profile
+from edgeq.policy.profile import PREFERENCES, STRATEGIES, Profile
 from edgeq.quantizer.request import EFFORTS
 from edgeq.units import (
     between,
@@ -24,6 +24,7 @@ from edgeq.units import (
     parse_integer,
     parse_milliseconds,
     parse_seconds,
+    parse_time_of_day,
 )
 
 FORMAT_VERSION = 1
@@ -31,10 +32,22 @@ MAX_EXTENDS = 8
 PLATFORM_PROFILES = {"android": "termux", "jetson": "jetson", "raspberry-pi": "raspberry-pi"}
 
 
+def _or_off(parse: Callable[[str], float]) -> Callable[[str], float | None]:
+    """`off` takes away a goal of the profile that this one extends."""
+    return lambda text: None if text.strip().lower() in ("off", "no", "false", "none") else parse(text)
+
+
+def _parse_battery_life(text: str) -> float:
+    if not 60 <= (seconds := parse_seconds(text)) <= 366 * 86400:
+        raise InputError(f"'{text}' is not between a minute and a year. Write it with its unit, like 8h.")
+    return seconds
+
+
 # Section ("" is the top level) -> key -> the profile's field and its parser.
 KEYS: dict[str, dict[str, tuple[str, Callable[[str], Any]]]] = {
     "": {
         "strategy": ("strategy", one_of(*STRATEGIES)),
+        "prefer": ("prefer", one_of(*PREFERENCES)),
         "poll": ("poll_s", between(0.001, 3600, parse_seconds)),
         "min_quality": ("min_quality", parse_fraction),
         "target_quality": ("target_quality", parse_fraction),
@@ -45,6 +58,7 @@ KEYS: dict[str, dict[str, tuple[str, Callable[[str], Any]]]] = {
     },
     "thermal": {
         "limit": ("thermal_limit_celsius", between(20, 150, parse_celsius)),
+        "hold": ("thermal_hold_celsius", _or_off(between(20, 150, parse_celsius))),
         "margin": ("thermal_margin_celsius", between(1, 60, parse_celsius)),
         "lookahead": ("thermal_lookahead_s", between(0, 3600, parse_seconds)),
         "skin_limit": ("skin_limit_celsius", between(20, 150, parse_celsius)),
@@ -52,6 +66,8 @@ KEYS: dict[str, dict[str, tuple[str, Callable[[str], Any]]]] = {
     "battery": {
         "low": ("battery_low_percent", parse_charge),
         "critical": ("battery_critical_percent", parse_charge),
+        "last_for": ("battery_last_for_s", _or_off(_parse_battery_life)),
+        "last_until": ("battery_last_until_s", _or_off(parse_time_of_day)),
     },
     "memory": {"low": ("memory_low_bytes", parse_bytes), "critical": ("memory_critical_bytes", parse_bytes)},
     "build": {
@@ -100,6 +116,11 @@ def _load(path: Path, extended_by: tuple[Path, ...]) -> Profile:
         }
     if "precisions" in (build := document.section("build")):
         changes["build_precisions"] = tuple(build.each("precisions", one_of(*PRECISIONS)))
+    goals = [key for key in ("battery_last_for_s", "battery_last_until_s") if changes.get(key) is not None]
+    if len(goals) == 2:
+        raise document.error("battery", "battery: 'last_for' and 'last_until' are both set. Keep one.")
+    if goals:  # either one replaces the other in the profile that is extended
+        changes = {"battery_last_for_s": None, "battery_last_until_s": None} | changes
     base = Profile()
     if parent := document.get("extends", lambda text: _locate(text, path.parent), None):
         chain = (*extended_by, path.resolve())

@@ -19,7 +19,8 @@ MAX_TRACE_BYTES = 200_000_000
 FIRST_READING_BYTES = 16_000
 PLENTY_BYTES = 2e9
 FORMAT_VERSION = 1
-BUILT_IN = ("day", "hot-afternoon", "battery-day", "memory-squeeze")
+BUILT_IN = ("day", "hot-afternoon", "battery-day", "memory-squeeze", "long-night", "heatwave")
+HEAVY_INT8_DUTY = 0.9
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Moment:
 class Scenario:
     name: str
     moments: tuple[Moment, ...]
+    starts_at_s: float = 0.0  # the time of day
+    int8_duty: float | None = None  # frames come fast enough to keep int8 this busy; by default, see Plant
 
     @property
     def duration_s(self) -> float:
@@ -53,7 +56,12 @@ def load_scenario(reference: str, float_bytes: int, float_warming_celsius: float
     """The two figures are the float rung's footprint, and how far it warms the device above the air."""
     name, path = reference.strip().lower().replace("_", "-").replace(" ", "-"), Path(reference)
     if name in BUILT_IN:
-        return Scenario(name, _built_in(name, squeezed_bytes=0.8 * float_bytes))
+        return Scenario(
+            name,
+            _built_in(name, squeezed_bytes=0.8 * float_bytes),
+            starts_at_s=12 * HOUR_S if name == "long-night" else 0.0,
+            int8_duty=HEAVY_INT8_DUTY if name in ("long-night", "heatwave") else None,
+        )
     if "/" not in reference and "." not in reference and not path.is_file():
         raise InputError(f"'{reference[:40]}' is not a scenario. {suggest(name[:40], BUILT_IN)}")
     require_file(path, MAX_TRACE_BYTES)
@@ -76,6 +84,9 @@ def _built_in(name: str, squeezed_bytes: float) -> tuple[Moment, ...]:
     return {
         "hot-afternoon": (hour(0), hour(1), hour(4, 50), hour(6, 50), hour(9), hour(10)),
         "battery-day": (hour(0), hour(1, plugged_in=False), hour(13), hour(16)),
+        # From noon. The panel gives out at 22:30, after a dull day, and is back at 06:30.
+        "long-night": (hour(0), Moment(10.5 * HOUR_S, plugged_in=False, battery_percent=80), hour(18.5), hour(24)),
+        "heatwave": (hour(0), hour(7), hour(13, 45), hour(17, 45), hour(23), hour(24)),
         "memory-squeeze": (hour(0), *squeeze(2), hour(7)),
         "day": (
             *(hour(0), hour(2), hour(4, 50), hour(6, 50), hour(8)),

@@ -20,7 +20,7 @@ class Trend:
     readings: tuple[tuple[float, float], ...] = ()  # (seconds, value)
 
 
-def follow(before: Trend | None, value: float, now_s: float) -> Trend:
+def update_trend(before: Trend | None, value: float, now_s: float) -> Trend:
     past = tuple(reading for reading in before.readings if now_s - reading[0] <= WINDOW_S) if before else ()
     readings = (*past, (now_s, value))
     kept = past if past and now_s - past[-1][0] < WINDOW_S / READINGS else readings

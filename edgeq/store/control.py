@@ -12,6 +12,8 @@ from typing import Any
 SOCKET = "control.sock"
 PROTOCOL_VERSION = 1
 MAX_ADDRESS_BYTES = 100
+REPORT_EVERY_S = 2.0  # unless the daemon asks for reports sooner
+ADVICE_LASTS_S = 60.0  # with no word from the daemon; enough for it to restart
 
 
 @contextmanager

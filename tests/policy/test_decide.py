@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from edgeq.device.snapshot import Battery, Cpu, Memory, Npu, Snapshot, Thermal
-from edgeq.policy.budget import share_budget
+from edgeq.policy.memory_budget import share_budget
 from edgeq.policy.building import obstacle_to_building, wanted_precisions
-from edgeq.policy.decide import Needs, decide
+from edgeq.policy.decide import Constraints, decide
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
 from edgeq.policy.ladder import best_quality, ladder_of
 from edgeq.policy.pressure import Conditions, Level, assess
@@ -24,9 +24,9 @@ EMPTY = Snapshot(battery=Battery(5, False))
 SQUEEZED = Snapshot(memory=Memory(4 * 10**9, 50 * 10**6))
 
 
-def choice(snapshot, cards=CARDS, needs=None, **settings):
+def choice(snapshot, cards=CARDS, constraints=None, **settings):
     profile = Profile(**settings)
-    return decide(cards, assess(snapshot, profile), profile, needs)
+    return decide(cards, assess(snapshot, profile), profile, constraints)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_charging_battery_is_no_pressure():
 
 def test_the_latency_budget_follows_what_the_application_really_sees():
     assert choice(Snapshot(), latency_budget_ms=12).card == FLOAT
-    assert choice(Snapshot(), needs=Needs("float", slowdown=1.5), latency_budget_ms=12).card == INT8
+    assert choice(Snapshot(), constraints=Constraints("float", slowdown=1.5), latency_budget_ms=12).card == INT8
     assert "No rung meets the latency budget" in choice(Snapshot(), latency_budget_ms=1).reason
 
 
@@ -116,8 +116,8 @@ def test_the_model_that_loses_least_gives_way_to_the_memory_budget():
     wanted = dict.fromkeys(choices, FLOAT)
     assert share_budget(wanted, choices, 8000) == {}
     assert share_budget(wanted, choices, 6000) == {"sturdy": 1000}
-    assert choice(Snapshot(), needs=Needs(memory_cap_bytes=1000)).card == INT8
-    assert "No rung fits" in choice(Snapshot(), needs=Needs(memory_cap_bytes=10)).reason
+    assert choice(Snapshot(), constraints=Constraints(memory_cap_bytes=1000)).card == INT8
+    assert "No rung fits" in choice(Snapshot(), constraints=Constraints(memory_cap_bytes=10)).reason
 
 
 def test_the_tier_orders_the_building():

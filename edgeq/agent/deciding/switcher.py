@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 from edgeq.agent.building.measuring import usable_accelerators
-from edgeq.agent.deciding.usage import Usage
+from edgeq.agent.deciding.live_model import LiveModel
+from edgeq.agent.deciding.pacing import Pacing
 from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.card import Card
 from edgeq.errors import EdgeqError, InputError, suggest
-from edgeq.policy.budget import memory_budget, share_budget
-from edgeq.policy.decide import Decision, Needs, above_floor, decide
+from edgeq.policy.decide import Constraints, Decision, above_floor, decide, with_goal_rate
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
-from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend, backend_stamp
+from edgeq.policy.memory_budget import memory_budget, share_budget
+from edgeq.runtime.backends import BUILTIN, XNNPACK, backend_stamp
 from edgeq.store.checksummed import Damaged
 from edgeq.store.integrity import Integrity
 from edgeq.store.records import Active, Entry, Release
@@ -25,42 +26,17 @@ from edgeq.store.sweep import sweep
 REPAIR_EVERY_S = 60.0  # on a disk that takes no writes, a repair fails every time
 
 
-@dataclass(frozen=True)
-class LiveModel:
-    """A live model as last read."""
-
-    entry: Entry
-    release: Release
-    cards: list[Card]  # those whose file is whole and whose back end is the one that was verified
-    backends: dict[str, Backend]
-
-    def file_of(self, card: Card) -> str:
-        return f"releases/{self.release.id}/{self.release.variants[card.variant].file}"
-
-    @property
-    def pinned(self) -> Card | None:
-        """Where the pinned rung's back end is gone, the same variant on the CPU."""
-        by_name = {card.name: card for card in self.cards}
-        return by_name.get(self.entry.pinned or "") or by_name.get(self.entry.pinned_variant or "")
-
-    @property
-    def active(self) -> Card | None:
-        now = self.entry.active
-        running = (
-            card for card in self.cards if now and (card.name, self.file_of(card)) == (now.rung, now.file)
-        )
-        return next(running, None)
-
-
 class Switcher:
     """Not safe across threads; the daemon calls it under its lock."""
 
     def __init__(self, store: Store, monitor: Monitor, report: Report) -> None:
         self.integrity = Integrity(store)
-        self.usage = Usage()
+        self.pacing = Pacing(store, monitor, report)
+        self.usage = self.pacing.usage
         self.live_models: dict[str, LiveModel] = {}
         self.decisions: dict[str, Decision] = {}
         self.troubles: dict[str, str] = {}
+        self.unapplied: dict[str, str] = {}  # the rung that was decided on, where the switch failed
         self._store, self._monitor, self._report = store, monitor, report
         self._histories: dict[str, tuple[object, SwitchHistory]] = {}
         self._repair_at: dict[str, float] = {}
@@ -78,17 +54,24 @@ class Switcher:
             except (EdgeqError, OSError) as error:
                 if self._store.folder(name).exists():
                     troubles[name] = str(error)
-        decisions = self._decide_all(live_models)
+        self.pacing.keep_only([*live_models, *troubles])
+        self.pacing.update(live_models)
+        decisions, unapplied = self._decide_all(live_models), {}
         for name, decision in list(decisions.items()):
             try:
                 live_models[name] = self._apply(name, live_models[name], decision)
             except (EdgeqError, OSError) as error:
                 troubles[name] = f"Cannot switch to {decision.card.name}: {error}"
+                unapplied[name] = decision.card.name
                 self._histories.pop(name, None)
-            now = live_models[name].entry.active
-            if now and now.rung != decision.card.name:
+            now, running = live_models[name].entry.active, live_models[name].active
+            if running and running.name != decision.card.name:
+                decisions[name] = replace(decision, card=running, reason=now.reason if now else "")
+            elif now and now.rung != decision.card.name:
                 del decisions[name]
             self._announce(name, now)
+        allowance = self.pacing.allowance
+        decisions = {name: with_goal_rate(each, allowance, name) for name, each in decisions.items()}
         for name, trouble in troubles.items():
             if name not in self.troubles:
                 self._report(event("failure", name, trouble))
@@ -97,6 +80,16 @@ class Switcher:
         }
         self._histories = {name: history for name, history in self._histories.items() if name in live_models}
         self.live_models, self.decisions, self.troubles = live_models, decisions, troubles
+        self.unapplied = unapplied
+
+    def explain(self, name: str) -> dict[str, str | None]:
+        """The reason as of now, which the store does not keep, and the rung that could not be switched to."""
+        decision, stored = self.decisions.get(name), self.live_models[name].entry.active
+        reason = decision.reason if decision else stored and stored.reason
+        if name in self.unapplied:
+            still_on = f" It is still on {stored.rung}." if stored else ""
+            reason = f"{self.troubles[name]}{still_on}"
+        return {"reason": reason, "unapplied": self.unapplied.get(name)}
 
     def go_live(self, name: str, release_id: str) -> None:
         """One write makes a built release live on its best rung, and keeps the old one for a rollback."""
@@ -169,9 +162,15 @@ class Switcher:
             return Decision(
                 pinned, f"Pinned to {pinned.name}. 'edgeq unpin {name}' lets the strategy choose."
             )
-        active = live.active
-        needs = Needs(active.name if active else None, self.usage.slowdown(name), memory_cap_bytes)
-        return decide(live.cards, self._monitor.conditions, self._monitor.profile_of(name), needs)
+        active, allowance = live.active, self.pacing.allowance
+        constraints = Constraints(
+            active.name if active else None,
+            self.usage.slowdown(name),
+            memory_cap_bytes,
+            allowance.affordable_shares.get(name),
+            allowance.purpose,
+        )
+        return decide(live.cards, self._monitor.conditions, self._monitor.profile_of(name), constraints)
 
     def _decide_all(self, live_models: dict[str, LiveModel]) -> dict[str, Decision]:
         monitor = self._monitor

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import socket
+import struct
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,14 @@ from edgeq.store.control import PROTOCOL_VERSION, SOCKET, socket_address
 
 MAX_REQUEST_BYTES = 4096
 PATIENCE_S = 0.5
+
+
+def _process_of(line: socket.socket) -> int:
+    """It tells applications apart that give no name of their own."""
+    if not hasattr(socket, "SO_PEERCRED"):
+        return 0
+    credentials = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+    return int(struct.unpack("3i", credentials)[0])
 
 
 class ControlServer:
@@ -45,14 +54,15 @@ class ControlServer:
                 continue
             with suppress(OSError), line, line.makefile("rb") as requests:
                 line.settimeout(PATIENCE_S)
-                line.sendall(json.dumps(self._reply(requests.readline(MAX_REQUEST_BYTES))).encode() + b"\n")
+                reply = self._reply(requests.readline(MAX_REQUEST_BYTES), _process_of(line))
+                line.sendall(json.dumps(reply).encode() + b"\n")
 
-    def _reply(self, text: bytes) -> dict[str, Any]:
+    def _reply(self, text: bytes, caller: int) -> dict[str, Any]:
         try:
             request = json.loads(text)
             if request["version"] != PROTOCOL_VERSION:
                 return {"error": f"This daemon speaks version {PROTOCOL_VERSION}."}
-            return self._answer(request)
+            return self._answer({"application": caller} | request)
         except (EdgeqError, ValueError, LookupError, TypeError, RecursionError) as error:
             return {"error": f"The request is not understood: {error!r}"}
 

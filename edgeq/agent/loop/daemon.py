@@ -14,6 +14,7 @@ from dataclasses import replace
 from edgeq.agent.agent import Agent
 from edgeq.agent.building.queue import JobQueue
 from edgeq.agent.config import Config
+from edgeq.agent.deciding.usage import UsageReport
 from edgeq.agent.events import event
 from edgeq.agent.interfaces.control import ControlServer
 from edgeq.agent.interfaces.remote import RemoteActions
@@ -116,6 +117,8 @@ class Daemon:
             self._notifier.send("READY=1")
             self._loop()
             self._notifier.send("STOPPING=1")
+            with agent.lock:
+                agent.switcher.pacing.savings.save()
 
     def _loop(self) -> None:
         polled_at = time.monotonic()
@@ -140,6 +143,7 @@ class Daemon:
                 agent.switcher.update()
                 for name in agent.switcher.live_models:
                     self._maintenance.apply_consent(name)
+                agent.switcher.pacing.savings.save_if_due()
                 self._publish()
                 if self._jobs.idle:
                     any(map(self._jobs.offer, self._maintenance.due(agent.switcher.live_models)))
@@ -159,6 +163,8 @@ class Daemon:
             dict(agent.switcher.live_models),
             agent.monitor.profile,
             levels,
+            dict(agent.switcher.unapplied),
+            [(goal.text, bool(goal.unmet)) for goal in agent.switcher.pacing.allowance.goals],
             len(agent.monitor.snapshot.npus),
         )
         changed = news != self._published
@@ -201,8 +207,5 @@ class Daemon:
                 problem = self._node.problem if self._node else None
                 return agent.live() | {"daemon": True, "job": self._jobs.running, "broker_problem": problem}
             if kind == "report":
-                name = request["model"]
-                if card := agent.switcher.live_models[name].release.card(request["rung"]):
-                    agent.switcher.usage.record(name, card, request)
-                return {"rate_scale": agent.switcher.decisions[name].rate_scale}
+                return agent.advise(request["model"], UsageReport.from_json(request))
         raise LookupError(kind)

@@ -10,7 +10,7 @@ from functools import partial
 from edgeq.agent.building.builder import Builder
 from edgeq.agent.building.drift import Drift
 from edgeq.agent.building.queue import Chore, JobRunner
-from edgeq.agent.deciding.switcher import LiveModel
+from edgeq.agent.deciding.live_model import LiveModel
 from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.errors import EdgeqError

@@ -21,6 +21,27 @@ _GAUGES = {
     "model_info": "The active variant and its source's hash",
     "model_latency_seconds": "The active variant's latency",
     "model_rate_hertz": "Inferences per second",
+    "model_rate_ratio": "The share of their rate that the applications are allowed",
+    "unmet_goals": "Goals for heat or battery life that cannot be met",
+}
+_COUNTERS = {
+    "rejected_messages": "Messages not obeyed",
+    "model_errors": "Calls that raised",
+    "model_calls": "Calls that were answered",
+    "model_reused_calls": "Calls that were answered from an earlier frame",
+    "model_cpu_seconds": "CPU time of the calls",
+    "model_source_cpu_seconds": "CPU time that the source would have taken for them",
+    "model_energy_joules": "Energy of the calls, where a meter measured the rungs",
+    "model_source_energy_joules": "Energy that the source would have taken for them",
+}
+# A counter, and its key under a model's `savings`.
+_SAVINGS = {
+    "model_calls": "calls",
+    "model_reused_calls": "reused",
+    "model_cpu_seconds": "cpu_s",
+    "model_source_cpu_seconds": "source_cpu_s",
+    "model_energy_joules": "energy_j",
+    "model_source_energy_joules": "source_energy_j",
 }
 
 
@@ -34,6 +55,8 @@ def _readings(device: Device) -> Iterator[tuple[str, dict[str, str], float | Non
     yield "revision", {}, dig(device.state, int, "revision")
     if device.online:  # the last words of a dead device are not a reading
         yield "temperature_celsius", {}, device.celsius
+        if (unmet := dig(device.state, dict, "unmet_goals")) is not None:
+            yield "unmet_goals", {}, len(unmet)
         yield "throttled", {}, dig(device.metrics, bool, "snapshot", "thermal", "throttled")
         yield "battery_ratio", {}, _scaled(device.battery_percent, 100)
         yield (
@@ -50,6 +73,11 @@ def _readings(device: Device) -> Iterator[tuple[str, dict[str, str], float | Non
         if device.online:
             yield "model_latency_seconds", {"model": name}, _scaled(model["latency_ms"], 1000)
             yield "model_rate_hertz", {"model": name}, model["rate_hz"]
+            figures = dig(device.metrics, dict, "models", name) or {}
+            yield "model_rate_ratio", {"model": name}, dig(figures, float, "rate_scale")
+            yield "model_errors_total", {"model": name}, dig(figures, float, "errors")
+            for counter, key in _SAVINGS.items():
+                yield f"{counter}_total", {"model": name}, dig(figures, float, "savings", key)
     for reason, count in device.rejected.items():
         yield "rejected_messages_total", {"reason": reason}, count
 
@@ -62,9 +90,8 @@ class _FleetCollector(Collector):
         families: dict[str, Metric] = {
             key: GaugeMetricFamily(f"edgeq_{key}", text) for key, text in _GAUGES.items()
         }
-        families["rejected_messages_total"] = CounterMetricFamily(
-            "edgeq_rejected_messages", "Messages not obeyed"
-        )
+        for key, text in _COUNTERS.items():
+            families[f"{key}_total"] = CounterMetricFamily(f"edgeq_{key}", text)
         for device in list(self._devices.values()):  # the session's thread may add one meanwhile
             for key, labels, value in _readings(device):
                 if value is not None:

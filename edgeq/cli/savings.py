@@ -1,0 +1,55 @@
+"""edgeq savings"""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+from edgeq.api.savings import ModelSavings, savings
+from edgeq.cli.options import add_shared, device_keywords
+from edgeq.cli.output import print_json, print_table, say
+
+EXAMPLE = "edgeq savings meter"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="only this model")
+    add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    found = savings(arguments.name, **device_keywords(arguments))
+    if arguments.json:
+        print_json(found.to_json())
+        return
+    rows = [_cells(name, model) for name, model in found.models.items() if model.calls]
+    if rows:
+        headings = [key for key in rows[0] if any(row[key] for row in rows)]
+        print_table(headings, [[row[key] for key in headings] for row in rows])
+        say("The source's figures are estimates for the same calls, from the cards measured on this device.")
+        if "energy" not in headings:
+            say("Energy is not shown, since no meter measured the rungs.")
+    for name in (name for name, model in found.models.items() if not model.calls):
+        say(f"{name}: no calls are counted yet.")
+    if not found.models:
+        say("No models. Add one with 'edgeq add NAME MODEL'.")
+    elif not found.daemon:
+        say("Calls are counted only while the daemon runs; 'edgeq run' starts it.")
+
+
+def _cells(name: str, model: ModelSavings) -> dict[str, str | None]:
+    def shown(value: float | None, form: str) -> str | None:
+        return None if value is None else form.format(value)
+
+    return {
+        "model": name,
+        "since": time.strftime("%Y-%m-%d %H:%M", time.localtime(model.since)),
+        "calls": f"{model.calls:,}",
+        "reused": shown(model.reused_share, "{:.0%}"),
+        "CPU time": shown(model.cpu_s, "{:,.2f} s"),
+        "source's CPU time": shown(model.source_cpu_s, "{:,.2f} s"),
+        "CPU saved": shown(model.cpu_saved_share, "{:.0%}"),
+        "energy": shown(model.energy_j, "{:,.1f} J"),
+        "source's energy": shown(model.source_energy_j, "{:,.1f} J"),
+        "energy saved": shown(model.energy_saved_share, "{:.0%}"),
+    }

@@ -1,0 +1,126 @@
+"""Counting an application's calls, telling the daemon, and taking its advice."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edgeq.client.pacer import NO_LIMIT, Advice, Pacer
+from edgeq.store.control import ADVICE_LASTS_S, REPORT_EVERY_S, ask_daemon
+
+FIRST_REPORT_S = 0.3  # soon, so that a goal acts from the start
+TIMEOUT_S = 0.5
+KEPT_LATENCIES = 1024
+# The rate is taken over at least this long and this many calls, or it would jump from report to report.
+RATE_WINDOW_S, RATE_WINDOW_CALLS, KEPT_COUNTS = 2.0, 8, 64
+
+RungKey = tuple[str, str | None]  # its name, and its file's hash
+
+
+@dataclass
+class _Tally:
+    calls: int = 0
+    reused: int = 0
+    errors: int = 0
+    cpu_s: float = 0.0
+    reuse_cpu_s: float = 0.0
+    latencies_s: deque[float] = field(default_factory=lambda: deque(maxlen=KEPT_LATENCIES))
+
+    def figures(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {"calls": self.calls, "reused": self.reused, "errors": self.errors}
+        figures |= {"cpu_ms": round(self.cpu_s * 1000, 4), "reuse_cpu_ms": round(self.reuse_cpu_s * 1000, 4)}
+        if taken := sorted(self.latencies_s):
+            figures["latency_ms"] = round(taken[len(taken) // 2] * 1000, 4)
+            figures["latency_p95_ms"] = round(taken[int(len(taken) * 0.95)] * 1000, 4)
+        return figures
+
+
+class Reporter:
+    """The `count` methods are for the application's threads, and never wait for the daemon."""
+
+    def __init__(self, state_dir: Path | None, name: str, pacer: Pacer) -> None:
+        self._state_dir, self._name, self._pacer = state_dir, name, pacer
+        self._process = os.getpid()
+        self._application = os.urandom(6).hex()
+        self._tallies: dict[RungKey, _Tally] = {}
+        self._counting, self._sending = threading.Lock(), threading.Lock()
+        self._unanswered: dict[str, Any] | None = None
+        self._sequence = 0
+        self.answered_calls = 0
+        self._counts: deque[tuple[float, int]] = deque(maxlen=KEPT_COUNTS)  # (seconds, answered calls)
+        self._due_s = 0.0
+
+    def count_answer(self, rung: RungKey, latency_s: float | None, cpu_s: float, reuse_cpu_s: float) -> None:
+        """An answer that was reused has no latency."""
+        with self._counting:
+            tally = self._tally(rung)
+            self.answered_calls += 1
+            tally.calls += 1
+            tally.cpu_s += cpu_s
+            tally.reuse_cpu_s += reuse_cpu_s
+            if latency_s is None:
+                tally.reused += 1
+            else:
+                tally.latencies_s.append(latency_s)
+
+    def count_error(self, rung: RungKey) -> None:
+        with self._counting:
+            self._tally(rung).errors += 1
+
+    def report_if_due(self) -> None:
+        has_news = self._tallies or self._unanswered or self._pacer.advice is not NO_LIMIT
+        if has_news and time.monotonic() >= self._due_s:
+            self._report(closing=False)
+
+    def close(self) -> None:
+        if self._counts and os.getpid() == self._process:  # a forked child would count its parent's calls
+            self._report(closing=True)
+        self._state_dir = None
+        self._pacer.follow(NO_LIMIT)
+
+    def _tally(self, rung: RungKey) -> _Tally:
+        if not self._counts:
+            self._counts.append((time.monotonic(), 1))  # the rate is of the calls that follow the first
+            self._due_s = time.monotonic() + FIRST_REPORT_S
+        if rung not in self._tallies:
+            self._tallies[rung] = _Tally()
+        return self._tallies[rung]
+
+    def _report(self, closing: bool) -> None:
+        """Counts that no daemon takes are kept for the next one."""
+        with self._sending:
+            self._due_s = time.monotonic() + REPORT_EVERY_S
+            always = {"rate_hz": self._rate_hz(), "closing": closing}
+            if self._unanswered and not self._send(self._unanswered, always):
+                return
+            for rung in list(self._tallies) or [None]:
+                with self._counting:
+                    counts = {"rung": rung[0], "sha256": rung[1]} | self._tallies.pop(rung).figures() if rung else {}
+                self._sequence += 1
+                if not self._send(counts | {"sequence": self._sequence}, always):
+                    return
+
+    def _send(self, report: dict[str, Any], always: dict[str, Any]) -> bool:
+        details = report | always | {"model": self._name, "application": self._application}
+        answer = ask_daemon(self._state_dir, "report", TIMEOUT_S, **details) if self._state_dir else None
+        self._unanswered = report if answer is None and "rung" in report else None
+        if answer is None:
+            return False
+        now_s, scale = time.monotonic(), answer.get("rate_scale")
+        until_s = now_s + answer.get("valid_s", ADVICE_LASTS_S)
+        self._pacer.follow(Advice(scale, answer.get("max_rate_hz"), until_s) if scale else NO_LIMIT)
+        self._due_s = now_s + answer.get("report_every_s", REPORT_EVERY_S)
+        return True
+
+    def _rate_hz(self) -> float | None:
+        now_s, calls, counts = time.monotonic(), self.answered_calls, self._counts
+        while len(counts) > 1 and now_s - counts[1][0] >= RATE_WINDOW_S and calls - counts[1][1] >= RATE_WINDOW_CALLS:
+            counts.popleft()
+        then_s, calls_then = counts[0]
+        counts.append((now_s, calls))
+        return float(f"{max(0, calls - calls_then) / max(1e-3, now_s - then_s):.4g}")

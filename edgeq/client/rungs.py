@@ -1,0 +1,129 @@
+"""Loading a model's rungs from the store, and noticing when another is decided on."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgeq.client.loaded import LoadedModel
+from edgeq.errors import EdgeqError
+from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
+from edgeq.runtime.interpreter import ModelRefused
+from edgeq.store.checksummed import Damaged
+from edgeq.store.records import Active
+from edgeq.store.store import CURRENT, Store
+
+RETRY_AFTER_S = 5.0
+
+log = logging.getLogger("edgeq")
+
+
+@dataclass(frozen=True)
+class Rung:
+    name: str
+    loaded: LoadedModel
+    sha256: str | None = None
+    metric: str | None = None  # of its task, by which reuse checks itself
+    variant: str | None = None  # its name on the CPU
+    accelerated: bool = False
+    # A rung on one thread is timed alone. For any other, only the whole process's time can be read.
+    cpu_clock: Callable[[], float] = time.thread_time
+
+    def on_the_cpu(self) -> Rung:
+        return Rung(self.variant or self.name, LoadedModel(self.loaded.model), self.sha256, self.metric)
+
+
+class StoredRungs:
+    def __init__(self, store: Store, name: str, preload: bool) -> None:
+        self._store, self._name = store, name
+        self._seen_version, self._retry_at = self._entry_version(), math.inf
+        self._active: Active | None = None
+        self._ready = self._preload() if preload else {}
+
+    def first(self) -> Rung:
+        """With the active rung or its record damaged and no daemon to mend it, any whole file will do."""
+        folder = self._store.folder(self._name)
+        try:
+            entry, release = self._store.live(self._name)
+        except Damaged:
+            try:
+                return Rung(CURRENT, LoadedModel((folder / CURRENT).read_bytes()))
+            except (OSError, ModelRefused):
+                raise Damaged(folder / CURRENT) from None
+        with suppress(EdgeqError, OSError):
+            if entry.active:
+                return self._load(entry.active, before_loading=lambda: None)
+        for name, variant in release.variants.items():
+            with suppress(EdgeqError, OSError):
+                path = self._store.release_folder(self._name, release.id) / variant.file
+                return Rung(name, LoadedModel(_read_verified(path, variant.sha256)), variant.sha256)
+        raise Damaged(folder / CURRENT)
+
+    def newly_active(self, before_loading: Callable[[], None]) -> Rung | None:
+        version = self._entry_version()
+        if version == self._seen_version and time.monotonic() < self._retry_at:
+            return None
+        self._seen_version, self._retry_at = version, time.monotonic() + RETRY_AFTER_S
+        active = self._store.entry(self._name).active
+        rung = self._load(active, before_loading) if active and not active.loads_like(self._active) else None
+        self._retry_at = math.inf
+        return rung
+
+    def _entry_version(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = os.stat(self._store.entry_path(self._name))
+            return status.st_ino, status.st_mtime_ns
+        return None
+
+    def _preload(self) -> dict[tuple[str, str], Rung]:
+        ready, backends = {}, {backend.name: backend for backend in (XNNPACK, BUILTIN)}
+        with suppress(EdgeqError, OSError):  # whatever is left out is loaded when it is needed
+            release = self._store.live(self._name)[1]
+            for variant in release.variants.values():
+                path = self._store.release_folder(self._name, release.id) / variant.file
+                model = _read_verified(path, variant.sha256)
+                for card in variant.cards:
+                    if backend := backends.get(card.backend):
+                        rung = _open(card.name, model, variant.sha256, card.variant, backend, card.threads)
+                        ready[variant.sha256, card.name] = rung
+        return ready
+
+    def _load(self, active: Active, before_loading: Callable[[], None]) -> Rung:
+        rung = self._ready.get((active.sha256, active.rung))
+        if rung is None:
+            model = _read_verified(self._store.folder(self._name) / active.file, active.sha256)
+            before_loading()
+            try:
+                backend = Backend(**active.backend)
+                rung = _open(active.rung, model, active.sha256, active.variant, backend, active.threads)
+            except ModelRefused as error:
+                log.warning("%s: %s does not load (%s); using the CPU", self._name, active.rung, error)
+                rung = Rung(active.variant or active.rung, LoadedModel(model), active.sha256)
+        self._active = active
+        return replace(rung, metric=self._metric())
+
+    def _metric(self) -> str | None:
+        with suppress(EdgeqError):
+            return next((card.metric for card in self._store.live(self._name)[1].cards if card.metric), None)
+        return None
+
+
+def _open(name: str, model: bytes, sha256: str, variant: str | None, backend: Backend, threads: int) -> Rung:
+    is_one_thread = threads == 1 and backend in (XNNPACK, BUILTIN)
+    clock = time.thread_time if is_one_thread else time.process_time
+    return Rung(name, LoadedModel(model, backend, threads), sha256, None, variant, backend != XNNPACK, clock)
+
+
+def _read_verified(path: Path, sha256: str) -> bytes:
+    """Into memory, where a card that rots or is pulled cannot reach a running model."""
+    model = path.read_bytes()
+    if hashlib.sha256(model).hexdigest() != sha256:
+        raise Damaged(path)
+    return model
