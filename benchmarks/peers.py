@@ -23,6 +23,7 @@ from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.reader import read_model
 from edgeq.formats.tflite.writer import serialise
+from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.verify import Reference
 
 HERE = Path(__file__).parent
@@ -87,11 +88,11 @@ def measure(source: Path, evaluated: int) -> dict[str, dict[str, float]]:
     add = [*EDGEQ, "add", "model", source, "--data", samples, "--state-dir", state, "--now"]
     rows["edgeq add"]["seconds"] = seconds_of(add)
 
-    model = read_model(source)
-    evaluation = open_samples(source.with_suffix(".evaluation.npz"), model.input_ports()).first(evaluated)
-    reference = Reference(model, source, evaluation, threads=2)
-    for (run, path), timing in zip(paths.items(), reference.time(list(paths.values()), 1.0), strict=True):
-        outputs = reference.outputs if path is source else reference.outputs_of(read_model(path), path)
+    models = [open_model(path) for path in paths.values()]
+    evaluation = open_samples(source.with_suffix(".evaluation.npz"), models[0].inputs).first(evaluated)
+    reference = Reference(open_model(source), evaluation, threads=2)
+    for (run, path), model, timing in zip(paths.items(), models, reference.time(models, 1.0), strict=True):
+        outputs = reference.outputs_of(model)
         accuracy = np.mean(outputs[0].reshape(len(outputs[0]), -1).argmax(1) == reference.samples.labels)
         rows[run] |= {
             "bytes": path.stat().st_size,

@@ -1,6 +1,6 @@
 """Quantize inside the test's own process, and judge the result with nothing but the runtime."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,11 @@ import yaml
 
 from edgeq.errors import error_for
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantizer import jobs
+from edgeq.quantizer import handlers
+from edgeq.quantizer.jobs import BuildJob, Built, Refused
 from edgeq.quantizer.request import Request
 from edgeq.runtime.interpreter import Session
+from edgeq.spec import Spec
 from tests.tiny_models import save
 
 
@@ -18,7 +20,7 @@ from tests.tiny_models import save
 class Result:
     source: Path
     path: Path
-    outcome: dict
+    outcome: Built
     samples: dict
 
     @property
@@ -31,11 +33,11 @@ class Result:
 
     @property
     def recipe(self):
-        return yaml.safe_load(self.outcome["recipe"])
+        return yaml.safe_load(self.outcome.recipe)
 
     @property
     def notes(self):
-        return " ".join(self.outcome["notes"])
+        return " ".join(map(str, self.outcome.notes))
 
     def weight_types(self):
         """Of every constant large enough to be weights."""
@@ -78,10 +80,19 @@ def quantize(folder, model, precision, samples=None, calibrate=True, rules=None,
         options["recipe"] = str(folder / f"recipe{number}.yaml")
         Path(options["recipe"]).write_text(rules if isinstance(rules, str) else yaml.safe_dump(rules))
     output = folder / f"quantized{number}.tflite"
-    request = asdict(Request(str(source), cache_dir=str(folder.parent / "cache"), **options))
-    reports = report and {precision: str(report)}
-    (outcome,) = jobs.build(lambda event: None, request, {precision: str(output)}, reports)["outcomes"]
-    if "refused" in outcome:
-        assert not output.exists()
-        raise error_for(outcome["exit_code"], outcome["reason"])
+    strict = options.pop("strict", False)
+    request = Request(str(source), cache_dir=str(folder.parent / "cache"), **options)
+    outcome = build(request, Spec(precision, strict), output, report)
     return Result(source, output, outcome, samples)
+
+
+def build(request, spec, output, report=None):
+    job = BuildJob(request, (spec,), output.parent, bool(report), auto=spec.precision == "auto")
+    (outcome,) = handlers.build(job, lambda event: None).outcomes
+    if isinstance(outcome, Refused):
+        assert not (output.parent / spec.name).exists()
+        raise error_for(outcome.exit_code, outcome.reason)
+    outcome.path.rename(output)
+    if report:
+        outcome.report.rename(report)
+    return outcome

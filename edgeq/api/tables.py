@@ -52,7 +52,9 @@ def _weights_cells(card: WeightsCard) -> dict[str, str | None]:
         "precision": card.precision,
         "size": format_bytes(card.bytes),
         "RMS error": percent(card.relative_error),
-        "worst tensor": None if worst.relative_error == 0 else f"{worst.name}: {percent(worst.relative_error)}",
+        "worst tensor": None
+        if worst.relative_error == 0
+        else f"{worst.name}: {percent(worst.relative_error)}",
     }
 
 
@@ -61,7 +63,9 @@ def tensor_table(card: WeightsCard) -> Table:
     rows = []
     for row in sorted(card.tensors, key=lambda row: -(row.relative_error or 0))[:SHOWN_TENSORS]:
         errors = percent(row.relative_error), row.max_error
-        rows.append((row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes), *errors))
+        rows.append(
+            (row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes), *errors)
+        )
     return ("tensor", "shape", "type", "scheme", "size", "RMS error", "largest error"), rows
 
 

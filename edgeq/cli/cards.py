@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from edgeq.api.tables import card_table
 from edgeq.card import Card
 from edgeq.cli.output import print_table
-from edgeq.units import format_bytes
 
 
 def print_cards(cards: Sequence[Card], active: str | None = None) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.output import print_json, say
 from edgeq.api.models import remove
 from edgeq.cli.options import device_keywords
+from edgeq.cli.output import print_json, say
 from edgeq.cli.store_access import add_store_options, become_service_user
 
 EXAMPLE = "edgeq remove meter"

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeq.errors import InputError
-from edgeq.files import require_file
+from edgeq.files import decode_text, require_file
 from edgeq.fleet.settings import PASSWORD_VARIABLE, FleetSettings
 
 MAX_SECRET_BYTES = 16_000
@@ -27,17 +26,17 @@ def _require_closed(path: Path) -> None:
         raise InputError(f"{path}: is open to other users. Run 'chmod o-rw' on it.")
 
 
-def read_secret(path: Path) -> str:
+def read_secret(path: Path) -> bytes:
     _require_closed(path)
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content)).strip()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    return path.read_bytes()
 
 
 def read_password(path: Path) -> str:
-    password = read_secret(path)
+    try:
+        password = decode_text(read_secret(path)).strip()
+        password.encode()  # json lets half a surrogate pair through
+    except UnicodeError:
+        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     if len(password.splitlines()) != 1:
         raise InputError(f"{path}: is empty or has several lines. Put the password alone on one line.")
     return password

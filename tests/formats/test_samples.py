@@ -94,7 +94,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, save):
 def test_pixels_for_a_model_that_wants_them_normalised_get_a_warning(tmp_path):
     hints = Hints(([127.5], [127.5]))
     assert not open_samples(saved(tmp_path, x=X), [PORT], hints).notes
-    assert "says -1 to 1" in open_samples(saved(tmp_path, x=X * 127 + 128), [PORT], hints).notes[0]
+    assert "says -1 to 1" in open_samples(saved(tmp_path, x=X * 127 + 128), [PORT], hints).notes[0].text
 
 
 def test_pictures_as_people_save_them_read_the_same(tmp_path):
@@ -110,7 +110,7 @@ def test_pictures_as_people_save_them_read_the_same(tmp_path):
     samples = open_samples(tmp_path, [PORT], Hints(([100.0], [50.0])))
     wanted = np.broadcast_to((PIXELS[..., None] - 100.0) / 50, (5, 6, 5, 3))
     np.testing.assert_allclose(stacked(samples), wanted, atol=1e-6)
-    assert samples.notes == (
+    assert tuple(map(str, samples.notes)) == (
         "Images are resized to 6×5 RGB and normalised as (pixel − 100) / 50 (from the model's metadata).",
     )
 

@@ -42,7 +42,7 @@ def test_a_variant_is_a_smaller_drop_in_and_its_recipe_replays(tmp_path, precisi
     assert zipfile.ZipFile(result.path).read("labels.txt") == labelled[1]
     assert result.path.stat().st_size < 0.55 * result.source.stat().st_size
     assert result.worst_db() > 22
-    replayed = quantize(tmp_path, result.source, precision, IMAGES, rules=result.outcome["recipe"])
+    replayed = quantize(tmp_path, result.source, precision, IMAGES, rules=result.outcome.recipe)
     assert replayed.path.read_bytes() == result.path.read_bytes()
 
 
@@ -57,7 +57,7 @@ def test_each_rounding_method_does_better_than_the_last(tmp_path):
 
 def test_the_memory_budget_does_not_change_the_bytes(tmp_path):
     roomy = quantize(tmp_path, METER, "int4", DIGITS)
-    tight = quantize(tmp_path, METER, "int4", DIGITS, rules=roomy.outcome["recipe"], memory_bytes=1)
+    tight = quantize(tmp_path, METER, "int4", DIGITS, rules=roomy.outcome.recipe, memory_bytes=1)
     assert tight.path.read_bytes() == roomy.path.read_bytes()
 
 
@@ -186,7 +186,7 @@ def test_a_relu_that_the_converter_left_to_the_range_is_restored(tmp_path):
 
 def test_without_samples_quality_is_marked_as_made_up(tmp_path):
     assert (
-        quantize(tmp_path, classifier(), "dynamic", calibrate=False).outcome["card"]["quality_basis"]
+        quantize(tmp_path, classifier(), "dynamic", calibrate=False).outcome.card.quality_basis
         == "made-up inputs"
     )
 
@@ -203,7 +203,7 @@ def test_the_samples_set_aside_take_no_part_in_the_build(tmp_path):
             quantize(tmp_path, METER, "mixed4_8", DIGITS, eval=str(tmp_path / "eval.npz"), rules=rules)
         )
     assert results[0].path.read_bytes() == results[1].path.read_bytes()
-    assert results[0].outcome["card"]["divergence"] != results[1].outcome["card"]["divergence"]
+    assert results[0].outcome.card.divergence != results[1].outcome.card.divergence
 
 
 def test_a_sample_of_no_weight_does_not_stretch_the_ranges(tmp_path):

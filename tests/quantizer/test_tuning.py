@@ -31,7 +31,7 @@ def test_fast_effort_times_only_the_opening_of_a_deep_model_and_each_draft_diffe
     timed, really_time = [], Reference.time
 
     def recorded(self, models, seconds_each):
-        timed.append(models)
+        timed.append([model.content() if model.path is None else b"" for model in models])
         return really_time(self, models, seconds_each)
 
     monkeypatch.setattr(Reference, "time", recorded)

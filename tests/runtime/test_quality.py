@@ -50,7 +50,7 @@ def test_a_poor_variant_is_under_the_floor_however_sure_the_source_sounds(output
     assert np.mean(steadied < 0.9) > 0.95
 
 
-def test_the_yardstick_predicts_the_loss_of_accuracy():
+def test_the_noise_measure_predicts_the_loss_of_accuracy():
     source, variant, labels, weights = task(400, seed=1)
     noise_measure = NoiseMeasure([source], labels, weights)
     assert noise_measure.expected_loss(noise_measure.noise([variant[:30]])) == pytest.approx(
