@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class LoadedModel:
         if is_tflite(model):
             self.structure = read_structure(model)
             self._open_if_possible()
+            if self._runner:
+                self.structure = _with_real_shapes(self.structure, self._runner)
         else:
             self._runner = open_runner(model, backend, threads)
             self.structure = Structure(EntryPoint(self._runner.inputs, self._runner.outputs))
@@ -81,6 +84,19 @@ class LoadedModel:
         if self._runner and not self.structure.has_state:
             with suppress(ModelRefused):  # a model may refuse zeros
                 self._runner.run([np.zeros(port.shape, port.dtype) for port in self._runner.inputs])
+
+
+def _with_real_shapes(structure: Structure, runner: Runner) -> Structure:
+    """A file may leave an output's shape for the runtime to work out."""
+
+    def mended(entry: EntryPoint) -> EntryPoint:
+        if not entry.is_main:
+            return entry
+        pairs = zip(entry.outputs, runner.outputs, strict=True)
+        return replace(entry, outputs=tuple(replace(port, shape=real.shape) for port, real in pairs))
+
+    signatures = {key: mended(entry) for key, entry in structure.signatures.items()}
+    return replace(structure, main=mended(structure.main), signatures=signatures)
 
 
 def _is_dynamic(entry: EntryPoint) -> bool:

@@ -81,8 +81,7 @@ class Governor:
     def _rescale(self, factor: float) -> None:
         """A new rung or another application changes the work that is wanted, not the work allowed."""
         for loop in self._heat.values():
-            if loop.share < 1:
-                loop.share *= factor
+            loop.rescale(factor)
         if self._charge and self._charge.share < 1:
             self._charge.rescale(factor)
         if self._steady_share is not None:
@@ -109,7 +108,7 @@ class Governor:
             loop = self._heat.get(sensor.text) or HeatLoop(sensor.aim_celsius, sensor.noise_margin)
             loops[sensor.text] = loop
             loop.update(sensor.celsius, now_s, least_share)
-            goals.append(Goal(sensor.key, sensor.text, min(1.0, loop.share), self._why_too_hot(sensor, loop)))
+            goals.append(Goal(sensor.key, sensor.text, loop.share, self._why_too_hot(sensor, loop)))
         self._heat = loops
         return goals
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 
-INTEGRAL_S, INTEGRAL_POLLS = 12.0, 5.0  # the integral time is the longer of the two
+INTEGRAL_S, INTEGRAL_POLLS = 12.0, 5.0  # the integral time is the longer, and grows with the noise
 # The proportional band is the rise that takes the share from 1 to 0. It widens with the readings' steps,
 # which keeps the loop stable on a board that heats quickly, and calm on a noisy sensor.
 LEAST_BAND_CELSIUS, BAND_PER_STEP = 5.0, 6.0
-NOISE_ALLOWANCE = 2.0  # the share may stand this many noise levels above 1, so that noise cuts nothing
-SMOOTHING_POLLS, MEAN_POLLS = 30, 10
+NOISE_ALLOWANCE = 3.0  # noise levels by which the output may pass its limits, or they would rectify the noise
+SMOOTHING_POLLS, MEAN_POLLS = 100, 10
+FIRST_NOISE_CELSIUS = 1.0  # until it is measured
 CLEAR_CELSIUS = 0.7  # with the mean this far below the aim, only a rise that is more than noise starts a cut
 SETTLED_AFTER_S, SETTLED_CELSIUS = 30.0, 0.3
 RELAXED_CELSIUS = 4.0
@@ -23,11 +24,13 @@ class HeatLoop:
     def __init__(self, aim_celsius: float, noise_margin: float = 0.0) -> None:
         """Sensor noise makes the real temperature ripple. The aim falls by `noise_margin` times the noise."""
         self.aim_celsius, self._noise_margin = aim_celsius, noise_margin
-        self.share = math.inf  # 1 or more is no limit
+        self.share = 1.0
+        self._output = math.inf  # the share, before it is kept within its limits
         self.settled_celsius: float | None = None  # where it stays, above the aim, at the least share
         self._celsius: float | None = None
         self._at_s = self._mean_celsius = 0.0
-        self._last_step = self._usual_step = self._noise = 0.0
+        self._last_step = self._usual_step = 0.0
+        self._noise = FIRST_NOISE_CELSIUS
         self._polls = 0
         self._at_least_share: list[tuple[float, float]] = []  # (seconds, °C)
         self._earlier_mean: float | None = None
@@ -36,6 +39,11 @@ class HeatLoop:
     def relaxed(self) -> bool:
         """Whether there is clearly room for more work."""
         return self.share >= 1 and (self._celsius or 0) < self.aim_celsius - RELAXED_CELSIUS
+
+    def rescale(self, factor: float) -> None:
+        """The work that a share of 1 stands for has changed, and the work allowed must not."""
+        if 0 < self._output < 1:
+            self._output *= factor
 
     def update(self, celsius: float, now_s: float, least_share: float) -> None:
         if self._celsius is None:
@@ -46,15 +54,16 @@ class HeatLoop:
         band = max(LEAST_BAND_CELSIUS, BAND_PER_STEP * self._usual_step)
         aim = self.aim_celsius - self._noise_margin * self._noise
         error = aim - celsius
-        integral_s = max(INTEGRAL_S, INTEGRAL_POLLS * elapsed_s)
-        most_share = 1 + NOISE_ALLOWANCE * self._noise / band
-        share = min(self.share, most_share) + (error * elapsed_s / integral_s - step) / band
+        integral_s = max(INTEGRAL_S, INTEGRAL_POLLS * elapsed_s) * max(1.0, self._noise)
+        slack = NOISE_ALLOWANCE * self._noise / band
+        output = min(self._output, 1 + slack) + (error * elapsed_s / integral_s - step) / band
         self._mean_celsius += (celsius - self._mean_celsius) / MEAN_POLLS
         is_only_noise = celsius - self._mean_celsius < NOISE_ALLOWANCE * self._noise
         if self.share >= 1 and is_only_noise and self._mean_celsius < aim - CLEAR_CELSIUS:
-            share = max(1.0, share)
-        self.share = max(least_share, min(most_share, share))
-        self._watch_least_share(celsius, now_s, self.share <= least_share + NOISE_ALLOWANCE * self._noise / band)
+            output = max(1.0, output)
+        self._output = max(least_share - slack, min(1 + slack, output))
+        self.share = max(least_share, min(1.0, output))
+        self._watch_least_share(celsius, now_s, self.share <= least_share)
 
     def _measure_steps(self, step: float) -> None:
         self._polls += 1
@@ -62,7 +71,7 @@ class HeatLoop:
         self._usual_step += weight * (abs(step) - self._usual_step)
         # Noise turns back at once, which a real rise does not.
         turned = min(abs(step), abs(self._last_step)) if step * self._last_step < 0 else 0.0
-        self._noise += weight * (3 * turned - self._noise)
+        self._noise += (3 * turned - self._noise) / min(self._polls + 3, SMOOTHING_POLLS)
         self._last_step = step
 
     def _watch_least_share(self, celsius: float, now_s: float, at_least_share: bool) -> None:
