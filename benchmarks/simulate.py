@@ -28,9 +28,13 @@ def default_rows(cards):
         results = simulate_cards(cards, Profile(), scenario).comparison.results
         ours, theirs = results["adaptive"], results[rival]
         holds = ours.energy_wh <= 1.01 * theirs.energy_wh and ours.missed_share <= theirs.missed_share
-        yield holds, (
-            f"{scenario:<15}{ours.energy_wh:6.1f} Wh, {ours.missed_share:7.3%} missed, quality {ours.quality:.3f}"
-            f" | {rival}: {theirs.energy_wh:6.1f} Wh, {theirs.missed_share:7.3%} missed"
+        yield (
+            holds,
+            (
+                f"{scenario:<15}{ours.energy_wh:6.1f} Wh, {ours.missed_share:7.3%} missed, "
+                f"quality {ours.quality:.3f}"
+                f" | {rival}: {theirs.energy_wh:6.1f} Wh, {theirs.missed_share:7.3%} missed"
+            ),
         )
 
 
@@ -39,10 +43,13 @@ def goal_rows(cards):
         compared = simulate_cards(cards, profile, scenario).comparison
         ours, rival = compared.results["adaptive"], compared.best_fixed_rate.name
         theirs = compared.results[rival]
-        yield compared.goal_met and ours.missed_share < theirs.missed_share, (
-            f"{scenario + ', goal':<17}answers {1 - ours.missed_share:.1%}, peak {ours.peak_celsius} °C, "
-            f"least charge {ours.least_battery_percent}%, quality {ours.quality:.3f}"
-            f" | {rival}: answers {1 - theirs.missed_share:.1%}"
+        yield (
+            compared.goal_met and ours.missed_share < theirs.missed_share,
+            (
+                f"{scenario + ', goal':<17}answers {1 - ours.missed_share:.1%}, peak {ours.peak_celsius} °C, "
+                f"least charge {ours.least_battery_percent}%, quality {ours.quality:.3f}"
+                f" | {rival}: answers {1 - theirs.missed_share:.1%}"
+            ),
         )
 
 

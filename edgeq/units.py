@@ -15,7 +15,14 @@ _BYTES = {"": 1.0, "b": 1.0, "bytes": 1.0} | {
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
 _SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_SECONDS |= {"seconds": 1.0, "minutes": 60.0, "hour": 3600.0, "hours": 3600.0, "day": 86400.0, "days": 86400.0}
+_SECONDS |= {
+    "seconds": 1.0,
+    "minutes": 60.0,
+    "hour": 3600.0,
+    "hours": 3600.0,
+    "day": 86400.0,
+    "days": 86400.0,
+}
 _HERTZ = {"": 1.0, "hz": 1.0, "fps": 1.0, "/s": 1.0, "/min": 1 / 60, "/h": 1 / 3600}
 _TIME_OF_DAY = re.compile(r"(\d{1,2})[:.]([0-5]\d)(?::([0-5]\d))? ?(am|pm)?", re.ASCII)
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

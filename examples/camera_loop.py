@@ -24,12 +24,12 @@ def camera_frames():
 
 
 name, *pictures = sys.argv[1:]
-with edgeq.Model(name) as model:
+with edgeq.Model(name, reuse=True) as model:
     for frame in map(Image.open, pictures) if pictures else camera_frames():
         started = time.monotonic()
         _, height, width, channels = model.inputs[0].shape
         pixels = np.asarray(frame.convert("RGB" if channels == 3 else "L").resize((width, height)))
         scores = model(pixels.reshape(height, width, channels) / 255)  # scale it as your model was trained
         print(f"class {scores.argmax()} ({scores.max():.2f}) on {model.variant}")
-        # Where no rung is enough, the daemon advises a lower rate.
-        time.sleep(max(0, 1 / (FRAMES_PER_S * model.rate_scale) - (time.monotonic() - started)))
+        time.sleep(max(0, 1 / FRAMES_PER_S - (time.monotonic() - started)))
+        model.wait()  # longer still, if a goal for heat or battery life needs it

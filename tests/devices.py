@@ -68,8 +68,9 @@ class Device:
         self.set_profile()
         self.configure()
 
-    def set_profile(self, text="", precisions="int8, fp16"):
-        pace = "poll: 50ms\ndwell: 0s\nswitches_per_hour: 1000\n"
+    def set_profile(self, text="", precisions="int8, fp16", prefer="quality"):
+        """Which rung of a tiny model is the cheapest is down to chance, so by default the best one runs."""
+        pace = f"prefer: {prefer}\npoll: 50ms\ndwell: 0s\nswitches_per_hour: 1000\n"
         build = f"build: {{precisions: [{precisions}], effort: fast}}\n"
         (self.folder / "quick.yaml").write_text(f"extends: adaptive\n{pace}{build}{text}")
 

@@ -14,7 +14,15 @@ from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
 from edgeq.runtime.backends import BUILTIN, GPU, XNNPACK, Backend
 from edgeq.store.location import is_local_name
-from edgeq.units import between, parse_bytes, parse_flag, parse_hertz, parse_integer, parse_milliseconds, parse_seconds
+from edgeq.units import (
+    between,
+    parse_bytes,
+    parse_flag,
+    parse_hertz,
+    parse_integer,
+    parse_milliseconds,
+    parse_seconds,
+)
 
 FORMAT_VERSION = 1
 MIN_KEPT_INPUTS, MAX_KEPT_INPUTS = 16, 4096

@@ -15,7 +15,10 @@ from edgeq.policy.profile import Profile
 
 def goal_documents(switcher: Switcher) -> list[Document]:
     goals = switcher.pacing.allowance.goals
-    return [{"key": goal.key, "text": goal.text, "limiting": goal.share < 1, "unmet": goal.unmet} for goal in goals]
+    return [
+        {"key": goal.key, "text": goal.text, "limiting": goal.share < 1, "unmet": goal.unmet}
+        for goal in goals
+    ]
 
 
 def usage_document(switcher: Switcher, name: str) -> Document:
@@ -51,7 +54,9 @@ def state_document(snapshot: Snapshot, profile: Profile, switcher: Switcher) -> 
     }
 
 
-def metrics_document(snapshot: Snapshot, decisions: Mapping[str, Decision], usage: Mapping[str, Document]) -> Document:
+def metrics_document(
+    snapshot: Snapshot, decisions: Mapping[str, Decision], usage: Mapping[str, Document]
+) -> Document:
     readings = snapshot.to_json()
     # These never change, and would be most of the message.
     del readings["cpu"]["features"], readings["cpu"]["model"]

@@ -39,7 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.plot.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
             raise InputError(f"{arguments.plot}: the plot is SVG. Name it {arguments.plot.stem}.svg.")
         require_output(arguments.plot, Path(arguments.scenario))
-    found = simulate(arguments.name, scenario=arguments.scenario, seed=arguments.seed, **device_keywords(arguments))
+    found = simulate(
+        arguments.name, scenario=arguments.scenario, seed=arguments.seed, **device_keywords(arguments)
+    )
     compared = found.comparison
     title = f"{arguments.name}, {found.scenario.name}: simulated, from the cards measured on this device"
     if any(card.quality_basis == MADE_UP for card in found.cards):
@@ -77,7 +79,9 @@ def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
     rows = []
     for name in dict.fromkeys(outcome.name for outcome in outcomes):
         result = compared.results[name]
-        is_below_target = any(name == each.name for each in compared.fixed) and name not in compared.holding_target
+        is_below_target = (
+            any(name == each.name for each in compared.fixed) and name not in compared.holding_target
+        )
         remark = "the best fixed rung" if name == compared.best_fixed.name else ""
         rows.append(
             (
@@ -92,7 +96,9 @@ def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
                 "not shown to hold the target" if is_below_target else remark,
             )
         )
-    print_table(("", "quality", "missed", "on purpose", "energy", "peak", "least charge", "switches", ""), rows)
+    print_table(
+        ("", "quality", "missed", "on purpose", "energy", "peak", "least charge", "switches", ""), rows
+    )
 
 
 def verdicts(compared: Comparison) -> list[str]:
@@ -107,7 +113,10 @@ def verdicts(compared: Comparison) -> list[str]:
             f"and misses {ours.missed_share:.1%} of the frames against {theirs.missed_share:.1%}."
         ]
     if compared.goal_met is not None:
-        lines.append("The goal is met." if compared.goal_met else "The goal is not met.")
+        ours_does, theirs_does = (
+            "meets" if met else "misses" for met in (compared.goal_met, compared.best_fixed_meets_goal)
+        )
+        lines.append(f"The profile {ours_does} its goal, and {best} {theirs_does} it.")
     if slowed := compared.best_fixed_rate:
         lines.append(
             f"The best fixed rate that meets it, {slowed.name}, answers "

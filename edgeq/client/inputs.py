@@ -16,10 +16,13 @@ from edgeq.units import format_shape
 
 def fit_inputs(ordered: Sequence[Any], named: Mapping[str, Any], ports: Sequence[Port]) -> list[NDArray[Any]]:
     if len(ordered) == 1 and isinstance(ordered[0], Mapping):
-        ordered, named = (), {**ordered[0], **named}
+        named = {**ordered[0], **named}
+        ordered = []
     if len(ordered) + len(named) != len(ports):
         names = ", ".join(map(_label, ports))
-        raise InputError(f"The model takes {len(ports)} input(s) ({names}) and got {len(ordered) + len(named)}.")
+        raise InputError(
+            f"The model takes {len(ports)} input(s) ({names}) and got {len(ordered) + len(named)}."
+        )
     given = dict(enumerate(ordered))
     for name, values in named.items():
         if (position := _position_of(name, ports)) in given:
@@ -34,10 +37,10 @@ def _label(port: Port) -> str:
 
 def _position_of(name: str, ports: Sequence[Port]) -> int:
     """A signature's names come first, since a tensor may bear the name that it gives to another."""
-    for names_of in (lambda port: port.aliases, lambda port: (port.name,)):
-        for position, port in enumerate(ports):
-            if name in names_of(port):  # type: ignore[no-untyped-call]
-                return position
+    positions = {port.name: position for position, port in enumerate(ports)}
+    positions |= {alias: position for position, port in enumerate(ports) for alias in port.aliases}
+    if name in positions:
+        return positions[name]
     name = str(name)[:60]
     raise InputError(f"The model has no input '{name}'. {suggest(name, list(map(_label, ports)))}")
 
@@ -59,7 +62,9 @@ def _shaped(values: ArrayLike, port: Port) -> NDArray[Any]:
     if _fits((1, *array.shape), port):
         return array[None]
     wanted = "×".join("any" if axis in port.free_axes else str(size) for axis, size in enumerate(port.shape))
-    raise InputError(f"'{port.name}' takes {wanted or 'a scalar'} and got {format_shape(array.shape)}. Resize it.")
+    raise InputError(
+        f"'{port.name}' takes {wanted or 'a scalar'} and got {format_shape(array.shape)}. Resize it."
+    )
 
 
 def _typed(array: NDArray[Any], port: Port) -> NDArray[Any]:
@@ -78,7 +83,9 @@ def _typed(array: NDArray[Any], port: Port) -> NDArray[Any]:
         if port.scale:
             return replace(port, shape=array.shape).encode(array)
         if (array != np.rint(array)).any():
-            raise InputError(f"'{_label(port)}' takes whole numbers ({port.dtype}) and got fractions. Round them.")
+            raise InputError(
+                f"'{_label(port)}' takes whole numbers ({port.dtype}) and got fractions. Round them."
+            )
     _require_in_range(array, port)
     return array.astype(port.dtype)
 

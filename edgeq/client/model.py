@@ -108,7 +108,7 @@ class Model:
         return bool(getattr(self._per_thread, "reused", False))
 
     def __call__(self, /, *inputs: Any, signature: str | None = None, **named: Any) -> Any:
-        """One array for each input: in order, by name, or as a dict. Returns the output, or a list of several."""
+        """One array for each input: in order, by name or in a dict. Returns the output, or a list of them."""
         self._per_thread.reused = False
         with self._lock:
             self._pacer.calls += 1

@@ -98,11 +98,14 @@ class Reporter:
             always = {"rate_hz": self._rate_hz(), "closing": closing}
             if self._unanswered and not self._send(self._unanswered, always):
                 return
-            for rung in list(self._tallies) or [None]:
+            if not self._tallies:
+                self._send({}, always)  # only to renew the advice, or to say goodbye
+            for rung, sha256 in list(self._tallies):
                 with self._counting:
-                    counts = {"rung": rung[0], "sha256": rung[1]} | self._tallies.pop(rung).figures() if rung else {}
+                    tally = self._tallies.pop((rung, sha256))
                 self._sequence += 1
-                if not self._send(counts | {"sequence": self._sequence}, always):
+                counts = {"rung": rung, "sha256": sha256, "sequence": self._sequence} | tally.figures()
+                if not self._send(counts, always):
                     return
 
     def _send(self, report: dict[str, Any], always: dict[str, Any]) -> bool:
@@ -119,7 +122,11 @@ class Reporter:
 
     def _rate_hz(self) -> float | None:
         now_s, calls, counts = time.monotonic(), self.answered_calls, self._counts
-        while len(counts) > 1 and now_s - counts[1][0] >= RATE_WINDOW_S and calls - counts[1][1] >= RATE_WINDOW_CALLS:
+        while (
+            len(counts) > 1
+            and now_s - counts[1][0] >= RATE_WINDOW_S
+            and calls - counts[1][1] >= RATE_WINDOW_CALLS
+        ):
             counts.popleft()
         then_s, calls_then = counts[0]
         counts.append((now_s, calls))

@@ -22,11 +22,13 @@ class Comparison:
     steered: Outcome  # by the profile
     fixed: list[Outcome]  # one for each rung
     source: Outcome  # among those
+    int8: Outcome | None
     results: dict[str, Summary]  # of every outcome, by its name
     holding_target: list[str]
     best_fixed: Outcome  # of those that hold the target: the fewest frames missed, then the least energy
     beaten_by: list[str]
     goal_met: bool | None  # None with no goal
+    best_fixed_meets_goal: bool
     best_fixed_rate: Outcome | None  # None with no goal, or where no rate meets it
 
 
@@ -36,22 +38,30 @@ def beats(fixed: Summary, steered: Summary) -> bool:
 
 
 def compare_with_fixed(
-    cards: Sequence[Card], profile: Profile, scenario: Scenario, plant: Plant, seed: int = 0, least_hz: float = 0
+    cards: Sequence[Card],
+    profile: Profile,
+    scenario: Scenario,
+    plant: Plant,
+    seed: int = 0,
+    least_hz: float = 0,
 ) -> Comparison:
     steered = simulate(cards, profile, scenario, plant, seed, least_hz)
     fixed = {card.name: simulate_fixed(cards, profile, scenario, plant, card) for card in cards}
     slowed = _at_best_fixed_rate(cards, profile, scenario, plant) if profile.has_goal else None
     results = {each.name: each.summary() for each in (steered, *fixed.values(), *filter(None, [slowed]))}
     holding = [fixed[card.name] for card in rungs_holding_target(cards, profile)]
+    best = min(holding, key=lambda each: (results[each.name].missed_share, results[each.name].energy_wh))
     return Comparison(
         steered,
         list(fixed.values()),
         fixed[source_card(cards).name],
+        fixed[int8.name] if (int8 := int8_card(cards)) else None,
         results,
         holding_target=[each.name for each in holding],
-        best_fixed=min(holding, key=lambda each: (results[each.name].missed_share, results[each.name].energy_wh)),
+        best_fixed=best,
         beaten_by=[each.name for each in holding if beats(results[each.name], results[steered.name])],
         goal_met=meets_goals(steered, profile, scenario) if profile.has_goal else None,
+        best_fixed_meets_goal=meets_goals(best, profile, scenario),
         best_fixed_rate=slowed,
     )
 

@@ -86,7 +86,7 @@ def decide(
     if (for_goal := _most_answers(pool, chosen, cards, constraints)) is not chosen:
         chosen, why = for_goal, _explain_goal(for_goal, preferred, cards, constraints.goal, within)
     elif not pressures and constraints.affordable_share is not None and constraints.affordable_share < 1:
-        why = f"To {constraints.goal}, {chosen.name}: no other rung{within} saves enough for its loss of quality."
+        why = f"To {constraints.goal}, {chosen.name}: no cheaper rung{within} is worth its loss."
 
     rates += _emergency_rates(chosen, cards, emergencies, profile)
     rate_scale = max(0.01, round(min(rates), 2)) if rates and min(rates) < 0.995 else None
@@ -104,7 +104,9 @@ def with_goal_rate(decision: Decision, allowance: Allowance, name: str) -> Decis
     return replace(decision, rate_scale=scale, reason=reason)
 
 
-def _emergency_rates(chosen: Card, cards: Sequence[Card], emergencies: set[str], profile: Profile) -> list[float]:
+def _emergency_rates(
+    chosen: Card, cards: Sequence[Card], emergencies: set[str], profile: Profile
+) -> list[float]:
     """A rough cut, for an emergency that no feedback loop answers."""
     kinds = emergencies & {"thermal", "battery"}
     # A frame that is given up only pays if the battery would have run flat, which takes a goal to know.
@@ -131,7 +133,7 @@ def _without_wasteful(pool: list[Card], preferred: Card, source: Card, profile: 
 
 
 def _most_answers(pool: list[Card], chosen: Card, cards: Sequence[Card], constraints: Constraints) -> Card:
-    """Under a goal, the rung with the most good answers: its quality, times the share of frames it affords."""
+    """Under a goal, the rung with the most good answers: its quality times the frames that it affords."""
     active = next((card for card in cards if card.name == constraints.active), None)
     if constraints.affordable_share is None or active is None:
         return chosen

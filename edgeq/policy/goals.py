@@ -54,7 +54,12 @@ class Governor:
         self._at_s = 0.0
 
     def update(
-        self, snapshot: Snapshot, profile: Profile, demands: Mapping[str, Demand], now_s: float, clock_s: float
+        self,
+        snapshot: Snapshot,
+        profile: Profile,
+        demands: Mapping[str, Demand],
+        now_s: float,
+        clock_s: float,
     ) -> Allowance:
         """`now_s` never jumps. `clock_s` is the local time of day, in seconds from midnight."""
         cost = cost_for("battery", [each.card for each in (*demands.values(), *self._demands.values())])
@@ -97,7 +102,9 @@ class Governor:
             steady = self._steady_share or 1.0
             self._steady_share = steady + min(1.0, elapsed_s / SMOOTHING_S) * (share - steady)
 
-    def _heat_goals(self, snapshot: Snapshot, profile: Profile, now_s: float, least_share: float) -> list[Goal]:
+    def _heat_goals(
+        self, snapshot: Snapshot, profile: Profile, now_s: float, least_share: float
+    ) -> list[Goal]:
         goals, loops = [], {}
         for sensor in heat_limits(snapshot, profile):
             if sensor.celsius is None:
@@ -116,7 +123,9 @@ class Governor:
         if loop.settled_celsius is None or loop.settled_celsius <= sensor.limit_celsius:
             return None
         holdable = math.ceil(loop.settled_celsius + BELOW_HOLD_CELSIUS)
-        setting = f"'thermal.hold: {holdable}' would be met. Or cool" if sensor.key == "thermal.hold" else "Cool"
+        setting = (
+            f"'thermal.hold: {holdable}' would be met. Or cool" if sensor.key == "thermal.hold" else "Cool"
+        )
         return (
             f"It stays at {loop.settled_celsius:.0f} °C {self._at_the_least()}. {setting} the device by "
             f"{holdable - sensor.limit_celsius:.0f} °C{self._or_lower_rates()}."
@@ -155,7 +164,7 @@ class Governor:
             f"'{key}: {reachable}' would be met. Or charge it{self._or_lower_rates()}."
         )
         if battery.percent <= profile.battery_critical_percent:
-            unmet = f"The battery is already down to {battery.percent:.0f}%. Charge it, or lower 'battery.critical'."
+            unmet = f"The charge is only {battery.percent:.0f}%. Charge it, or lower 'battery.critical'."
         return [Goal(key, text, min(1.0, loop.share), unmet)]
 
     def _charge_loop(self, percent: float, profile: Profile, now_s: float, clock_s: float) -> ChargeLoop:
@@ -176,5 +185,3 @@ class Governor:
     def _or_lower_rates(self) -> str:
         names = [f"'{name}'" for name, demand in self._demands.items() if demand.least_hz]
         return f", or lower the 'min_rate' of {' and '.join(names)}" if names else ""
-
-

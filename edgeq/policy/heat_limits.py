@@ -9,7 +9,7 @@ from edgeq.policy.pressure import throttle_point
 from edgeq.policy.profile import STRATEGIES, Profile
 
 BELOW_HOLD_CELSIUS = 1.0  # the loop aims this far below a goal, so that its ripple stays under
-NOISE_MARGIN = 0.4
+NOISE_MARGIN = 0.6
 BELOW_THROTTLING_CELSIUS = 1.3
 
 
@@ -27,12 +27,18 @@ def heat_limits(snapshot: Snapshot, profile: Profile) -> list[HeatLimit]:
     limits, celsius = [], snapshot.thermal.celsius
     hold, throttles = profile.thermal_hold_celsius, throttle_point(snapshot, profile)
     if hold is not None:
-        limits.append(HeatLimit("thermal.hold", f"hold {hold:g} °C", celsius, hold, hold - BELOW_HOLD_CELSIUS, NOISE_MARGIN))
+        limits.append(
+            HeatLimit(
+                "thermal.hold", f"hold {hold:g} °C", celsius, hold, hold - BELOW_HOLD_CELSIUS, NOISE_MARGIN
+            )
+        )
     if "thermal" not in STRATEGIES[profile.strategy]:
         return limits
     if hold is None or hold > throttles:
         text = f"stay short of throttling at {throttles:.0f} °C"
-        limits.append(HeatLimit("thermal.limit", text, celsius, throttles, throttles - BELOW_THROTTLING_CELSIUS))
+        limits.append(
+            HeatLimit("thermal.limit", text, celsius, throttles, throttles - BELOW_THROTTLING_CELSIUS)
+        )
     skin = profile.skin_limit_celsius
     for part, reading in (("case", snapshot.thermal.skin_celsius), ("battery", snapshot.battery.celsius)):
         if reading is not None:

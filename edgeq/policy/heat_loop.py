@@ -6,13 +6,11 @@ would reach its aim within the integral time, so it needs no model of the board.
 
 from __future__ import annotations
 
-import math
-
 INTEGRAL_S, INTEGRAL_POLLS = 12.0, 5.0  # the integral time is the longer, and grows with the noise
 # The proportional band is the rise that takes the share from 1 to 0. It widens with the readings' steps,
 # which keeps the loop stable on a board that heats quickly, and calm on a noisy sensor.
 LEAST_BAND_CELSIUS, BAND_PER_STEP = 5.0, 6.0
-NOISE_ALLOWANCE = 3.0  # noise levels by which the output may pass its limits, or they would rectify the noise
+REAL_RISE = 3.0  # noise levels above the mean
 SMOOTHING_POLLS, MEAN_POLLS = 100, 10
 FIRST_NOISE_CELSIUS = 1.0  # until it is measured
 CLEAR_CELSIUS = 0.7  # with the mean this far below the aim, only a rise that is more than noise starts a cut
@@ -25,7 +23,6 @@ class HeatLoop:
         """Sensor noise makes the real temperature ripple. The aim falls by `noise_margin` times the noise."""
         self.aim_celsius, self._noise_margin = aim_celsius, noise_margin
         self.share = 1.0
-        self._output = math.inf  # the share, before it is kept within its limits
         self.settled_celsius: float | None = None  # where it stays, above the aim, at the least share
         self._celsius: float | None = None
         self._at_s = self._mean_celsius = 0.0
@@ -42,8 +39,8 @@ class HeatLoop:
 
     def rescale(self, factor: float) -> None:
         """The work that a share of 1 stands for has changed, and the work allowed must not."""
-        if 0 < self._output < 1:
-            self._output *= factor
+        if self.share < 1:
+            self.share = min(1.0, self.share * factor)
 
     def update(self, celsius: float, now_s: float, least_share: float) -> None:
         if self._celsius is None:
@@ -55,14 +52,12 @@ class HeatLoop:
         aim = self.aim_celsius - self._noise_margin * self._noise
         error = aim - celsius
         integral_s = max(INTEGRAL_S, INTEGRAL_POLLS * elapsed_s) * max(1.0, self._noise)
-        slack = NOISE_ALLOWANCE * self._noise / band
-        output = min(self._output, 1 + slack) + (error * elapsed_s / integral_s - step) / band
+        share = self.share + (error * elapsed_s / integral_s - step) / band
         self._mean_celsius += (celsius - self._mean_celsius) / MEAN_POLLS
-        is_only_noise = celsius - self._mean_celsius < NOISE_ALLOWANCE * self._noise
+        is_only_noise = celsius - self._mean_celsius < REAL_RISE * self._noise
         if self.share >= 1 and is_only_noise and self._mean_celsius < aim - CLEAR_CELSIUS:
-            output = max(1.0, output)
-        self._output = max(least_share - slack, min(1 + slack, output))
-        self.share = max(least_share, min(1.0, output))
+            share = 1.0
+        self.share = max(least_share, min(1.0, share))
         self._watch_least_share(celsius, now_s, self.share <= least_share)
 
     def _measure_steps(self, step: float) -> None:

@@ -58,16 +58,24 @@ def int8_card(cards: Sequence[Card]) -> Card | None:
 class SimulatedDevice:
     """Call `move_to`, then `run`, for each step."""
 
-    def __init__(self, plant: Plant, scenario: Scenario, cards: Sequence[Card], step_s: float, seed: int) -> None:
+    def __init__(
+        self, plant: Plant, scenario: Scenario, cards: Sequence[Card], step_s: float, seed: int
+    ) -> None:
         self._plant, self._scenario, self._step_s = plant, scenario, step_s
         self._noise = random.Random(seed)
         source = source_card(cards)
         work, time = cost_for("battery", cards), cost_for("latency", cards)
         load = 1.0  # frames, as a multiple of those that the plant's float figures are for
         if scenario.int8_duty is not None:
-            load = scenario.int8_duty / plant.float_duty * time.of(source) / time.of(int8_card(cards) or source)
-        self._duties = {card.name: load * plant.float_duty * time.of(card) / time.of(source) for card in cards}
-        self._watts = {card.name: load * plant.float_watts * work.of(card) / work.of(source) for card in cards}
+            load = (
+                scenario.int8_duty / plant.float_duty * time.of(source) / time.of(int8_card(cards) or source)
+            )
+        self._duties = {
+            card.name: load * plant.float_duty * time.of(card) / time.of(source) for card in cards
+        }
+        self._watts = {
+            card.name: load * plant.float_watts * work.of(card) / work.of(source) for card in cards
+        }
         self.frames_per_s = load * plant.float_duty * 1000 / (source.latency_ms or 1000)
         self.slowdown = 1.0
         self._now_s, self._percent, self._throttled = 0.0, 100.0, False
@@ -120,5 +128,13 @@ class SimulatedDevice:
         self._celsius += (settles_at - self._celsius) * -math.expm1(-step_s / plant.time_constant_s)
         self._last_watts = watts
         return Step(
-            self._now_s, card, self._celsius, self._percent, watts, missed, given_up, self._throttled, self._plugged_in
+            self._now_s,
+            card,
+            self._celsius,
+            self._percent,
+            watts,
+            missed,
+            given_up,
+            self._throttled,
+            self._plugged_in,
         )

@@ -85,7 +85,12 @@ def _built_in(name: str, squeezed_bytes: float) -> tuple[Moment, ...]:
         "hot-afternoon": (hour(0), hour(1), hour(4, 50), hour(6, 50), hour(9), hour(10)),
         "battery-day": (hour(0), hour(1, plugged_in=False), hour(13), hour(16)),
         # From noon. The panel gives out at 22:30, after a dull day, and is back at 06:30.
-        "long-night": (hour(0), Moment(10.5 * HOUR_S, plugged_in=False, battery_percent=80), hour(18.5), hour(24)),
+        "long-night": (
+            hour(0),
+            Moment(10.5 * HOUR_S, plugged_in=False, battery_percent=80),
+            hour(18.5),
+            hour(24),
+        ),
         "heatwave": (hour(0), hour(7), hour(13, 45), hour(17, 45), hour(23), hour(24)),
         "memory-squeeze": (hour(0), *squeeze(2), hour(7)),
         "day": (

@@ -27,7 +27,7 @@ def work_of(demands: Mapping[str, Demand], cost: Cost) -> dict[str, float]:
 
 
 def share_out(share: float, work: Mapping[str, float], least_scales: Mapping[str, float]) -> dict[str, float]:
-    """Each model's share of its own rate: the same for all, except those that it would put below their least."""
+    """Each model's share of its own rate: the same for all, but for those held at their least."""
     allowed, wanted = share * sum(work.values()), sum(work.values())
     scales = {}
     for name in sorted(work, key=least_scales.__getitem__, reverse=True):

@@ -93,7 +93,12 @@ def simulate_fixed(
 
 
 def simulate(
-    cards: Sequence[Card], profile: Profile, scenario: Scenario, plant: Plant, seed: int = 0, least_hz: float = 0
+    cards: Sequence[Card],
+    profile: Profile,
+    scenario: Scenario,
+    plant: Plant,
+    seed: int = 0,
+    least_hz: float = 0,
 ) -> Outcome:
     """The daemon's own policy and feedback loops, for an application that calls `model.wait()`."""
     step_s, times = _times(profile, scenario)
@@ -126,7 +131,11 @@ class _SimulatedDaemon:
         self._conditions = conditions = assess(reading, self._profile, now_s, self._conditions)
         active = self._active
         constraints = Constraints(
-            active and active.name, slowdown, None, allowance.affordable_shares.get(MODEL), allowance.purpose
+            active.name if active else None,
+            slowdown,
+            None,
+            allowance.affordable_shares.get(MODEL),
+            allowance.purpose,
         )
         premises = (constraints, [(kind, pressure.level) for kind, pressure in conditions.pressures.items()])
         if self._decided and self._decided[0] == premises:

@@ -14,7 +14,15 @@ RUNG = card("int8")
 
 
 def play(
-    profile, seconds, time_constant_s=40, full_rise=35, resting=54, noise=0.5, joules=1120, busy_watts=5, least_hz=0
+    profile,
+    seconds,
+    time_constant_s=40,
+    full_rise=35,
+    resting=54,
+    noise=0.5,
+    joules=1120,
+    busy_watts=5,
+    least_hz=0,
 ):
     """Rows of (°C, percent, allowance). The application wants 100 calls a second and hears advice late."""
     governor, chance = Governor(), random.Random(0)

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from edgeq.device.snapshot import Battery, Cpu, Memory, Npu, Snapshot, Thermal
-from edgeq.policy.memory_budget import share_budget
 from edgeq.policy.building import obstacle_to_building, wanted_precisions
 from edgeq.policy.decide import Constraints, decide
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
 from edgeq.policy.ladder import best_quality, ladder_of
+from edgeq.policy.memory_budget import share_budget
 from edgeq.policy.pressure import Conditions, Level, assess
 from edgeq.policy.profile import STRATEGIES, Profile
 from tests.devices import card
@@ -68,7 +68,9 @@ def test_a_charging_battery_is_no_pressure():
 
 def test_the_latency_budget_follows_what_the_application_really_sees():
     assert choice(Snapshot(), latency_budget_ms=12).card == FLOAT
-    assert choice(Snapshot(), constraints=Constraints("float", slowdown=1.5), latency_budget_ms=12).card == INT8
+    assert (
+        choice(Snapshot(), constraints=Constraints("float", slowdown=1.5), latency_budget_ms=12).card == INT8
+    )
     assert "No rung meets the latency budget" in choice(Snapshot(), latency_budget_ms=1).reason
 
 

@@ -34,5 +34,3 @@ class LiveModel:
             card for card in self.cards if now and (card.name, self.file_of(card)) == (now.rung, now.file)
         )
         return next(running, None)
-
-

@@ -39,7 +39,9 @@ class Pacing:
                 demands[name] = Demand(live.active, wanted_hz, monitor.config.model(name).min_rate_hz)
         local = time.localtime()
         clock_s = local.tm_hour * 3600 + local.tm_min * 60 + local.tm_sec
-        self.allowance = self._governor.update(monitor.snapshot, monitor.profile, demands, time.monotonic(), clock_s)
+        self.allowance = self._governor.update(
+            monitor.snapshot, monitor.profile, demands, time.monotonic(), clock_s
+        )
         for goal in self.allowance.goals:
             self._report_if_unmet(goal)
 
@@ -47,7 +49,9 @@ class Pacing:
         self.usage.keep_only(names)
         self.savings.keep_only(names)
 
-    def answer(self, name: str, live: LiveModel, decision: Decision | None, report: UsageReport) -> dict[str, Any]:
+    def answer(
+        self, name: str, live: LiveModel, decision: Decision | None, report: UsageReport
+    ) -> dict[str, Any]:
         card = live.release.card(report.rung)
         if card and report.sha256 not in (None, live.release.variants[card.variant].sha256):
             card = None  # the application is still on an earlier release

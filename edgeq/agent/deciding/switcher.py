@@ -85,7 +85,8 @@ class Switcher:
     def explain(self, name: str) -> dict[str, str | None]:
         """The reason as of now, which the store does not keep, and the rung that could not be switched to."""
         decision, stored = self.decisions.get(name), self.live_models[name].entry.active
-        reason = decision.reason if decision else stored and stored.reason
+        latest = decision or stored
+        reason = latest.reason if latest else None
         if name in self.unapplied:
             still_on = f" It is still on {stored.rung}." if stored else ""
             reason = f"{self.troubles[name]}{still_on}"

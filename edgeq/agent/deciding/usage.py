@@ -44,14 +44,16 @@ class UsageReport:
             for key in keys:
                 if (value := request.get(key)) is None:
                     continue
-                if not isinstance(value, kind) or not 0 <= value < 1e12:  # type: ignore[operator]
+                if not isinstance(value, kind) or not 0 <= value < 1e12:
                     raise InputError(f"A report's '{key}' must be a number, and not below zero.")
                 numbers[key] = value
         if numbers.get("reused", 0) > numbers.get("calls", 0):
             raise InputError("A report's 'calls' includes its 'reused', so it cannot be less.")
         sha256 = request.get("sha256") and str(request["sha256"])
         closing = request.get("closing") is True
-        return cls(str(request.get("application")), str(request.get("rung")), sha256, closing=closing, **numbers)
+        return cls(
+            str(request.get("application")), str(request.get("rung")), sha256, closing=closing, **numbers
+        )
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Usage:
         application.gone_at_s = now_s + (0 if report.closing else lasts_s)
         if report.sequence is not None and report.sequence == application.sequence:
             return False
-        application.sequence = report.sequence
+        application.sequence = report.sequence or application.sequence
         if report.calls or report.errors or report.latency_ms:
             self._record_calls(name, model, card, report)
         return True
@@ -154,8 +156,8 @@ class Usage:
         model, health = self._model(name), self._recent(name)
         present = model.present()
         return {
-            "latency_ms": health and health.latency_ms,
-            "latency_p95_ms": health and health.latency_p95_ms,
+            "latency_ms": health.latency_ms if health else None,
+            "latency_p95_ms": health.latency_p95_ms if health else None,
             "rate_hz": float(f"{sum(each.rate_hz for each in present):.4g}") if present else None,
             "applications": len(present),
             "errors": model.errors if model.rungs else None,
