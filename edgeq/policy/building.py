@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgeq.card import NEEDS_SAMPLES
 from edgeq.device.snapshot import Snapshot
-from edgeq.policy.decide import felt_pressures
+from edgeq.policy.decide import pressures_for_strategy
 from edgeq.policy.pressure import Conditions, Level
 from edgeq.policy.profile import Profile
 
@@ -32,7 +32,7 @@ def wanted_precisions(
 ) -> list[str]:
     """In the order of building."""
     first = "int8" if any(npu.usable for npu in snapshot.npus) else TIER_PRECISIONS[tier(snapshot)]
-    kinds = [pressure.kind for pressure in felt_pressures(conditions, profile)]
+    kinds = [pressure.kind for pressure in pressures_for_strategy(conditions, profile)]
     kinds += ["memory"] if profile.strategy == "memory" else []
     wanted = [
         first,

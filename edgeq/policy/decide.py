@@ -41,7 +41,7 @@ class Decision:
     emergencies: frozenset[str] = frozenset()
 
 
-def felt_pressures(conditions: Conditions, profile: Profile) -> list[Pressure]:
+def pressures_for_strategy(conditions: Conditions, profile: Profile) -> list[Pressure]:
     kinds = STRATEGIES[profile.strategy]
     if "latency" in kinds and profile.latency_budget_ms is None:
         return [Pressure("latency", Level.HIGH, "the strategy is performance")]
@@ -52,7 +52,7 @@ def decide(
     cards: Sequence[Card], conditions: Conditions, profile: Profile, constraints: Constraints | None = None
 ) -> Decision:
     constraints = constraints or Constraints()
-    pressures = felt_pressures(conditions, profile)
+    pressures = pressures_for_strategy(conditions, profile)
     emergencies = {pressure.kind for pressure in pressures if pressure.level is Level.EMERGENCY}
     pool = above_floor(cards, profile)
     limits, advice, rates = [], [], []

@@ -39,7 +39,7 @@ def test_calls_from_several_threads_never_fail_across_switches(device):
 def test_preloaded_rungs_are_switched_to_without_loading(device, monkeypatch):
     with edgeq.Model("m", device.state, preload=True) as model:
         before = model(images(1))
-        monkeypatch.delattr("edgeq.client.model.open_runner")
+        monkeypatch.delattr("edgeq.client.loaded.open_runner")
         device.json("pin", "m", "int8")
         eventually(lambda: model.variant == "int8")
         assert 0 < np.abs(model(images(1)) - before).max() < 0.1

@@ -196,7 +196,10 @@ def test_the_demo_builds_a_ladder_and_plays_a_day(tmp_path, capsys):
     assert main(["demo", "--json", "--sysroot", str(Device(tmp_path).board)]) == 0
     shown = json.loads(capsys.readouterr().out)
     assert {"float", "int8"} <= {each["name"] for each in shown["variants"]}
-    assert len({each["metrics"]["models"]["meter"]["active"] for each in shown["decisions"]}) > 1
+    day, night = shown["simulations"]
+    assert day["results"]["adaptive"]["energy_wh"] <= 1.01 * day["results"]["always int8"]["energy_wh"]
+    assert night["goal_met"] and night["results"]["always int8"]["least_battery_percent"] == 0
+    assert all(each["metrics"]["models"]["meter"]["active"] for each in shown["decisions"])
 
 
 def test_doctor_finds_settings_for_a_model_that_is_not_there(device):

@@ -25,7 +25,7 @@ SQUEEZED = Snapshot(memory=Memory(4 * 10**9, 50 * 10**6))
 
 
 def choice(snapshot, cards=CARDS, constraints=None, **settings):
-    profile = Profile(**settings)
+    profile = Profile(prefer="quality", **settings)
     return decide(cards, assess(snapshot, profile), profile, constraints)
 
 

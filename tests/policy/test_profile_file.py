@@ -42,6 +42,10 @@ def test_a_profile_extends_a_file_that_extends_a_bundled_one(tmp_path):
         ("extends: batery", "Did you mean 'battery'"),
         ("battery: {low: 0.4}", "ambiguous"),
         ("battery: {low: 5%}", "below"),
+        ("battery: {last_for: 8}", "unit"),
+        ("battery: {last_until: 25:00}", "time of day"),
+        ("battery: {last_for: 8h, last_until: 6:30}", "Keep one"),
+        ("prefer: efficency", "Did you mean 'efficiency'"),
         ("poll: 0", "out of range"),
         ("version: 2", "Upgrade"),
     ],
@@ -49,3 +53,15 @@ def test_a_profile_extends_a_file_that_extends_a_bundled_one(tmp_path):
 def test_a_bad_profile_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize("written", ["06:30", '"06:30"', "6:30", "6.30", "06:30:00", "6:30 AM"])
+def test_a_time_of_day_reads_as_people_write_it(tmp_path, written):
+    assert load(tmp_path, f"battery:\n  last_until: {written}").battery_last_until_s == 6.5 * 3600
+
+
+def test_a_profile_replaces_or_drops_the_goals_of_the_one_that_it_extends(tmp_path):
+    (tmp_path / "site.yaml").write_text("thermal: {hold: 70 °C}\nbattery: {last_until: 06:30}", "utf-8")
+    profile = load(tmp_path, "extends: site.yaml\nthermal: {hold: off}\nbattery: {last_for: 8 hours}")
+    assert (profile.thermal_hold_celsius, profile.battery_last_until_s) == (None, None)
+    assert profile.battery_last_for_s == 8 * 3600

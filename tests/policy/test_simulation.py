@@ -5,42 +5,82 @@ import pytest
 
 from edgeq.device.snapshot import Snapshot, Thermal
 from edgeq.errors import InputError
+from edgeq.policy.comparison import compare_with_fixed
+from edgeq.policy.ladder import footprint_bytes
+from edgeq.policy.plant import Plant
 from edgeq.policy.profile import Profile
 from edgeq.policy.scenarios import BUILT_IN, load_scenario
-from edgeq.policy.simulation import Plant, beats, simulate
-from tests.devices import card
+from edgeq.policy.simulation import simulate, simulate_fixed
+from edgeq.policy.target import cheapest, rungs_holding_target
+from tests.policy.measured import ladder, rung
 
-CARDS = [
-    card("float", 1.0, 1.0, 40_000_000),
-    card("int8", 0.99, 0.6, 10_000_000),
-    card("dynamic", 0.96, 0.4, 11_000_000),
-    card("int4", 0.92, 0.3, 6_000_000),
-]
-PROFILE = Profile(poll_s=10)
+CARDS = ladder("efficientnet-lite0")
+PROFILE = Profile(poll_s=15)  # benchmarks/simulate.py runs the default of 5 s
 
 
-def scenario(reference):
-    return load_scenario(str(reference), CARDS[0].bytes, Plant().float_warming_celsius)
+def scenario(reference, cards=CARDS):
+    return load_scenario(str(reference), footprint_bytes(cards[0]), Plant().float_warming_celsius)
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("day" in name)) for name in BUILT_IN]
+    "model",
+    [
+        "efficientnet-lite0",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("resnet18", "segmenter")),
+    ],
 )
-def test_adaptive_switches_rarely_and_is_beaten_by_no_fixed_rung(name):
-    fixed = [simulate(CARDS, PROFILE, scenario(name), Plant(), fixed=each).summary() for each in CARDS]
-    for seed, noise in enumerate((1.5, 4.0)):
-        plant = replace(Plant(), noise_celsius=noise, noise_percent=noise)
-        steered = simulate(CARDS, PROFILE, scenario(name), plant, seed).summary()
-        assert 0 < steered["most_switches_in_an_hour"] <= 6
-        assert not [each for each in fixed if beats(each, steered)]
-        assert steered["missed_share"] < fixed[0]["missed_share"]
+@pytest.mark.parametrize("name", [each for each in BUILT_IN if each != "heatwave"])
+def test_the_default_profile_does_as_well_as_the_cheapest_rung_that_holds_the_target(model, name):
+    cards = ladder(model)
+    rival = cheapest(rungs_holding_target(cards, PROFILE))
+    fixed = simulate_fixed(cards, PROFILE, scenario(name, cards), Plant(), rival).summary()
+    steered = simulate(cards, PROFILE, scenario(name, cards), Plant()).summary()
+    assert steered.energy_wh <= 1.01 * fixed.energy_wh and steered.missed_share <= fixed.missed_share
+    assert steered.most_switches_in_an_hour <= 6
+
+
+def test_with_no_goal_a_heatwave_costs_no_more_than_throttling_would():
+    fixed = simulate_fixed(CARDS, Profile(), scenario("heatwave"), Plant(), rung(CARDS, "int8")).summary()
+    steered = simulate(CARDS, Profile(), scenario("heatwave"), Plant()).summary()
+    assert steered.energy_wh <= 1.01 * fixed.energy_wh and steered.missed_share <= fixed.missed_share
+    assert steered.throttled_share < fixed.throttled_share / 10
+
+
+@pytest.mark.parametrize(
+    ("name", "goal"),
+    [("long-night", {"battery_last_for_s": 8 * 3600}), ("heatwave", {"thermal_hold_celsius": 70})],
+)
+def test_a_goal_is_met_with_more_answers_than_int8_at_the_best_fixed_rate(name, goal):
+    cards = [rung(CARDS, "float"), rung(CARDS, "int8")]
+    compared = compare_with_fixed(cards, replace(PROFILE, **goal), scenario(name), Plant())
+    steered, int8 = compared.results["adaptive"], compared.results["always int8"]
+    assert int8.throttled_share if name == "heatwave" else int8.least_battery_percent == 0
+    assert compared.goal_met and not compared.best_fixed_meets_goal
+    assert 0 < steered.given_up_share == steered.missed_share
+    assert steered.missed_share < compared.results[compared.best_fixed_rate.name].missed_share
+
+
+def test_a_fixed_rung_that_holds_the_target_wins_whatever_its_divergence():
+    compared = compare_with_fixed(
+        CARDS, replace(PROFILE, prefer="quality"), scenario("hot-afternoon"), Plant()
+    )
+    assert compared.best_fixed.name == "always int8" and "always int8" in compared.beaten_by
+
+
+@pytest.mark.parametrize("noise", [1.5, 4.0])
+def test_noisy_sensors_cause_few_switches(noise):
+    plant = replace(Plant(), noise_celsius=noise, noise_percent=noise)
+    steered = simulate(CARDS, replace(PROFILE, prefer="quality"), scenario("day"), plant).summary()
+    assert 0 < steered.most_switches_in_an_hour <= 6
 
 
 def test_a_recorded_trace_is_replayed_even_when_cut_off(tmp_path):
     readings = [Snapshot(thermal=Thermal(50 if minute < 20 else 85)) for minute in range(60)]
     lines = [json.dumps({"time_s": 60 * minute} | each.to_json()) for minute, each in enumerate(readings)]
     (tmp_path / "trace.jsonl").write_text("\n".join(lines)[:-30])
-    switches = simulate(CARDS, PROFILE, scenario(tmp_path / "trace.jsonl"), Plant()).switches
+    switches = simulate(
+        CARDS, replace(PROFILE, prefer="quality"), scenario(tmp_path / "trace.jsonl"), Plant()
+    ).switches
     assert switches[0].decision.card.name == "float" and 19 * 60 < switches[1].at_s < 30 * 60
 
 

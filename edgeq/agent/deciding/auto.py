@@ -9,7 +9,7 @@ from edgeq.agent.config import Config
 from edgeq.agent.monitor import Monitor
 from edgeq.card import Card
 from edgeq.policy.building import tier, wanted_precisions
-from edgeq.policy.decide import Decision, decide, felt_pressures
+from edgeq.policy.decide import Decision, decide, pressures_for_strategy
 from edgeq.quantizer.request import Request
 
 
@@ -29,7 +29,7 @@ def auto_choice(config: Config, request: Request, strict: bool) -> AutoChoice:
         order = ["int8"]
     elif request.max_bytes:
         order = list(dict.fromkeys([*order, "mixed4_8" if request.data else "int4"]))
-    at_ease = not profile.latency_budget_ms and not felt_pressures(monitor.conditions, profile)
+    at_ease = not profile.latency_budget_ms and not pressures_for_strategy(monitor.conditions, profile)
     enough = max(profile.min_quality, profile.target_quality) if at_ease else None
 
     def choose(cards: Sequence[Card]) -> Decision:

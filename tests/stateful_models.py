@@ -1,0 +1,16 @@
+"""A model that keeps state between calls."""
+
+import numpy as np
+
+from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor, constant
+
+
+def running_sum(start=0):
+    """A plain recurrent layer that adds each input to its state, and `start` more."""
+    x, y = (Tensor(name, "float32", (1, 4)) for name in "xy")
+    state = Tensor("state", "float32", (1, 4), is_variable=True)
+    same, bias = np.eye(4, dtype=np.float32), np.full(4, start, np.float32)
+    layer = Operator(
+        "RNN", (x, constant(same), constant(same.copy()), constant(bias), state), (y,), "RNNOptions"
+    )
+    return Model((Graph((layer,), (x,), (y,)),))
