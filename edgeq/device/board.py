@@ -16,7 +16,7 @@ def _device_tree(root: Sysroot, name: str) -> str | None:
     return root.text(f"proc/device-tree/{name}") or root.text(f"sys/firmware/devicetree/base/{name}")
 
 
-def _is_android(root: Sysroot) -> bool:
+def is_android(root: Sysroot) -> bool:
     if root.is_host and (hasattr(sys, "getandroidapilevel") or "TERMUX_VERSION" in os.environ):
         return True
     return bool(
@@ -29,7 +29,7 @@ def _is_android(root: Sysroot) -> bool:
 def read_board(root: Sysroot) -> tuple[str | None, str]:
     """The board's name and its platform."""
     name = _device_tree(root, "model") or root.text("sys/class/dmi/id/product_name")
-    if _is_android(root):
+    if is_android(root):
         return root.command("getprop", "ro.product.model") or name, "android"
     family = f"{name} {_device_tree(root, 'compatible')}".lower()
     if "raspberry" in family:
@@ -38,10 +38,12 @@ def read_board(root: Sysroot) -> tuple[str | None, str]:
 
 
 def read_firmware_flags(root: Sysroot) -> int | None:
-    buses = root.find("sys/devices/platform", "soc*")
-    files = (f"{node}/get_throttled" for bus in buses for node in root.find(bus, "*firmware"))
-    text = next(filter(None, map(root.text, files)), None)
-    text = text or root.command("vcgencmd", "get_throttled", every_s=10)
+    text = root.command("vcgencmd", "get_throttled", every_s=10)
+    if text is None and root.is_copy:
+        # Earlier captures hold this file. On a live kernel it is deprecated, and reading it logs a warning.
+        buses = root.find("sys/devices/platform", "soc*")
+        files = (f"{node}/get_throttled" for bus in buses for node in root.find(bus, "*firmware"))
+        text = next(filter(None, map(root.text, files)), None)
     try:
         flags = int((text or "").rpartition("=")[2], 16)
     except ValueError:

@@ -18,10 +18,19 @@ GROUPS = "sys/fs/cgroup"
 
 
 def capture(sysroot: Path | None, archive: Path) -> Snapshot:
+    snapshot, files = read_with_files(sysroot)
+    write_archive(files, archive)
+    return snapshot
+
+
+def read_with_files(sysroot: Path | None) -> tuple[Snapshot, dict[str, str | None]]:
     probe = Probe(sysroot)
     probe.root.seen = {}
     snapshot = probe.read()
-    files = _anonymous(dict(probe.root.seen)) | {FORMAT_FILE: f"{FORMAT_VERSION}\n"}
+    return snapshot, _anonymous(dict(probe.root.seen)) | {FORMAT_FILE: f"{FORMAT_VERSION}\n"}
+
+
+def write_archive(files: dict[str, str | None], archive: Path) -> None:
     with replacing(archive) as file, tarfile.open("", "w:gz", file) as tar:
         for path, content in sorted(files.items()):
             entry, data = tarfile.TarInfo(path), (content or "").encode()
@@ -29,7 +38,6 @@ def capture(sysroot: Path | None, archive: Path) -> Snapshot:
             if content is None:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             tar.addfile(entry, io.BytesIO(data))
-    return snapshot
 
 
 def _anonymous(files: dict[str, str | None]) -> dict[str, str | None]:

@@ -38,8 +38,11 @@ KINDS = (
         obstacle="it runs only models put through its compiler, which has no Arm build",
         usb_ids=("1a6e:089a", "18d1:9302"),
     ),
-    _Kind("VeriSilicon NPU", ("dev/galcore",), ("libvx_delegate.so", "libteflon.so")),
-    _Kind("Arm Ethos-U", ("dev/ethosu[0-9]*",), ("libethosu_delegate.so",), drivers=("ethosu",)),
+    # A vendor's delegate needs the vendor's driver, and Mesa's Teflon needs the mainline one.
+    _Kind("VeriSilicon NPU", ("dev/galcore",), ("libvx_delegate.so",)),
+    _Kind("VeriSilicon NPU", ("sys/bus/platform/drivers/etnaviv-gpu/*.npu",), ("libteflon.so",)),
+    _Kind("Arm Ethos-U", ("dev/ethosu[0-9]*",), ("libethosu_delegate.so",)),
+    _Kind("Arm Ethos-U", (), ("libteflon.so",), drivers=("ethosu",)),
     _Kind("Qualcomm Hexagon", ("dev/fastrpc-cdsp*", "dev/adsprpc-smd"), ("libQnnTFLiteDelegate.so",)),
     _Kind("Rockchip NPU", (), ("libteflon.so",), drivers=("rocket",)),
     _Kind(

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from edgeq.device.battery import plugged_in, system_supplies
 from edgeq.device.board import UNDER_VOLTAGE
+from edgeq.device.rails import find_supply_rails
 from edgeq.device.snapshot import Power
 from edgeq.device.sysroot import Sysroot, to_number, within
 
-INPUT_RAIL = re.compile(r"^(VDD_IN|POM_5V_IN|VIN_SYS_5V0|5V_IN|VDD_SYS)$")
 MAX_WATTS = 2000
 
 
@@ -23,7 +23,7 @@ class Meter:
 
 
 def find_meter(root: Sysroot) -> Meter | None:
-    return _input_rail(root) or _package_counter(root) or _battery_drain(root) or _pmic(root)
+    return _supply_rails(root) or _package_counter(root) or _battery_drain(root) or _pmic(root)
 
 
 class PowerReader:
@@ -51,32 +51,14 @@ def _product(root: Sysroot, volts: str, amps: str, divisor: float) -> float | No
     return within(abs(voltage * current), 0.001, MAX_WATTS, divisor) if voltage and current else None
 
 
-def _input_rail(root: Sysroot) -> Meter | None:
-    for folder in root.find("sys/class/hwmon", "hwmon*"):
-        chip = root.text(f"{folder}/name") or ""
-        if not chip.startswith("ina"):
-            continue
-        labels = {path: root.text(path) or "" for path in root.find(folder, "in[0-9]_label")}
-        for path, label in labels.items():
-            if INPUT_RAIL.match(label):
-                return _rail(root, label, folder, path.removesuffix("_label")[-1])
-        if not labels and chip != "ina3221":  # a chip with one channel, as on a UPS or solar board
-            return _rail(root, chip, folder, "1")
-    return _older_jetson_rail(root)
+def _supply_rails(root: Sysroot) -> Meter | None:
+    rails = find_supply_rails(root)
 
+    def watts() -> float | None:
+        readings = [rail.watts(root) for rail in rails]
+        return None if None in readings else within(sum(filter(None, readings)), 0.001, MAX_WATTS)
 
-def _rail(root: Sysroot, name: str, folder: str, channel: str) -> Meter:
-    volts, amps = f"{folder}/in{channel}_input", f"{folder}/curr{channel}_input"
-    return Meter(name, lambda: _product(root, volts, amps, 1e6))
-
-
-def _older_jetson_rail(root: Sysroot) -> Meter | None:
-    for chip in root.find("sys/bus/i2c/drivers/ina3221x", "*-004*"):
-        for device in root.find(chip, "iio:device*"):
-            if INPUT_RAIL.match(name := root.text(f"{device}/rail_name_0") or ""):
-                path = f"{device}/in_power0_input"
-                return Meter(name, lambda: within(root.number(path), 0.001, MAX_WATTS, 1000))  # noqa: B023
-    return None
+    return Meter("+".join(rail.name for rail in rails), watts) if rails else None
 
 
 def _package_counter(root: Sysroot) -> Meter | None:

@@ -55,7 +55,7 @@ class Probe:
             *self._board,
             cpu=self._cpu.read(),
             memory=read_memory(root),
-            thermal=read_thermal(root, flags),
+            thermal=read_thermal(root, flags, platform=self._board[1]),
             battery=read_battery(root),
             power=self._power.read(flags),
             gpu=read_gpu(root),

@@ -37,6 +37,7 @@ class Sysroot:
         if folder is not None and not folder.is_dir():
             raise InputError(f"{folder}: no such folder. Give --sysroot a folder that holds sys/ and proc/.")
         self.is_host = folder is None
+        self.is_copy = folder is not None and not os.path.ismount(folder / "sys")  # no kernel answers
         self.seen: dict[str, str | None] | None = None  # a capture collects here; None is bare presence
         self._prefix = "/" if folder is None else f"{folder.absolute()}/"
         self._reading: dict[int, tuple[str, float]] = {}

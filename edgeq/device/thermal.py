@@ -15,6 +15,8 @@ NOT_A_TEMPERATURE = re.compile(r"^socd?$|bcl|vbat|ibat|vph|-lvl\d|^pmic-die$")
 PROCESSOR = re.compile(r"cpu|soc|pkg|core|^tj|k10temp|tsens|cluster")
 SKIN = re.compile(r"skin|quiet|shell")
 SLOWS_THE_CPU = re.compile(r"cpufreq|processor|powerclamp")
+SLOWS_ANY_CORE = re.compile(r"cpu|gpu|devfreq|cluster|idle|balanced|throttl")
+PI_THROTTLES_CELSIUS = 80  # the firmware's doing, so no trip says it
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,22 @@ class _Zone:
     limit: float | None = None
 
 
-def read_thermal(root: Sysroot, firmware_flags: int | None) -> Thermal:
+def read_thermal(root: Sysroot, firmware_flags: int | None, platform: str) -> Thermal:
     zones = [zone for folder in root.find(THERMAL, "thermal_zone*") if (zone := _read_zone(root, folder))]
     if not any(zone.limit or PROCESSOR.search(zone.name.lower()) for zone in zones):
         zones += _processor_monitors(root)
     governing = _governing(zones)
+    if firmware_flags is not None:
+        throttled: bool | None = bool(firmware_flags & SLOWED)
+    elif platform == "raspberry-pi" and governing:
+        throttled = _throttled(root, governing) or governing.celsius >= PI_THROTTLES_CELSIUS
+    else:
+        throttled = _throttled(root, governing)
     return Thermal(
         celsius=governing.celsius if governing else None,
         sensor=governing.name if governing else None,
         limit_celsius=governing.limit if governing else None,
-        throttled=_throttled(root, governing) if firmware_flags is None else bool(firmware_flags & SLOWED),
+        throttled=throttled,
         skin_celsius=max((zone.celsius for zone in zones if SKIN.search(zone.name.lower())), default=None),
     )
 
@@ -58,15 +66,36 @@ def _read_zone(root: Sysroot, folder: str) -> _Zone | None:
     name = root.text(f"{folder}/type") or folder.rpartition("/")[2]
     if NOT_A_TEMPERATURE.search(name.lower()) or (raw := root.number(f"{folder}/temp")) is None:
         return None
-    trips = [
-        (root.text(path), root.number(path.removesuffix("type") + "temp") or 0)
+    trips = {
+        path.split("_")[-2]: (root.text(path), root.number(path.removesuffix("type") + "temp") or 0)
         for path in root.find(folder, "trip_point_*_type")
-    ]
+    }
     # The trips tell the unit, so that half a degree on a winter night is not taken for 50.
-    celsius = _celsius(raw, in_millidegrees=any(trip >= 1000 for _, trip in trips))
+    celsius = _celsius(raw, in_millidegrees=any(trip >= 1000 for _, trip in trips.values()))
+    if celsius is None:
+        return None
     # Active trips start fans, and the critical one shuts down.
-    passive = (within(_celsius(trip), 30, 150) for kind, trip in trips if kind == "passive")
-    return None if celsius is None else _Zone(name, celsius, min(filter(None, passive), default=None))
+    passive = {
+        number: limit
+        for number, (kind, trip) in trips.items()
+        if kind == "passive" and (limit := within(_celsius(trip), 30, 150))
+    }
+    return _Zone(name, celsius, _throttle_point(root, folder, passive) if passive else None)
+
+
+def _throttle_point(root: Sysroot, folder: str, passive: dict[str, float]) -> float | None:
+    """A passive trip may only raise an alert, as Jetson Orin's at 70 °C does. Its cooling devices tell."""
+    bindings = [
+        (root.text(path), device.lower())
+        for path in root.find(folder, "cdev*_trip_point")
+        if (device := root.text(f"{path.removesuffix('_trip_point')}/type"))
+    ]
+    if not bindings:
+        return min(passive.values())
+    for slows in (SLOWS_THE_CPU, SLOWS_ANY_CORE):
+        if limits := [passive[trip] for trip, device in bindings if trip in passive and slows.search(device)]:
+            return min(limits)
+    return None
 
 
 def _processor_monitors(root: Sysroot) -> list[_Zone]:

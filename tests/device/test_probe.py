@@ -35,7 +35,7 @@ def zones(*rows):
 def test_every_reconstructed_board_gives_its_expected_values(shared, tmp_path, capsys):
     spec = importlib.util.spec_from_file_location("board", shared / "tools/board.py")
     spec.loader.exec_module(tool := importlib.util.module_from_spec(spec))
-    boards = sorted((shared / "boards").glob("*.yaml"))
+    boards = sorted((shared / "boards").rglob("*.yaml"))
     assert boards
     for board in boards:
         expected = tool.lay_out(board, tmp_path / board.stem)
