@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 
-from edgeq.agent.setup import service
+from edgeq.api.service import install_service
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, say
-from edgeq.device.board import read_board
-from edgeq.device.sysroot import Sysroot
 
 EXAMPLE = "sudo /opt/edgeq/bin/edgeq service install"
 
@@ -25,18 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    termux = arguments.init == "termux" if arguments.init else read_board(Sysroot())[1] == "android"
-    if not arguments.root:
-        (service.require_termux_services if termux else service.require_systemd)()
-    installation = service.for_termux() if termux else service.for_systemd()
-    written = service.write_files(installation, arguments.root or Path("/"))
-    if not arguments.root:
-        service.run_commands(installation)
-    commands = [shlex.join(command) for command in installation.commands]
+    done = install_service(init=arguments.init, root=arguments.root)
     if arguments.json:
-        print_json({"files": list(map(str, written)), "commands": commands, "started": not arguments.root})
+        print_json({"files": list(map(str, done.files)), "commands": done.commands, "started": done.started})
         return
-    for path in written:
+    for path in done.files:
         say(f"Wrote {path}")
-    for command in commands:
-        say(f"{'Still to run on the device' if arguments.root else 'Ran'}: {command}")
+    for command in done.commands:
+        say(f"{'Ran' if done.started else 'Still to run on the device'}: {command}")
+    if done.init == "termux" and done.started:
+        say("runit runs it. Open a new shell before you use 'sv' on it.")

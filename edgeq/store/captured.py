@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -40,5 +41,9 @@ def set_consent(store: Store, name: str, consent: Consent | None) -> None:
         delete(folder)
         if consent:
             folder.mkdir(0o700)
-            folder.chmod(0o2770 if consent.shared else 0o700)
+            if consent.shared:
+                folder.chmod(0o770)
+                # Set-group-id serves older clients, which leave a file's group alone. The unit forbids it.
+                with suppress(PermissionError):
+                    folder.chmod(0o2770)
             write_checksummed(folder / CONSENT, asdict(consent))

@@ -48,8 +48,16 @@ class InputRing:
                 path = input_file(self._folder, self._slot)
                 with replacing(path, 0o600) as file:
                     np.savez(file, *inputs)
-                    os.fchmod(file.fileno(), 0o640 if self._consent.shared else 0o600)
+                    if self._consent.shared:
+                        self._share(file.fileno())
                 self._slot = (self._slot + 1) % self._consent.count
+
+    def _share(self, descriptor: int) -> None:
+        """The daemon is another user, and reads the file through the folder's group."""
+        group = self._folder.stat().st_gid
+        if os.fstat(descriptor).st_gid != group:
+            os.fchown(descriptor, -1, group)
+        os.fchmod(descriptor, 0o640)
 
     def _written_at(self, slot: int) -> float:
         try:

@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from edgeq.files import write_atomically
 
 DEVICE_GROUPS = ("video", "render", "plugdev", "i2c")
 HIDDEN_FROM_SERVICE = ("/home", "/root", "/tmp")  # by ProtectHome and PrivateTmp
+TERMUX_PREFIX = "/data/data/com.termux/files/usr"
+RUNIT_SERVICE = "var/service/edgeq"
+RUNIT_PATIENCE_S = 20.0  # it looks for new services every five seconds
 
 
 @dataclass(frozen=True)
@@ -56,17 +60,35 @@ def for_systemd() -> Installation:
     return Installation([File(Path("/etc/systemd/system/edgeq.service"), unit), config], commands)
 
 
+def _termux_prefix() -> Path:
+    return Path(os.environ.get("PREFIX") or TERMUX_PREFIX)
+
+
 def for_termux() -> Installation:
-    prefix = Path(os.environ.get("PREFIX") or "/data/data/com.termux/files/usr")
-    service, boot = prefix / "var/service/edgeq", Path.home() / ".termux/boot/edgeq"
-    run = _template("termux/run").replace("exec edgeq", f"exec {shlex.quote(sys.executable)} -m edgeq")
-    scripts = {
-        service / "run": run,
-        service / "log/run": _template("termux/log"),
-        boot: _template("termux/boot"),
-    }
-    # runit starts a new service by itself; the boot script starts runit and takes the wake lock.
-    return Installation([File(path, text, 0o755) for path, text in scripts.items()], [["sh", str(boot)]])
+    prefix = _termux_prefix()
+    service, boot = prefix / RUNIT_SERVICE, Path.home() / ".termux/boot/edgeq"
+    # runsv looks for the log's script only once, as soon as it sees the service.
+    templates = {service / "log/run": "log", service / "run": "run", boot: "boot"}
+    files = []
+    for path, name in templates.items():
+        text = _template(f"termux/{name}").replace(TERMUX_PREFIX, str(prefix))
+        text = text.replace("exec edgeq", f"exec {shlex.quote(sys.executable)} -m edgeq")
+        files.append(File(path, text, 0o755))
+    # The boot script starts runit and takes the wake lock.
+    return Installation(files, [["sh", str(boot)]])
+
+
+def restart_under_runit() -> None:
+    """By its full path: a shell from before termux-services was installed has no SVDIR."""
+    command = ["sv", "restart", str(_termux_prefix() / RUNIT_SERVICE)]
+    deadline = time.monotonic() + RUNIT_PATIENCE_S
+    while (done := subprocess.run(command, check=False, capture_output=True, errors="replace")).returncode:
+        if time.monotonic() > deadline:
+            raise EdgeqError(
+                f"runit does not run the service ({(done.stdout or done.stderr).strip()}). "
+                "Open a new shell, which starts runit, then run this again."
+            )
+        time.sleep(0.2)
 
 
 def require_systemd() -> None:
@@ -84,7 +106,7 @@ def require_systemd() -> None:
 
 
 def require_termux_services() -> None:
-    if not Path(os.environ.get("PREFIX", ""), "etc/profile.d/start-services.sh").exists():
+    if not (_termux_prefix() / "etc/profile.d/start-services.sh").exists():
         raise InputError("runit is missing. Run 'pkg install termux-services', then this again.")
 
 
