@@ -21,6 +21,8 @@ class Backend:
 
 
 XNNPACK, BUILTIN, GPU = Backend("xnnpack"), Backend("builtin"), Backend("gpu")
+HALF_PRECISION = Backend("half-precision")  # XNNPACK, computing in float16
+HALF_PRECISION_FEATURES = {"asimdhp"}  # ARMv8.2
 VULKAN_DRIVER_FOLDERS = ("/usr/share/vulkan/icd.d", "/etc/vulkan/icd.d")
 
 
@@ -47,6 +49,8 @@ def backend_stamp(backend: Backend) -> str:
     """Changes when the back end's library or options do."""
     if backend.library:
         return f"{_stamp(backend.library)} {sorted(backend.options.items())}"
+    if backend == HALF_PRECISION:
+        return runtime_stamp()
     drivers = [os.environ.get(name, "") for name in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES")]
     return " ".join([runtime_stamp(), *map(_stamp, filter(None, (*drivers, *VULKAN_DRIVER_FOLDERS)))])
 
@@ -65,4 +69,6 @@ def find_accelerators(snapshot: Snapshot, configured: Sequence[Backend], gpu: bo
             found.append(Backend(name, npu.library, int8_only=True))
     if (snapshot.gpu is not None if gpu is None else gpu) and runtime_has_gpu():
         found.append(GPU)
+    if HALF_PRECISION_FEATURES.intersection(snapshot.cpu.features or ()):
+        found.append(HALF_PRECISION)
     return found

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from edgeq.errors import EdgeqError
 from edgeq.formats.port import Port
+from edgeq.runtime.installing import runtime_advice, this_system
 
 RUNTIME_PACKAGES = ("ai_edge_litert", "tflite_runtime")
 
@@ -24,15 +25,23 @@ class ModelRefused(EdgeqError):
 
 @cache
 def runtime_module() -> ModuleType:
+    problem = None
     for package in RUNTIME_PACKAGES:
         try:
-            return importlib.import_module(f"{package}.interpreter")
-        except ImportError:
-            continue
-    raise EdgeqError(
-        "No TFLite runtime is installed. Run 'pip install ai-edge-litert', "
-        "or 'pkg install python-tflite-runtime' in Termux."
-    )
+            return _import_runtime(package)
+        except (ImportError, OSError) as error:
+            if not (isinstance(error, ModuleNotFoundError) and error.name == package):
+                problem = problem or f"{package} does not load ({' '.join(str(error).split())[:400]})"
+    raise EdgeqError(f"{problem or 'No TFLite runtime is installed'}. {runtime_advice(this_system())}")
+
+
+def _import_runtime(package: str) -> ModuleType:
+    module = importlib.import_module(f"{package}.interpreter")
+    version = getattr(importlib.import_module(package), "__version__", "")
+    # These import beside NumPy 2, and fail only at the first model.
+    if package == "tflite_runtime" and version.startswith(("2.13.", "2.14.")) and np.__version__ >= "2":
+        raise ImportError(f"version {version} needs 'numpy<2', and this is NumPy {np.__version__}")
+    return module
 
 
 def runtime_version() -> str:

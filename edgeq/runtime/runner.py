@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from edgeq.bundled import bundled_folder
 from edgeq.formats.port import Port
-from edgeq.runtime.backends import BUILTIN, GPU, Backend
+from edgeq.runtime.backends import BUILTIN, GPU, HALF_PRECISION, XNNPACK, Backend
+from edgeq.runtime.c_api import CApiSession
 from edgeq.runtime.interpreter import ModelRefused, Session, runtime_module
+
+SLOW_TO_LOAD_BYTES = 1_000_000  # a smaller model is packed in a millisecond or two
 
 
 class LibraryRefused(ModelRefused):
@@ -24,10 +29,26 @@ class Runner(Protocol):
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]: ...
 
 
-def open_runner(model: bytes, backend: Backend, threads: int = 1) -> Runner:
+def open_runner(model: bytes, backend: Backend, threads: int = 1, background: bool = False) -> Runner:
+    """With `background`, Python's other threads go on while a large model loads, where the runtime allows."""
     if backend.library:
         return Session(model, threads, delegates=[_load_delegate(backend)])
-    return GpuSession(model) if backend.name == GPU.name else Session(model, threads, backend != BUILTIN)
+    if backend.name == GPU.name:
+        return GpuSession(model)
+    if backend == HALF_PRECISION:
+        from edgeq.runtime.half_precision import allowing_half_precision  # the schema is slow to import
+
+        model = allowing_half_precision(model)
+    if background and backend != BUILTIN and len(model) >= SLOW_TO_LOAD_BYTES:
+        with suppress(ModelRefused):
+            return CApiSession(model, threads)
+    return Session(model, threads, backend != BUILTIN)
+
+
+def default_backend() -> Backend:
+    """XNNPACK, unless the runtime was built without it, as the wheel for 32-bit Arm was."""
+    model = (bundled_folder("demo") / "meter.tflite").read_bytes()
+    return BUILTIN if delegated_share(Session(model), model, XNNPACK) == 0 else XNNPACK
 
 
 def _load_delegate(backend: Backend) -> Any:
