@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import asdict
+from pathlib import Path
 
 from edgeq.agent.config_loader import load_config
-from edgeq.agent.setup.doctor import BROKEN, examine
+from edgeq.agent.setup.doctor import Finding
+from edgeq.api.doctor import doctor
 from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import print_json, say
 from edgeq.cli.store_access import add_store_options
@@ -17,17 +19,25 @@ EXAMPLE = "edgeq doctor"
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store_options(parser)
     add_shared(parser, "broker")
+    parser.add_argument(
+        "--report",
+        metavar="FILE",
+        type=Path,
+        help="also run the demo, and write a .tar.gz or .json for a bug report, with nothing personal in it",
+    )
+
+
+def _print_finding(finding: Finding) -> None:
+    say(f"{finding.verdict:<8} {finding.part}: {finding.detail}")
+    if finding.fix:
+        say(f"{'':<8}   {finding.fix}")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    findings = []
-    for finding in examine(load_config(**device_keywords(arguments))):
-        findings.append(finding)
-        if not arguments.json:
-            say(f"{finding.verdict:<8} {finding.part}: {finding.detail}")
-            if finding.fix:
-                say(f"{'':<8}   {finding.fix}")
-    works = all(finding.verdict != BROKEN for finding in findings)
+    config = load_config(**device_keywords(arguments))
     if arguments.json:
-        print_json({"ok": works, "findings": [asdict(finding) for finding in findings]})
-    return 0 if works else 1
+        checkup = doctor(config, report=arguments.report)
+        print_json({"ok": checkup.ok, "findings": [asdict(finding) for finding in checkup.findings]})
+    else:
+        checkup = doctor(config, report=arguments.report, on_finding=_print_finding)
+    return 0 if checkup.ok else 1

@@ -6,15 +6,18 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeq.agent.config import Config
 from edgeq.agent.monitor import Monitor
 from edgeq.agent.status import unknown_models
+from edgeq.device.android import LIFT_THE_LIMIT, may_kill_children
+from edgeq.device.board import read_firmware_flags
 from edgeq.device.snapshot import Snapshot
+from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError
-from edgeq.runtime.backends import find_accelerators, runtime_has_gpu
+from edgeq.runtime.backends import HALF_PRECISION, find_accelerators, runtime_has_gpu
 from edgeq.runtime.child import Limits, run_job
 from edgeq.store.control import ask_daemon
 from edgeq.store.integrity import Integrity
@@ -36,15 +39,32 @@ class Finding:
     fix: str | None = None
 
 
-def examine(config: Config) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class SelfTest:
+    runtime: str | None = None  # its name and version
+    forms: dict[str, bool] = field(default_factory=dict)  # whether each kernel form gives the right numbers
+    error: str | None = None
+
+
+def run_self_test() -> SelfTest:
+    try:
+        with tempfile.TemporaryDirectory(prefix="edgeq-") as cache:
+            answer = run_job(RUNTIME_JOB, {"cache_dir": cache}, Limits(seconds=300, low_priority=False))
+    except EdgeqError as error:
+        return SelfTest(error=str(error))
+    return SelfTest(answer["version"], answer["capabilities"])
+
+
+def examine(config: Config, self_test: SelfTest) -> Iterator[Finding]:
     """Changes nothing in the store."""
     monitor = Monitor(config)
     source = config.path or "no file, so the defaults"
     yield Finding(
         "settings", OK, f"{source}; profile {monitor.profile.name}, strategy {monitor.profile.strategy}"
     )
-    yield from _runtime()
+    yield from _runtime(self_test)
     yield from _sensors(monitor.snapshot)
+    yield from _platform(Sysroot(config.sysroot), monitor.snapshot)
     try:
         store = Store(config.state_dir)
         yield from _accelerators(config, monitor.snapshot, store)
@@ -56,16 +76,13 @@ def examine(config: Config) -> Iterator[Finding]:
     yield from _daemon_and_broker(config)
 
 
-def _runtime() -> Iterator[Finding]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="edgeq-") as cache:
-            answer = run_job(RUNTIME_JOB, {"cache_dir": cache}, Limits(seconds=300, low_priority=False))
-    except EdgeqError as error:
-        yield Finding("runtime", BROKEN, str(error), "docs/install.md names the runtime for each device.")
+def _runtime(self_test: SelfTest) -> Iterator[Finding]:
+    if self_test.error:
+        yield Finding("runtime", BROKEN, self_test.error, "docs/install.md has the recipe for each system.")
         return
-    lacking = [name for name, works in answer["capabilities"].items() if not works]
-    passed = f"{len(answer['capabilities']) - len(lacking)} of {len(answer['capabilities'])}"
-    yield Finding("runtime", OK, f"{answer['version']}; {passed} kernel forms give the right numbers")
+    lacking = [name for name, works in self_test.forms.items() if not works]
+    passed = f"{len(self_test.forms) - len(lacking)} of {len(self_test.forms)}"
+    yield Finding("runtime", OK, f"{self_test.runtime}; {passed} kernel forms give the right numbers")
     if lacking:
         fix = "Nothing to do: edgeq avoids them. A newer runtime may have more."
         yield Finding("kernels", LIMITED, f"wrong or missing here: {', '.join(lacking)}", fix)
@@ -105,6 +122,14 @@ def _sensors(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("energy", LIMITED, "no meter, so CPU time stands in for it", fix)
 
 
+def _platform(root: Sysroot, snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.platform == "raspberry-pi" and read_firmware_flags(root) is None:
+        fix = "Install vcgencmd, and add this user to the group 'video'."
+        yield Finding("firmware", LIMITED, "no answer, so throttling is told from the temperature", fix)
+    if may_kill_children(root):
+        yield Finding("android", LIMITED, "it may kill a build for using much CPU", LIFT_THE_LIMIT)
+
+
 def _accelerators(config: Config, snapshot: Snapshot, store: Store) -> Iterator[Finding]:
     for npu in snapshot.npus:
         if not npu.usable:
@@ -125,6 +150,8 @@ def _accelerators(config: Config, snapshot: Snapshot, store: Store) -> Iterator[
             )
         elif rungs:
             yield Finding(backend.name, OK, f"gave verified outputs for {rungs} variant(s)")
+        elif backend == HALF_PRECISION:
+            yield Finding(backend.name, OK, "the CPU has it; a model gets the rung where it measures faster")
         else:
             fix = "It is tried on each model that you add."
             fix += "" if backend.library else " It needs a Vulkan driver."
