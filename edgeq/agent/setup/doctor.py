@@ -17,6 +17,7 @@ from edgeq.device.board import read_firmware_flags
 from edgeq.device.snapshot import Snapshot
 from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError
+from edgeq.quantizer.jobs import SelfTestJob
 from edgeq.runtime.backends import HALF_PRECISION, find_accelerators, runtime_has_gpu
 from edgeq.runtime.child import Limits, run_job
 from edgeq.store.control import ask_daemon
@@ -25,7 +26,6 @@ from edgeq.store.set_aside import read_set_aside
 from edgeq.store.store import Store
 from edgeq.units import format_bytes
 
-RUNTIME_JOB = "edgeq.agent.setup.doctor_job:examine_runtime"
 LEAST_FREE_BYTES = 100_000_000
 BROKER_PATIENCE_S = 3.0
 OK, LIMITED, BROKEN = "ok", "limited", "broken"
@@ -49,10 +49,10 @@ class SelfTest:
 def run_self_test() -> SelfTest:
     try:
         with tempfile.TemporaryDirectory(prefix="edgeq-") as cache:
-            answer = run_job(RUNTIME_JOB, {"cache_dir": cache}, Limits(seconds=300, low_priority=False))
+            answer = run_job(SelfTestJob(cache), Limits(seconds=300, low_priority=False))
     except EdgeqError as error:
         return SelfTest(error=str(error))
-    return SelfTest(answer["version"], answer["capabilities"])
+    return SelfTest(answer.runtime, answer.forms)
 
 
 def examine(config: Config, self_test: SelfTest) -> Iterator[Finding]:
