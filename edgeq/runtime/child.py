@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from edgeq.device.android import why_killed
+from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError, error_for
 from edgeq.runtime.activity import activity, used_bytes
 from edgeq.runtime.job import Emit, Failed, Finished, Job, Result, decode, encode
@@ -106,7 +108,7 @@ def _death(child: subprocess.Popen[bytes], log: bytes) -> JobDied:
     code = child.wait()
     last_words = (log + child.stderr.read()).decode(errors="replace").strip().splitlines()[-1:]
     if code == -signal.SIGKILL:
-        return JobDied("The job was killed, most likely for lack of memory. Free some, or use less effort.")
+        return JobDied(f"The job was killed, {why_killed(Sysroot())}")
     cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
     return JobDied(f"The runtime crashed ({': '.join([str(cause), *last_words])[:300]}). Check the model.")
 

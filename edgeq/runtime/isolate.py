@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from edgeq.runtime.interpreter import ModelRefused
-from edgeq.runtime.worker import die_with_parent
+from edgeq.runtime.worker import Killed, die_with_parent
 
 Result = TypeVar("Result")
 
@@ -47,7 +47,7 @@ def isolated(work: Callable[[], Result]) -> Result:
         answer = pipe.read()
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code == -signal.SIGKILL:
-        raise MemoryError
+        raise Killed
     if code or not answer:
         raise ModelRefused(f"the runtime crashed ({signal.strsignal(-code) if code < 0 else code})")
     result: Result

@@ -10,17 +10,21 @@ from dataclasses import asdict, astuple, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from edgeq.card import FLOAT
+from edgeq.device.android import why_killed
 from edgeq.device.power import find_meter
 from edgeq.device.sysroot import Sysroot
 from edgeq.formats.samples import made_up_samples, open_samples
 from edgeq.progress import Progress
-from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
+from edgeq.runtime.backends import BUILTIN, HALF_PRECISION, XNNPACK, Backend
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.job import Emit
 from edgeq.runtime.measure_job import Measured, MeasureJob, RungFigures, SetAside
 from edgeq.runtime.outputs import agreement_db
+from edgeq.runtime.runner import default_backend, open_runner
 from edgeq.runtime.timing import Timing, time_calls
 from edgeq.runtime.trial import Faulty, Inputs, Trial, run_trial
 
@@ -71,9 +75,10 @@ class _BackendTester:
         self.set_aside: set[str] = set()
         self._emit, self._inputs, self._cores, self._trial_s = emit, inputs, cores, trial_s
         self._meter = find_meter(Sysroot(sysroot))
+        self._default = isolated(default_backend)
 
     def baseline(self, path: Path) -> Trial:
-        trial = run_trial(path, XNNPACK, 1, self._inputs, self._meter)
+        trial = run_trial(path, self._default, 1, self._inputs, self._meter)
         assert trial
         if trial.energy_mj is None:
             self._meter = None  # it does not follow the load, and asking it takes seconds
@@ -98,12 +103,19 @@ class _BackendTester:
 
         threaded = base
         for threads in sorted({count for count in (2, 4, min(self._cores, 8)) if 1 < count <= self._cores}):
-            threaded = faster(XNNPACK, threads, threaded) or threaded
+            threaded = faster(base.backend, threads, threaded) or threaded
         rivals = [
             threaded if threaded is not base else None,
             faster(BUILTIN, 1, base) if base.delegated_share != 0 else None,
-            *(self._accelerated(path, backend, is_right) for backend in accelerators),
+            *(self._accelerated(path, each, is_right) for each in accelerators if each != HALF_PRECISION),
         ]
+        if HALF_PRECISION in accelerators and base.delegated_share != 0:
+            # It is never set aside: that float16 overflows in one model says nothing of the next.
+            for full in (base,) if threaded is base else (base, threaded):
+                half = faster(HALF_PRECISION, full.threads, full)
+                if half is None or all(map(np.array_equal, half.outputs, full.outputs)):
+                    break  # with the same outputs, XNNPACK declined, and the gain was noise
+                rivals.append(half)
         return list(filter(None, rivals))
 
     def _accelerated(self, path: Path, backend: Backend, is_right: Callable[[Trial], bool]) -> Trial | None:
@@ -117,7 +129,7 @@ class _BackendTester:
         except Faulty as error:
             reason = str(error)
         except MemoryError:
-            reason = "it was killed, most likely for lack of memory"
+            reason = f"it was killed, {why_killed(Sysroot()).rstrip('.')}"
         except ModelRefused:
             return None  # it declines this variant, and may take another
         self.set_aside.add(backend.name)
@@ -135,7 +147,7 @@ def _retimed(
     for (name, (base, *rivals)), timing in zip(trials.items(), timings, strict=True):
         retimed[name] = [replace(base, timing=timing)]
         for rival in rivals:
-            if rival.backend in (XNNPACK, BUILTIN):
+            if rival.backend in (XNNPACK, BUILTIN, HALF_PRECISION):
                 # Against its base alone, since idle worker threads spin into the next contender's CPU time.
                 (plain, own), _ = isolated(
                     partial(_time_in_turns, [(paths[name], base), (paths[name], rival)], inputs)
@@ -150,7 +162,7 @@ def _retimed(
 
 def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[list[Timing], bool]:
     """Also whether the device was busy."""
-    sessions = [Session(path, trial.threads, xnnpack=trial.backend == XNNPACK) for path, trial in turns]
+    sessions = [open_runner(path.read_bytes(), trial.backend, trial.threads) for path, trial in turns]
     wall, cpu = time.perf_counter(), time.process_time()
     timings = time_calls([partial(session.run, inputs[0]) for session in sessions], TURNS_S)
     return timings, time.perf_counter() - wall > BUSY_RATIO * (time.process_time() - cpu)
@@ -159,7 +171,7 @@ def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[lis
 def _figures(trial: Trial, base: Trial, busy: bool | None) -> RungFigures:
     if busy is None:
         busy = base.timing.latency_ms > BUSY_RATIO * base.timing.cpu_ms
-    on_cpu = trial.backend in (XNNPACK, BUILTIN)
+    same_numbers = trial.backend in (XNNPACK, BUILTIN)
     return RungFigures(
         **asdict(trial.timing),
         backend=trial.backend.name,
@@ -167,6 +179,6 @@ def _figures(trial: Trial, base: Trial, busy: bool | None) -> RungFigures:
         peak_memory_bytes=trial.peak_memory_bytes,
         delegated_share=trial.delegated_share,
         energy_mj=trial.energy_mj,
-        divergence=0.0 if on_cpu else 10 ** (-agreement_db(base.outputs, trial.outputs) / 10),
+        divergence=0.0 if same_numbers else 10 ** (-agreement_db(base.outputs, trial.outputs) / 10),
         doubt="busy" if busy else None,
     )

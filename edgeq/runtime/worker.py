@@ -12,11 +12,17 @@ import traceback
 from contextlib import suppress
 from types import ModuleType
 
+from edgeq.device.android import why_killed
+from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError
 from edgeq.runtime.job import Failed, Finished, decode, encode
 
 PR_SET_PDEATHSIG = 1
 ATTENDED_NICENESS = 5  # a quarter of a core that something else wants; idle priority gets a 300th
+
+
+class Killed(MemoryError):
+    """A fork of the job got SIGKILL, which mostly means that memory ran out."""
 
 
 def die_with_parent(parent: int) -> None:
@@ -65,6 +71,8 @@ def serve() -> None:
         send(Finished(getattr(_imported(module), function)(job, send)))
     except EdgeqError as error:
         send(Failed(str(error), error.exit_code))
+    except Killed:
+        send(Failed(f"The job was killed, {why_killed(Sysroot())}"))
     except MemoryError:
         send(Failed("The job ran out of memory. Free some, or use less effort."))
     except Exception as error:

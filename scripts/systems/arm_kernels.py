@@ -22,13 +22,14 @@ from edgeq.runtime.outputs import agreement_db
 SHAPE = (1, 6, 6, 64)
 PROFILING = ctypes.create_string_buffer(b"enable_profiling = true\n")
 KEEP_PAYLOAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda payload: None)
-# Each form: whether 1×1 convolutions become dense layers, the layers' rule, and whether KleidiAI takes it.
-FORMS = {
-    "int4, dynamic, by channel": (True, "weights: int4, activations: dynamic, granularity: channel", True),
-    "int4, dynamic, in groups": (True, "weights: int4, activations: dynamic, granularity: group", True),
-    "int4, dynamic, convolution": (False, "weights: int4, activations: dynamic, granularity: channel", False),
-    "int4, int8 activations": (True, "weights: int4, activations: int8, granularity: channel", False),
-}
+# Each form: the layers, whether a 1×1 convolution becomes a dense layer, their rule, and if KleidiAI takes it.
+FORMS = (
+    ("dense", False, "activations: dynamic, granularity: channel", True),
+    ("dense", False, "activations: dynamic, granularity: group", True),
+    ("dense", False, "activations: int8, granularity: channel", False),
+    ("1×1 convolution", True, "activations: dynamic, granularity: channel", True),
+    ("1×1 convolution", False, "activations: dynamic, granularity: channel", False),
+)
 
 
 class Profiled(CApiSession):
@@ -46,17 +47,18 @@ class Profiled(CApiSession):
         return ", ".join(sorted(set(re.findall(r"(?:Fully Connected|Convolution) \([^)]*\)", summary))))
 
 
-def pointwise_model(rng):
-    net = GraphBuilder()
-    x = net.input("image", SHAPE)
+def float_model(layers):
+    rng, net = np.random.default_rng(0), GraphBuilder()
+    x, bias = net.input("image", SHAPE), np.zeros(64, np.float32)
     for _ in range(3):
-        weights = (rng.standard_normal((64, 1, 1, 64)) / 8).astype(np.float32)
-        x = net.conv(x, weights, np.zeros(64, np.float32))
+        weights = (rng.standard_normal((64, 64)) / 8).astype(np.float32)
+        x = net.dense(x, weights, bias) if layers == "dense" else net.conv(x, weights[:, None, None], bias)
     return serialise(net.model(features=x), keep_names=True)
 
 
-def quantized(folder, dense, rule):
-    recipe = f"precision: int4\npointwise_as_dense: {dense}\nlayers: [{{name: '*', method: nearest, {rule}}}]"
+def quantized(folder, source, dense, rule):
+    (folder / "in.tflite").write_bytes(source)
+    recipe = f"precision: int4\npointwise_as_dense: {dense}\nlayers: [{{name: '*', weights: int4, {rule}}}]"
     (folder / "recipe.yaml").write_text(recipe)
     words = "quantize in.tflite --data x.npy --recipe recipe.yaml --effort fast --min-quality 0 -o out.tflite"
     subprocess.run([sys.executable, "-m", "edgeq", *words.split()], cwd=folder, check=True, stdout=sys.stderr)
@@ -65,21 +67,24 @@ def quantized(folder, dense, rule):
 
 def main(folder):
     rng = np.random.default_rng(0)
-    source, inputs = pointwise_model(rng), [rng.standard_normal(SHAPE).astype(np.float32)]
-    (folder / "in.tflite").write_bytes(source)
+    inputs = [rng.standard_normal(SHAPE).astype(np.float32)]
     np.save(folder / "x.npy", rng.standard_normal((32, *SHAPE[1:])).astype(np.float32))
 
     def examine(form, model, least_db):
         kernels, outputs = Profiled(model).kernels(inputs), Session(model).run(inputs)
         decibels = agreement_db(Session(model, xnnpack=False).run(inputs), outputs)
-        print(f"ok: {form}: {kernels or 'not XNNPACK'}; {decibels:.0f} dB from the built-in kernels", flush=True)
+        print(
+            f"ok: {form}: {kernels or 'not XNNPACK'}; {decibels:.0f} dB from the built-in kernels", flush=True
+        )
         assert decibels >= least_db
         assert agreement_db(outputs, CApiSession(model).run(inputs)) == 200
         return kernels
 
-    assert "F16" in examine("half precision", allowing_half_precision(source), 40)
-    for form, (dense, rule, kleidi) in FORMS.items():
-        assert ("QP8" in examine(form, quantized(folder, dense, rule), 25)) == kleidi, form
+    assert "F16" in examine("half precision", allowing_half_precision(float_model("dense")), 40)
+    for layers, dense, rule, kleidi in FORMS:
+        form = f"int4 {layers}{' as dense' if dense else ''}, {rule}"
+        model = quantized(folder, float_model(layers), dense, rule)
+        assert ("QP8" in examine(form, model, 25)) == kleidi, form
 
 
 if __name__ == "__main__":

@@ -64,7 +64,12 @@ def test_a_jetsons_power_is_the_whole_modules_or_unknown(tmp_path, milliamps, wa
             rail = {f"rail_name_{n}": label, f"in_power{n}_input": current * 10}
         else:
             folder, n = f"sys/class/hwmon/hwmon{chip}", n + 1
-            rail = {"name": "ina3221", f"in{n}_label": label, f"in{n}_input": 10000, f"curr{n}_input": current}
+            rail = {
+                "name": "ina3221",
+                f"in{n}_label": label,
+                f"in{n}_input": 10000,
+                f"curr{n}_input": current,
+            }
         files |= {f"{folder}/{name}": value for name, value in rail.items()}
     assert read(tmp_path, files).power.watts == watts
 

@@ -51,7 +51,9 @@ def test_a_stored_report_gives_the_readings_that_it_recorded(report, tmp_path):
 @pytest.mark.slow
 def test_a_report_holds_the_capture_the_versions_and_the_cards(tmp_path):
     board, report = lay_out(tmp_path / "board", COOL_BOARD), tmp_path / "report.tar.gz"
-    assert main(["doctor", "--sysroot", str(board), "--state-dir", str(tmp_path), "--report", str(report)]) == 0
+    assert (
+        main(["doctor", "--sysroot", str(board), "--state-dir", str(tmp_path), "--report", str(report)]) == 0
+    )
     document = unpack(report, tmp_path / "replay")
     assert_replays(document, tmp_path / "replay")
     assert {"float", "int8"} <= {card["name"] for card in document["cards"] if card["latency_ms"]}

@@ -48,7 +48,12 @@ def test_the_daemon_starts_under_runit_from_a_shell_that_knows_no_services(tmp_p
     lay_out(prefix, {"etc/profile.d/start-services.sh": start, "bin/termux-wake-lock": "#!/bin/sh"})
     (prefix / "bin/termux-wake-lock").chmod(0o755)
     (prefix / "bin/sh").symlink_to("/bin/sh")
-    shell = {"PREFIX": prefix, "HOME": tmp_path, "EDGEQ_STATE_DIR": state, "PATH": f"{prefix}/bin:/usr/bin:/bin"}
+    shell = {
+        "PREFIX": prefix,
+        "HOME": tmp_path,
+        "EDGEQ_STATE_DIR": state,
+        "PATH": f"{prefix}/bin:/usr/bin:/bin",
+    }
     try:
         command = [sys.executable, "-m", "edgeq", "service", "install", "--init", "termux"]
         done = subprocess.run(command, env=shell, capture_output=True, text=True)

@@ -35,7 +35,10 @@ def test_a_model_loaded_in_the_background_answers_as_the_interpreter_does_and_pr
     plain = open_runner(large, XNNPACK)
     capfd.readouterr()
     runner = open_runner(large, XNNPACK, background=True)
-    assert isinstance(runner, CApiSession) and (runner.inputs, runner.outputs) == (plain.inputs, plain.outputs)
+    assert isinstance(runner, CApiSession) and (runner.inputs, runner.outputs) == (
+        plain.inputs,
+        plain.outputs,
+    )
     answers = [runner.run(inputs_for(runner, seed)) for seed in range(3)]
     np.testing.assert_array_equal(answers, [plain.run(inputs_for(plain, seed)) for seed in range(3)])
     assert len(capfd.readouterr().err.splitlines()) <= 1  # XNNPACK greets once

@@ -13,7 +13,7 @@ from edgeq.card import FLOAT, Card
 from edgeq.device.cpu import identify_cpu
 from edgeq.device.snapshot import Cpu
 from edgeq.device.sysroot import Sysroot
-from edgeq.runtime.backends import XNNPACK, Backend, backend_stamp, find_accelerators, runtime_stamp
+from edgeq.runtime.backends import Backend, backend_stamp, find_accelerators, runtime_stamp
 from edgeq.runtime.measure_job import Measured, MeasureJob, SetAside, VariantToMeasure
 from edgeq.store.records import Release, Variant
 from edgeq.store.set_aside import read_set_aside, write_set_aside
@@ -120,8 +120,9 @@ def _with_figures(key: str, variant: Variant, result: Measured, doubt: str | Non
     base = variant.cards[0]
     cards: list[Card] = []
     for rung in result.rungs:
-        where = f"{rung.threads}-threads" if rung.backend == XNNPACK.name else rung.backend
-        card = replace(base, **asdict(rung), name=f"{key}@{where}" if cards else key)
+        where = [] if rung.backend == result.rungs[0].backend else [rung.backend]
+        where += [f"{rung.threads}-threads"] if rung.threads > 1 else []
+        card = replace(base, **asdict(rung), name=f"{key}@{'-'.join(where)}" if cards else key)
         cards.append(replace(card, divergence=base.divergence + rung.divergence, doubt=doubt or rung.doubt))
     first_db = result.agreement_db if variant.agreement_db is None else variant.agreement_db
     return replace(variant, cards=tuple(cards), agreement_db=first_db)

@@ -53,7 +53,7 @@ def make_report(
 
 def write_report(report: BoardReport, path: Path) -> None:
     """As JSON if the name says so, and otherwise as a capture's archive with the rest in report.json."""
-    document = {"version": REPORT_VERSION} | asdict(report)
+    document: dict[str, Any] = {"version": REPORT_VERSION} | asdict(report)
     if path.suffix.lower() == ".json":
         write_atomically(path, json.dumps(document, indent=1).encode() + b"\n")
     else:
