@@ -43,8 +43,10 @@ class Files:
         return self._samples(data, name, EFFORT[effort].verification_samples)
 
     def _samples(self, data: Any, name: str, needed: int) -> str | None:
-        if data is None or isinstance(data, str | os.PathLike):
-            return data and os.fspath(data)  # type: ignore[no-any-return]
+        if data is None:
+            return None
+        if isinstance(data, str | os.PathLike):
+            return str(data)
         if callable(data) and not isinstance(data, Iterable):
             return self._samples(data(), name, needed)
         path = self.new_path(name)
@@ -55,9 +57,13 @@ class Files:
             for number, sample in enumerate(data if _has_length(data) else islice(data, needed)):
                 _save(path / f"{number:07}.npz", sample, f"{name}, sample {number}")
             if not any(path.iterdir()):
-                raise InputError(f"{name}: gave no samples. If it is a generator that was used, make a new one.")
+                raise InputError(
+                    f"{name}: gave no samples. If it is a generator that was used, make a new one."
+                )
         else:
-            raise InputError(f"{name}: is {type(data).__name__}. Pass a path, arrays or an iterable of samples.")
+            raise InputError(
+                f"{name}: is {type(data).__name__}. Pass a path, arrays or an iterable of samples."
+            )
         return str(path)
 
     def plain(self, text: str) -> str:
@@ -86,7 +92,7 @@ def _has_length(data: Iterable[Any]) -> bool:
 
 
 def _save(path: Path, sample: Any, origin: str) -> None:
-    """A sample is an array, arrays by name, or arrays in the inputs' order with perhaps a label after them."""
+    """A sample is an array, arrays by name, or arrays in the inputs' order and then any label."""
     import numpy as np
 
     if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str):

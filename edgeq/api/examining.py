@@ -60,7 +60,9 @@ class Inspection(Description):
                 rows.append([row.name, row.operator, shape, row.type, format_bytes(row.bytes)])
             else:
                 headings = ("tensor", "shape", "type", "scheme", "size")
-                rows.append([row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes)])
+                rows.append(
+                    [row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes)]
+                )
         return headings, rows
 
     def _repr_html_(self) -> str:
@@ -101,7 +103,9 @@ def inspect(model: ModelArgument, *, progress: OnProgress = None) -> Inspection:
         given = files.model(model)
         path = converted(given, files, progress)
         found = Inspection(**vars(wait_for(InspectJob(path), progress)))
-        return found if path == given else replace(found, format=format_of(given), described_as="float TFLite")
+        return (
+            found if path == given else replace(found, format=format_of(given), described_as="float TFLite")
+        )
 
 
 def dequantize(model: PathName, output: PathName, *, progress: OnProgress = None) -> Dequantized:

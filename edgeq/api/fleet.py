@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from edgeq.api.foreground import wait_for
 from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
 from edgeq.files import require_file
@@ -22,10 +23,9 @@ from edgeq.fleet.orders import Gates
 from edgeq.fleet.settings import FleetSettings, read_fleet_settings
 from edgeq.formats.detect import TFLITE, format_of
 from edgeq.progress import Progress
-from edgeq.quantizer.request import CHECK_JOB, Request
-from edgeq.runtime.child import Limits, run_job
+from edgeq.quantizer.jobs import CheckJob, PackJob
+from edgeq.quantizer.request import Request
 
-PACK_JOB = "edgeq.fleet.operator.packing_job:pack"
 MAX_FILE_BYTES = 2_000_000_000
 NO_DATA = "Warning: with no --data, each device judges quality on made-up inputs, which proves little."
 
@@ -106,16 +106,15 @@ def deploy(
         if data and data.is_dir():
             request = Request(str(model), str(data), image_mean=image_mean, image_std=image_std)
             data = Path(scratch, "samples.npz")
-            order = {"request": asdict(request), "output": str(data)}
-            for note in run_job(PACK_JOB, order, Limits(low_priority=False)):
-                on_note(note)
+            for note in wait_for(PackJob(request, data), progress):
+                on_note(str(note))
         elif image_mean or image_std:
             raise InputError("--image-mean and --image-std apply to a folder of images. Leave them out.")
         _check_files(model, data)
         if check:
             request = Request(str(model), str(data) if data else None)
-            for note in run_job(CHECK_JOB, {"request": asdict(request)}, Limits(low_priority=False))["notes"]:
-                on_note(note)
+            for note in wait_for(CheckJob(request), progress).notes:
+                on_note(str(note))
         if not data:
             on_note(NO_DATA)
         with connect(connection, progress=progress) as operator, operator.home.exclusive():

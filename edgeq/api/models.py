@@ -96,7 +96,11 @@ def add(
             progress(update)
 
     limits = replace(job_limits(monitor), attended=True)
-    job = JobRunner(replace(limits, low_priority=False), show) if now else JobRunner(limits, show, _pausing(monitor, show))
+    job = (
+        JobRunner(replace(limits, low_priority=False), show)
+        if now
+        else JobRunner(limits, show, _pausing(monitor, show))
+    )
     with noticing_removal(agent.store, name):
         with argument_files() as files:
             samples = files.data(data, options.get("effort", monitor.profile.build_effort))

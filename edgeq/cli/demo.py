@@ -13,7 +13,6 @@ from edgeq.agent.agent import Agent
 from edgeq.agent.building.queue import JobRunner, job_limits
 from edgeq.agent.config import Config
 from edgeq.agent.deciding.usage import Usage
-from edgeq.agent.events import Report
 from edgeq.agent.reports import metrics_document
 from edgeq.bundled import bundled_folder
 from edgeq.card import Card
@@ -21,10 +20,10 @@ from edgeq.cli.cards import print_cards
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, progress, say, warn
 from edgeq.cli.simulate import clock, print_outcomes
-from edgeq.runtime.job import Job
 from edgeq.policy.ladder import footprint_bytes
 from edgeq.policy.scenarios import load_scenario
 from edgeq.policy.simulation import Plant, Switch, simulate, source_card
+from edgeq.runtime.job import Job
 
 EXAMPLE = "edgeq demo"
 NAME = "meter"

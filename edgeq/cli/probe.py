@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from edgeq.api.device import probe, sensor_root
-from edgeq.cli.options import add_shared, argument, device_keywords
+from edgeq.cli.options import add_shared, argument
 from edgeq.cli.output import print_json, say, warn
 from edgeq.device.probe import Probe
 from edgeq.device.snapshot import Snapshot

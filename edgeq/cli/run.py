@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from edgeq.agent.agent import Agent
-from edgeq.agent.events import Event
 from edgeq.agent.config_loader import load_config
+from edgeq.agent.events import Event
 from edgeq.agent.loop.daemon import Daemon, run_once
 from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import warn

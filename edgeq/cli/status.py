@@ -4,19 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.agent.config import Config
-from edgeq.agent.config_loader import load_config
-from edgeq.agent.status import Document, describe, unknown_model_note
+from edgeq.agent.status import Document, unknown_model_note
 from edgeq.api.device import status
-from edgeq.cli.options import all_keywords
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
-from edgeq.cli.options import add_shared, device_keywords
+from edgeq.cli.options import add_shared, all_keywords
 from edgeq.cli.output import print_json, say, warn
-from edgeq.errors import InputError
-from edgeq.store.control import ask_daemon
-from edgeq.store.location import default_state_dir
-from edgeq.store.store import Store
 
 EXAMPLE = "edgeq status --json"
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeq.errors import InputError
-from edgeq.files import require_file
+from edgeq.files import decode_text, require_file
 from edgeq.fleet.settings import PASSWORD_VARIABLE, FleetSettings
 
 MAX_SECRET_BYTES = 16_000
@@ -27,13 +26,6 @@ def _require_closed(path: Path) -> None:
         raise InputError(f"{path}: is open to other users. Run 'chmod o-rw' on it.")
 
 
-class _PlainText(json.JSONDecoder):
-    """Takes the text as it stands, once `json.loads` has decoded the bytes."""
-
-    def decode(self, s: str, *_: object) -> str:
-        return s
-
-
 def read_secret(path: Path) -> bytes:
     _require_closed(path)
     return path.read_bytes()
@@ -41,7 +33,7 @@ def read_secret(path: Path) -> bytes:
 
 def read_password(path: Path) -> str:
     try:
-        password: str = json.loads(read_secret(path), cls=_PlainText).strip()
+        password = decode_text(read_secret(path)).strip()
         password.encode()  # json lets half a surrogate pair through
     except UnicodeError:
         raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None

@@ -1,14 +1,13 @@
-from dataclasses import asdict
-
 import numpy as np
 import pytest
 
 from edgeq.card import PRECISIONS
 from edgeq.errors import InputError, TargetError
 from edgeq.quantizer.request import Request
+from edgeq.spec import Spec
+from tests import quantizing
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-jobs = pytest.importorskip("edgeq.quantizer.onnx.jobs")
 GRAPH = """<ir_version: 8, opset_import: ["" : OPSET], metadata_props: ["labels" : "a,b"]>
 net (float[N,8,6,6] x, int64[N,1] id) => (float[N,1,24] y) {
     c = Conv(x, kernel)
@@ -34,9 +33,9 @@ def build(tmp_path, request):
     (tmp_path / "source").write_bytes(model.SerializeToString())
     np.savez(tmp_path / "data.npz", x=rng.normal(size=(40, 8, 6, 6)), id=rng.integers(50, size=(40, 1)))
 
-    def run(precision, **options):
+    def run(precision, strict=False, **options):
         asked = Request(str(tmp_path / "source"), str(tmp_path / "data.npz"), effort="fast", **options)
-        return jobs.build(lambda event: None, asdict(asked), precision, *[str(tmp_path / "out")] * 2)
+        return quantizing.build(asked, Spec(precision, strict), tmp_path / "out")
 
     return run
 
@@ -49,7 +48,7 @@ def test_every_precision_is_a_smaller_drop_in_for_the_stock_runtime(build, tmp_p
     wanted, got = (session.run(["y"], feed)[0] for session in (source, variant))
     assert np.linalg.norm(wanted - got) < (0.25 if precision == "int4" else 0.08) * np.linalg.norm(wanted)
     assert variant.get_modelmeta().custom_metadata_map == {"labels": "a,b"}
-    assert outcome["card"]["bytes"] < 0.55 * outcome["source_bytes"]
+    assert outcome.card.bytes < 0.55 * outcome.source_card.bytes
 
 
 def test_layers_are_raised_to_the_floor_unless_strict_and_the_recipe_replays(build, tmp_path):
@@ -57,9 +56,9 @@ def test_layers_are_raised_to_the_floor_unless_strict_and_the_recipe_replays(bui
         build("int4", min_quality=0.97, strict=True)
     assert not (tmp_path / "out").exists()
     outcome = build("int4", min_quality=0.97)
-    assert outcome["card"]["quality"] >= 0.97 and "quality floor" in " ".join(outcome["notes"])
+    assert outcome.card.quality >= 0.97 and "quality floor" in " ".join(map(str, outcome.notes))
     first = (tmp_path / "out").read_bytes()
-    (tmp_path / "recipe").write_text(outcome["recipe"])
+    (tmp_path / "recipe").write_text(outcome.recipe)
     build("int4", recipe=str(tmp_path / "recipe"))
     assert (tmp_path / "out").read_bytes() == first
 
@@ -82,8 +81,8 @@ def test_one_huge_weight_does_not_erase_the_rest_of_its_output(tmp_path, precisi
     source, data, output = (str(tmp_path / name) for name in ("source", "data.npy", "out"))
     onnx.save(model, source)
     np.save(data, x)
-    request = Request(source, data, effort="fast", strict=True, min_quality=0)
-    jobs.build(lambda event: None, asdict(request), precision, output, output)
+    request = Request(source, data, effort="fast", min_quality=0)
+    quantizing.build(request, Spec(precision, strict=True), tmp_path / "out")
     x[0, 5] = 1
     wanted, got = (x @ matrix)[:, 7], onnxruntime.InferenceSession(output).run(["y"], {"x": x})[0][:, 7]
     assert np.linalg.norm(wanted - got) < 0.15 * np.linalg.norm(wanted[1:])

@@ -1,13 +1,8 @@
-from dataclasses import dataclass
-
 import pytest
 
-from edgeq.quantizer.sensitivity import MOST_PROBES, Noise, apportioned
+from edgeq.quantizer.sensitivity import Noise, apportioned
 
-
-@dataclass(frozen=True)
-class Layer:
-    name: str
+MOST_PROBES = 80
 
 
 @pytest.mark.parametrize("depth", [1, MOST_PROBES, MOST_PROBES + 1, 1000])
@@ -17,8 +12,8 @@ def test_a_bounded_number_of_probes_finds_the_noisy_layers_at_any_depth(depth):
 
     def probe(group):
         probed.append(group)
-        return Noise(sum(truth[layer.name] for layer in group))
+        return Noise(sum(truth[name] for name in group))
 
-    noises = apportioned([Layer(name) for name in truth], probe)
+    noises = apportioned(list(truth), probe, MOST_PROBES)
     assert len(probed) <= MOST_PROBES
     assert {name: noise.weights for name, noise in noises.items()} == pytest.approx(truth)

@@ -123,7 +123,7 @@ def test_a_model_with_free_sizes_is_calibrated_at_the_samples_size(tmp_path, rng
     )
     samples = {"x": rng.uniform(-1, 1, (24, 6, 5, 8))}
     result = quantize(tmp_path, model.with_main(graph), "int8", samples, min_quality=0)
-    assert result.outcome["card"]["quality"] > 0.96
+    assert result.outcome.card.quality > 0.96
     assert result.model.main.inputs[0].shape_signature == (1, -1, -1, 8)
 
 

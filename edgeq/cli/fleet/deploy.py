@@ -6,8 +6,9 @@ from pathlib import Path
 from edgeq.api.fleet import RolloutPaused, deploy
 from edgeq.cli.fleet.options import add_connection, add_targets, check_targets, connection_from
 from edgeq.cli.fleet.outcomes import report
-from edgeq.cli.options import add_image_options, argument, positive
+from edgeq.cli.options import argument, positive
 from edgeq.cli.output import progress, say, warn
+from edgeq.cli.sample_options import add_sample_options
 from edgeq.errors import InputError
 from edgeq.fleet.operator.rollout import RolloutOptions
 from edgeq.fleet.orders import Gates
@@ -36,8 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", type=argument(parse_local_name))
     add("model", metavar="MODEL", type=Path, help="a float .tflite file")
-    add("--data", metavar="SAMPLES", type=Path, help=".npz, .npy or a folder, to calibrate and verify on")
-    add_image_options(parser)
+    add_sample_options(parser)
     add(
         "--waves",
         type=argument(_parse_waves),
@@ -91,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
                 arguments.name,
                 arguments.model,
                 connection=connection_from(arguments),
-                data=arguments.data,
+                data=arguments.data and Path(arguments.data),
                 image_mean=arguments.image_mean,
                 image_std=arguments.image_std,
                 devices=arguments.device,

@@ -1,12 +1,11 @@
-from dataclasses import asdict
-
 import numpy as np
 from PIL import Image
 
 from edgeq.api import fleet
-from edgeq.fleet.operator.packing_job import pack
 from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.reader import read_model
+from edgeq.quantizer.jobs import PackJob
+from edgeq.quantizer.packing import pack
 from edgeq.quantizer.request import Request
 from tests.fleet.site import run_fleet
 from tests.tiny_models import write_classifier
@@ -26,5 +25,5 @@ def test_a_folder_of_pictures_is_deployed_as_one_file_that_is_the_same_each_time
     assert sorted(samples.labels) == [0, 1, 2, 3]
     assert all(np.all(x == label) for (x,), label in zip(samples, samples.labels, strict=True))
     request = Request(str(model), str(folder.parent), image_mean=[0], image_std=[50])
-    pack(None, asdict(request), str(tmp_path / "again.npz"))
+    pack(PackJob(request, tmp_path / "again.npz"), print)
     assert (tmp_path / "again.npz").read_bytes() == sent.read_bytes()
