@@ -22,7 +22,7 @@ from edgeq.runtime.outputs import agreement_db
 SHAPE = (1, 6, 6, 64)
 PROFILING = ctypes.create_string_buffer(b"enable_profiling = true\n")
 KEEP_PAYLOAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda payload: None)
-# Each form: the layers, whether a 1×1 convolution becomes a dense layer, their rule, and if KleidiAI takes it.
+# Each form: the layers, whether 1×1 convolutions become dense, their rule, and if KleidiAI takes it.
 FORMS = (
     ("dense", False, "activations: dynamic, granularity: channel", True),
     ("dense", False, "activations: dynamic, granularity: group", True),

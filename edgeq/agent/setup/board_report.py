@@ -1,4 +1,4 @@
-"""One file for a bug report, with nothing personal in it: the sensors' files, versions and the demo's cards."""
+"""One file for a bug report, with nothing personal in it: sensor files, versions and the demo's cards."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _versions() -> dict[str, str | None]:
 
 
 def _demo_cards(sysroot: Path | None) -> list[dict[str, Any]]:
-    """From the command itself, as a user would run it. It has a store of its own, and reads no configuration."""
+    """From the command, as a user would run it. It has its own store, and reads no configuration."""
     command = [sys.executable, "-m", "edgeq", "demo", "--json"]
     command += ["--sysroot", os.path.abspath(sysroot)] if sysroot else []
     beside_package = Path(edgeq.__file__).parents[1]  # so that no file of the user's shadows a module
