@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -41,6 +42,10 @@ def _import_runtime(package: str) -> ModuleType:
     # These import beside NumPy 2, and fail only at the first model.
     if package == "tflite_runtime" and version.startswith(("2.13.", "2.14.")) and np.__version__ >= "2":
         raise ImportError(f"version {version} needs 'numpy<2', and this is NumPy {np.__version__}")
+    # Termux's 2.20 asks at every load for a move to LiteRT, which has no build for Android's Python.
+    warnings.filterwarnings(
+        "ignore", r"\s*Warning: tf.lite.Interpreter is deprecated", module="tflite_runtime"
+    )
     return module
 
 
