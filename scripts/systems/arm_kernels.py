@@ -25,7 +25,7 @@ KEEP_PAYLOAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda payload: None)
 # Each form: the layers, whether 1×1 convolutions become dense, their rule, and if KleidiAI takes it.
 FORMS = (
     ("dense", False, "activations: dynamic, granularity: channel", True),
-    ("dense", False, "activations: dynamic, granularity: group", True),
+    ("dense", False, "activations: dynamic, granularity: group", False),
     ("dense", False, "activations: int8, granularity: channel", False),
     ("1×1 convolution", True, "activations: dynamic, granularity: channel", True),
     ("1×1 convolution", False, "activations: dynamic, granularity: channel", False),
