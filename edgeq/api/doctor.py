@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeq.agent.config import Config
+from edgeq.agent.config_loader import load_config
 from edgeq.agent.setup.doctor import BROKEN, OK, Finding, examine, run_self_test
-from edgeq.files import require_output
+from edgeq.files import PathName, require_output
 
 
 @dataclass(frozen=True)
@@ -21,26 +21,31 @@ class Checkup:
 
 
 def doctor(
-    config: Config,
     *,
+    config: PathName | None = None,
+    profile: PathName | None = None,
+    state_dir: PathName | None = None,
+    sysroot: PathName | None = None,
+    broker: str | None = None,
     report: Path | None = None,
     on_finding: Callable[[Finding], None] = lambda finding: None,
 ) -> Checkup:
     """With `report`, also run the demo and write that file."""
+    settings = load_config(config, profile, state_dir, sysroot, broker)
     if report:
-        require_output(report, config.path)
+        require_output(report, settings.path)
     self_test, findings = run_self_test(), []
 
     def add(finding: Finding) -> None:
         findings.append(finding)
         on_finding(finding)
 
-    for finding in examine(config, self_test):
+    for finding in examine(settings, self_test):
         add(finding)
     if report:
         from edgeq.agent.setup.board_report import make_report, write_report
 
-        made = make_report(config.sysroot, self_test.runtime, self_test.forms, self_test.error)
+        made = make_report(settings.sysroot, self_test.runtime, self_test.forms, self_test.error)
         write_report(made, report)
         if "demo" in made.errors:
             add(Finding("demo", BROKEN, made.errors["demo"], "The report holds this error."))

@@ -6,7 +6,6 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from edgeq.agent.config_loader import load_config
 from edgeq.agent.setup.doctor import Finding
 from edgeq.api.doctor import doctor
 from edgeq.cli.options import add_shared, device_keywords
@@ -34,10 +33,10 @@ def _print_finding(finding: Finding) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    config = load_config(**device_keywords(arguments))
+    device = device_keywords(arguments)
     if arguments.json:
-        checkup = doctor(config, report=arguments.report)
+        checkup = doctor(**device, report=arguments.report)
         print_json({"ok": checkup.ok, "findings": [asdict(finding) for finding in checkup.findings]})
     else:
-        checkup = doctor(config, report=arguments.report, on_finding=_print_finding)
+        checkup = doctor(**device, report=arguments.report, on_finding=_print_finding)
     return 0 if checkup.ok else 1

@@ -1,6 +1,7 @@
 """What the kernel's and the vendors' sources say of each board."""
 
 import fnmatch
+import subprocess
 
 import pytest
 
@@ -11,6 +12,7 @@ from edgeq.device.board import read_firmware_flags
 from edgeq.device.npu import KINDS
 from edgeq.device.probe import Probe
 from edgeq.device.sysroot import Sysroot
+from edgeq.runtime.child import _death
 from tests.devices import COOL_BOARD, ZONE, lay_out
 
 PI = COOL_BOARD | {"proc/device-tree/model": "Raspberry Pi 4 Model B"}
@@ -140,3 +142,10 @@ def test_the_unit_allows_the_firmware_and_each_usable_npus_node():
 def test_a_kill_is_put_down_to_android_only_where_it_kills_children(tmp_path, properties, cause):
     files = {f"commands/getprop_{name}": value for name, value in properties.items()}
     assert cause in why_killed(Sysroot(lay_out(tmp_path, files)))
+
+
+def test_a_job_that_android_kills_is_not_blamed_on_memory(monkeypatch):
+    monkeypatch.setenv("TERMUX_VERSION", "0.118")
+    with subprocess.Popen(["sh", "-c", "kill -9 $$"], stderr=subprocess.PIPE, start_new_session=True) as job:
+        message = str(_death(job, b""))
+    assert "Android" in message and "memory" not in message
