@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgeq.records import record_from_json, record_to_json
@@ -11,6 +11,22 @@ FLOAT = "float"  # the rung that is the source itself
 PRECISIONS = ("fp16", "dynamic", "int8", "int16", "int4", "mixed4_8", "mixed8_16")
 NEEDS_SAMPLES = ("int8", "int16", "mixed4_8", "mixed8_16")
 MADE_UP = "made-up inputs"  # a basis of quality that proves little, and is marked wherever it is shown
+WORST_DIVERGENCE = 1e6
+
+
+@dataclass(frozen=True)
+class Quality:
+    value: float
+    low: float
+    high: float
+    basis: str
+    samples: int
+    divergence: float
+    metric: str | None = None
+
+    @classmethod
+    def none(cls) -> Quality:
+        return cls(0.0, 0.0, 0.0, "", 0, WORST_DIVERGENCE)
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,11 @@ class Card:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variant", self.variant or self.name)
+
+    def with_quality(self, quality: Quality) -> Card:
+        interval = {"quality_low": quality.low, "quality_high": quality.high}
+        basis = {"quality_basis": quality.basis, "samples": quality.samples, "metric": quality.metric}
+        return replace(self, quality=quality.value, divergence=quality.divergence, **interval | basis)  # type: ignore[arg-type]
 
     def to_json(self) -> dict[str, Any]:
         return record_to_json(self)

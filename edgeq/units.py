@@ -66,6 +66,10 @@ def parse_fraction(text: str) -> float:
     return round(value, 12)
 
 
+def parse_scale(text: str) -> float:
+    return between(0.25, 1, parse_fraction)(text)
+
+
 def parse_bytes(text: str) -> int:
     value = round(parse_quantity(text, _BYTES, "2MB, 512 MiB or 40000"))
     if value <= 0:

@@ -16,7 +16,7 @@ from edgeq.agent.reports import goal_documents, metrics_document, state_document
 from edgeq.agent.status import Document, describe, unknown_models
 from edgeq.errors import EdgeqError
 from edgeq.store.control import ask_daemon
-from edgeq.store.store import CURRENT, Store
+from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
 
 
@@ -33,7 +33,7 @@ class Agent:
 
     def report(self, happened: Event) -> None:
         if happened["kind"] == "switch" and (command := self.monitor.config.after_switch):
-            self.after_switch.start(command, happened, self.store.folder(happened["model"]) / CURRENT)
+            self.after_switch.start(command, happened, self.store.current(happened["model"]))
         for listener in self.listeners:
             listener(happened)
 

@@ -12,7 +12,7 @@ from edgeq.agent.config import Config, ModelConfig
 from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
-from edgeq.runtime.backends import BUILTIN, GPU, XNNPACK, Backend
+from edgeq.runtime.backends import RESERVED_NAMES, Backend
 from edgeq.store.location import is_local_name
 from edgeq.units import (
     between,
@@ -81,7 +81,7 @@ def _command(document: Section) -> tuple[str, ...]:
 def _delegates(section: Section, folder: Path) -> tuple[Backend, ...]:
     delegates = []
     for name in section.names():
-        if not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name) or name in (XNNPACK.name, BUILTIN.name, GPU.name):
+        if not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name) or name in RESERVED_NAMES:
             raise section.error(name, f"'{name[:40]}' cannot name a delegate. Use a word of your own.")
         entry = section.section(name).allow("library", "options", "int8_only")
         library, options = entry.require("library", _plain), entry.section("options")

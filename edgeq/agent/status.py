@@ -13,7 +13,7 @@ from edgeq.store.control import ask_daemon
 from edgeq.store.records import Entry, Release
 from edgeq.store.savings import read_totals
 from edgeq.store.set_aside import read_set_aside
-from edgeq.store.store import CURRENT, Store
+from edgeq.store.store import Store
 
 Document = dict[str, Any]
 
@@ -62,7 +62,7 @@ def describe(store: Store, live: Document | None = None, configured: Iterable[st
                 model |= {"unapplied": None, "savings": None} | known
                 if not model["savings"] and (totals := read_totals(store, name)).calls:
                     model["savings"] = totals.figures()
-                models[name] = model | {"path": str(store.folder(name) / CURRENT)}
+                models[name] = model | {"path": str(store.current(name))}
         except NewerStore:
             raise
         except EdgeqError as error:

@@ -21,8 +21,10 @@ from edgeq.card import NEEDS_SAMPLES, PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName
+from edgeq.formats.datasets import splits
 from edgeq.notes import Note, note
 from edgeq.progress import Progress
+from edgeq.store.arrival import Given
 from edgeq.store.control import ask_daemon
 from edgeq.store.location import parse_local_name
 from edgeq.store.removal import noticing_removal
@@ -62,11 +64,22 @@ def _pausing(monitor: Monitor, progress: Callable[[Progress], None]) -> Callable
     return should_pause
 
 
+def _split(data: str | None, evaluation: str | None) -> tuple[Path | None, Path | None]:
+    """A dataset's own split for validation serves where no other is named."""
+    train, validation = splits(Path(data)) if data else (None, None)
+    if evaluation:
+        whole, part = splits(Path(evaluation))
+        validation = part or whole
+    return train, validation
+
+
 def add(
     name: str,
     model: ModelArgument,
     *,
     data: DataArgument | None = None,
+    eval: DataArgument | None = None,
+    also: ModelArgument | Sequence[ModelArgument] = (),
     precision: str | Sequence[str] = (),
     effort: str | None = None,
     min_quality: float | None = None,
@@ -109,10 +122,15 @@ def add(
     )
     with noticing_removal(agent.store, name):
         with argument_files() as files:
-            samples = files.data(data, options.get("effort", monitor.profile.build_effort))
-            release_id, assumed = builder.stage(
-                name, files.model(model), Path(samples) if samples else None, options, job, promote=True
+            effort = options.get("effort", monitor.profile.build_effort)
+            smaller = also if isinstance(also, list | tuple) else [also]
+            given = Given(
+                files.model(model),
+                *_split(files.data(data, effort), files.eval(eval, effort)),
+                files.metric(metric),
+                tuple(files.model(each, f"also{n}") for n, each in enumerate(smaller, 1)),  # type: ignore[arg-type]
             )
+            release_id, assumed = builder.stage(name, given, options, job, promote=True)
         notes += assumed
         if not now and (why := monitor.obstacle()):
             builder.verify_source(name, release_id, job)

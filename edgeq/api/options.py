@@ -11,7 +11,15 @@ from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.quantizer.layer import CHOICES
 from edgeq.quantizer.request import CHANNEL_ORDERS, EFFORTS, PORT_TYPES, RESIZES, TASKS
-from edgeq.units import above_zero, between, parse_bytes, parse_fraction, parse_integer, parse_number
+from edgeq.units import (
+    above_zero,
+    between,
+    parse_bytes,
+    parse_fraction,
+    parse_integer,
+    parse_number,
+    parse_scale,
+)
 
 MOST_THREADS = 4  # beyond a board's big cores, more threads only add heat
 
@@ -27,6 +35,7 @@ WORDS = {
 PARSERS: dict[str, Callable[[str], Any]] = {name: one_of(*words) for name, words in WORDS.items()} | {
     "min_quality": parse_fraction,
     "target_quality": parse_fraction,
+    "scale": parse_scale,
     "max_size": parse_bytes,
     "max_memory": parse_bytes,
     "threads": lambda text: min(above_zero(parse_integer)(text), os.cpu_count() or 1),

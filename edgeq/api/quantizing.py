@@ -88,6 +88,7 @@ def quantize(
     max_size: int | str | None = None,
     io: str | None = None,
     strict: bool = False,
+    scale: float | None = None,
     calibrator: str | None = None,
     recipe: PathName | None = None,
     save_recipe: PathName | None = None,
@@ -118,6 +119,7 @@ def quantize(
         format = format_of(source)
         rules = read_recipe(Path(recipe), format == WEIGHTS) if recipe else RecipeFile()
         spec = Spec(_precision(checked(precision=precision).get("precision"), rules, recipe), strict)
+        spec = replace(spec, scale=checked(scale=scale).get("scale") or rules.settings.get("scale", 1.0))
         options.setdefault("effort", rules.settings.get("effort", "normal"))
         request = Request(
             str(source),

@@ -30,7 +30,7 @@ def _cells(card: Card, active: str | None) -> dict[str, str | None]:
         "variant": f"{card.name} *" if card.name == active else card.name,
         "size": format_bytes(card.bytes),
         "quality (95%)": f"{card.quality:.3f} ({_interval(card)})",
-        "metric": card.metric,
+        "metric": card.metric or "old measure",
         "judged on": f"{card.samples} {basis}",
         "divergence": f"{card.divergence:.2g}",
         "p50 ms": _milliseconds(card.latency_ms),

@@ -24,6 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="build this now, in place of the profile's list; may be repeated",
     )
+    parser.add_argument(
+        "--also", metavar="MODEL", action="append", help="a smaller model with the same ports, as more rungs"
+    )
     add_checked(parser, "--effort", help="the profile's by default")
     for flag in ("--min-quality", "--target-quality"):
         add_checked(parser, flag, metavar="Q", help="the profile's by default")

@@ -28,6 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_checked(parser, "--max-size", metavar="SIZE", help="such as 2MB")
     add_checked(parser, "--io", help="the type of the inputs and outputs; the source's by default")
     parser.add_argument("--strict", action="store_true", help="raise no layer: for int8-only accelerators")
+    add_checked(
+        parser, "--scale", help="run the convolutions at this share of the input's size, such as 0.85"
+    )
     add_checked(parser, "--calibrator", help="by default chosen for each tensor")
     parser.add_argument("--recipe", metavar="FILE", help="follow this recipe")
     parser.add_argument("--save-recipe", metavar="FILE", help="save the recipe that was used")

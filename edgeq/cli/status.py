@@ -60,6 +60,8 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
         print_cards(cards, model["active"])
         if doubts := sorted({card.doubt for card in cards if card.doubt}):
             say(f"Timed while the device was {' and '.join(doubts)}; the daemon takes them again.")
+        if any(card.metric is None for card in cards):
+            say("Judged by an earlier edgeq's measure, not by its task's; the daemon judges them again.")
         for precision, reason in model["refused"].items():
             say(f"No {precision}: {reason}")
         say()

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from edgeq.client.loaded import LoadedModel
 from edgeq.errors import EdgeqError
-from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
+from edgeq.runtime.backends import ON_THE_CPU, ONNX_RUNTIME, XNNPACK, Backend
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.store.checksummed import Damaged
 from edgeq.store.records import Active
-from edgeq.store.store import CURRENT, Store
+from edgeq.store.store import Store
 
 RETRY_AFTER_S = 5.0
 
@@ -49,14 +49,14 @@ class StoredRungs:
 
     def first(self) -> Rung:
         """With the active rung or its record damaged and no daemon to mend it, any whole file will do."""
-        folder = self._store.folder(self._name)
+        link = self._store.current(self._name)
         try:
             entry, release = self._store.live(self._name)
         except Damaged:
             try:
-                return Rung(CURRENT, LoadedModel((folder / CURRENT).read_bytes()))
+                return Rung(link.name, LoadedModel(link.read_bytes()))
             except (OSError, ModelRefused):
-                raise Damaged(folder / CURRENT) from None
+                raise Damaged(link) from None
         with suppress(EdgeqError, OSError):
             if entry.active:
                 return self._load(entry.active, before_loading=lambda: None)
@@ -64,7 +64,7 @@ class StoredRungs:
             with suppress(EdgeqError, OSError):
                 path = self._store.release_folder(self._name, release.id) / variant.file
                 return Rung(name, LoadedModel(_read_verified(path, variant.sha256)), variant.sha256)
-        raise Damaged(folder / CURRENT)
+        raise Damaged(link)
 
     def newly_active(self, before_loading: Callable[[], None]) -> Rung | None:
         version = self._entry_version()
@@ -83,7 +83,7 @@ class StoredRungs:
         return None
 
     def _preload(self) -> dict[tuple[str, str], Rung]:
-        ready, backends = {}, {backend.name: backend for backend in (XNNPACK, BUILTIN)}
+        ready, backends = {}, {backend.name: backend for backend in ON_THE_CPU}
         with suppress(EdgeqError, OSError):  # whatever is left out is loaded when it is needed
             release = self._store.live(self._name)[1]
             for variant in release.variants.values():
@@ -116,9 +116,17 @@ class StoredRungs:
 
 
 def _open(name: str, model: bytes, sha256: str, variant: str | None, backend: Backend, threads: int) -> Rung:
-    is_one_thread = threads == 1 and backend in (XNNPACK, BUILTIN)
+    is_one_thread = threads == 1 and backend in ON_THE_CPU
     clock = time.thread_time if is_one_thread else time.process_time
-    return Rung(name, LoadedModel(model, backend, threads), sha256, None, variant, backend != XNNPACK, clock)
+    return Rung(
+        name,
+        LoadedModel(model, backend, threads),
+        sha256,
+        None,
+        variant,
+        backend not in (XNNPACK, ONNX_RUNTIME),
+        clock,
+    )
 
 
 def _read_verified(path: Path, sha256: str) -> bytes:

@@ -10,7 +10,8 @@ from edgeq.policy.ladder import best_quality, cost_for, source_card
 from edgeq.policy.profile import Profile
 
 # A rule of thumb. EfficientNet-Lite0's int8 diverges by 0.005 to 0.03 and keeps 0.99; its int4, by over 0.1.
-LOSS_PER_DIVERGENCE = 0.2
+# A detector's divergence is itself the mAP that it should lose. The other metrics are steady as they are.
+LOSS_PER_DIVERGENCE = {None: 0.2, "accuracy": 0.2, "map": 1.0}
 FEWEST_SAMPLES = 8  # on fewer, the divergence is luck too
 SAME_COST = 1.01
 
@@ -24,12 +25,16 @@ def holds_target(card: Card, source: Card, profile: Profile) -> bool:
         return False
     if card.quality_low >= target:
         return True
+    if card.quality_low == 0:  # the samples told nothing about it
+        return False
+    if card.metric not in LOSS_PER_DIVERGENCE:
+        return card.quality >= target
     # Accuracy moves in whole samples, so one unlucky sample of a few does not count against a rung.
-    one_sample = 1 / card.samples if card.metric in (None, "accuracy") else 0.0
-    if min(card.quality_high, card.quality + one_sample) < target:
+    reach = card.quality_high if card.metric == "map" else card.quality + 1 / card.samples
+    if min(card.quality_high, reach) < target:
         return False
     likely_divergence = card.divergence * (1 + 1 / math.sqrt(card.samples))
-    return LOSS_PER_DIVERGENCE * likely_divergence <= 1 - target
+    return LOSS_PER_DIVERGENCE[card.metric] * likely_divergence <= 1 - target
 
 
 def rungs_holding_target(cards: Sequence[Card], profile: Profile) -> list[Card]:

@@ -26,6 +26,7 @@ class Layout:
     decode: Callable[[Outputs], Candidates]
     is_final: bool = False  # overlapping boxes are already suppressed, and the rest sorted
     has_places: bool = True  # False where boxes are relative to anchors that the file does not hold
+    coordinates: tuple[int, int] = (0, -1)  # the output and the axis whose first four values are a box
     may_be_transposed: bool = False  # nothing but labels tells x from y
 
 
@@ -114,7 +115,7 @@ def _row_layout(
         scores = table[:, 4:5] * table[:, 5:end] if has_objectness else table[:, 4:end]
         return _corners(table[:, :2], table[:, 2:4]) / scale, scores
 
-    return Layout((position,), decode, bool(is_final))
+    return Layout((position,), decode, bool(is_final), coordinates=(position, -2 if by_column else -1))
 
 
 def _separate(evidence: Evidence, asked: bool) -> Layout | None:
@@ -158,7 +159,9 @@ def _separate_layout(evidence: Evidence, boxes: int, scores: int, count: int) ->
         # Each anchor gets a place of its own, far from the others.
         return _corners(table[:, :2] + 1e4 * np.arange(len(table))[:, None], table[:, 2:]), found
 
-    return Layout((boxes, scores), decode, has_places=has_places, may_be_transposed=has_places)
+    return Layout(
+        (boxes, scores), decode, has_places=has_places, coordinates=(boxes, -1), may_be_transposed=has_places
+    )
 
 
 def find_layout(evidence: Evidence, asked: bool) -> Layout | None:

@@ -47,6 +47,7 @@ ANCHORS_UNKNOWN = note(
 class Expected(NamedTuple):
     truths: list[Table]
     matches: list[Matches]  # the source's
+    found: Table
     rows: NDArray[np.intp]  # the candidates that the noise is taken on
     watched: Table
     best_scores: NDArray[np.float16]  # of every candidate
@@ -68,7 +69,7 @@ class Boxes(Task):
         self._numbers: dict[int, int] = {}
         self._axes = [0, 1, 2, 3]
         self.sorted_positions = layout.positions[:4] if layout.is_final else ()
-        self.has_places = layout.has_places
+        self.coordinates = layout.coordinates if layout.has_places else None
         self.notes = [] if layout.has_places else [ANCHORS_UNKNOWN]
 
     @classmethod
@@ -122,7 +123,9 @@ class Boxes(Task):
         rows = np.argsort(-best)[:MOST_WATCHED]
         rows = rows[best[rows] > WATCHED_SCORE]
         watched = np.column_stack([boxes[rows], scores[rows].argmax(1) if len(rows) else rows, best[rows]])
-        return Expected(truths, matches, rows, watched, best.astype(np.float16))
+        return Expected(
+            truths, matches, found[found[:, 5] > WATCHED_SCORE], rows, watched, best.astype(np.float16)
+        )
 
     def _candidates(self, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
         """In an order that a small change does not alter, where the model gives them so."""
@@ -134,11 +137,9 @@ class Boxes(Task):
 
     def compare(self, expected: Expected, outputs: Outputs) -> Row:
         found = self.detections(outputs)
-        return Row(
-            expected.matches,
-            [match(found, truth) for truth in expected.truths],
-            self.noise(expected, outputs),
-        )
+        # A model of another size finds the same objects at other anchors, where only its results compare.
+        noise = min(self.noise(expected, outputs), _noise_of_sorted(expected.found, found))
+        return Row(expected.matches, [match(found, truth) for truth in expected.truths], noise)
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
         resampled = resampled_weights(weights)
@@ -152,14 +153,14 @@ class Boxes(Task):
         divergence = float(np.average([row.noise for row in rows], weights=weights))
         score = bootstrap_score(np.asarray((after + 1e-9) / (before + 1e-9)), len(rows), divergence)
         # On a few photos no box may happen to change, which the noise does not depend on.
-        return score._replace(low=min(score.low, score.value - divergence))
+        return score._replace(low=min(score.low, score.value - min(divergence, 3 / len(rows))))
 
     def noise(self, expected: Expected, outputs: Outputs) -> float:
         """The mAP that the changes in scores and edges should cost."""
         boxes, scores = self._candidates(outputs)
         wanted = expected.watched
         if self._layout.is_final and len(self.positions) < 6:
-            return _noise_of_sorted(wanted, self.detections(outputs))
+            return _noise_of_sorted(expected.found, self.detections(outputs))
         before, after = expected.best_scores.astype(float), scores.max(1, initial=0).astype(float)
         before[expected.rows], after[expected.rows] = (
             wanted[:, 5],

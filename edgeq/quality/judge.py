@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgeq.card import MADE_UP
+from edgeq.card import MADE_UP, WORST_DIVERGENCE, Quality
 from edgeq.notes import Note, note, warning
 from edgeq.quality.custom import Custom
 from edgeq.quality.scores import is_bounded
@@ -16,7 +16,6 @@ from edgeq.quality.task import Evidence, Outputs, Score, Task, Vector
 from edgeq.quality.tasks import recognise
 from edgeq.quality.values import values_task
 
-WORST_DIVERGENCE = 1e6
 SATURATED = 0.01  # a squashed value this near to its end shows little of what entered it
 HARDLY_MOVES = 1e-3  # of an output's size: its spread over the samples
 FEWEST_FOR_SPREAD = 3
@@ -36,21 +35,6 @@ UNMOVED = warning(
     "the source gives nearly the same answer to every sample, so quality on other answers is unknown. "
     "Pass samples of each kind that it should tell apart.",
 )
-
-
-@dataclass(frozen=True)
-class Quality:
-    value: float
-    low: float
-    high: float
-    basis: str
-    samples: int
-    divergence: float
-    metric: str | None = None
-
-    @classmethod
-    def none(cls) -> Quality:
-        return cls(0.0, 0.0, 0.0, "", 0, WORST_DIVERGENCE)
 
 
 @dataclass(frozen=True)
@@ -94,6 +78,7 @@ class Judge:
     ) -> None:
         """`unsquashed` are the outputs that stand for what enters a saturated one."""
         main = Custom(evidence, metric) if metric else None if unsquashed else recognise(evidence, task)
+        self.recognised = main
         self.is_blind = bool(unsquashed) or (main is not None and main.is_idle) or _hardly_moves(evidence)
         self.notes: list[Note] = []
         if self.is_blind and not evidence.made_up:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgeq.card import Card
+from edgeq.card import Card, Quality
+from edgeq.errors import InputError
 from edgeq.notes import Note
 from edgeq.progress import Progress
-from edgeq.quality.judge import Quality
 from edgeq.quantizer.description import Description, WeightsCard
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.jobs import Compared
@@ -113,6 +113,11 @@ class Backend(ABC):
     @abstractmethod
     def measure(self, variants: Mapping[Spec, Variant]) -> Sequence[Card | WeightsCard]:
         """The source's card, and then each variant's."""
+
+    def for_spec(self, spec: Spec) -> Backend:
+        if spec.scale != 1:
+            raise InputError("--scale is for models that can be run. Leave it out.")
+        return self
 
     def auto_precision(self, spec: Spec, rules: RecipeFile) -> tuple[str, str]:
         """A precision and the reason for it, for a format that does not ask the profile."""

@@ -27,5 +27,5 @@ def backend_for(path: Path) -> type[Backend]:
 def open_model(path: Path) -> RunnableModel:
     model = None if format_of(path) == WEIGHTS else backend_for(path).open(path)
     if not isinstance(model, RunnableModel):
-        raise InputError(f"{path}: is not a TFLite model. Pass a .tflite file.")
+        raise InputError(f"{path}: is not a TFLite or ONNX model. Pass a .tflite or .onnx file.")
     return model

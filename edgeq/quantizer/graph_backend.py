@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from edgeq.card import FLOAT, NEEDS_SAMPLES, Card
-from edgeq.errors import InputError
+from edgeq.card import FLOAT, NEEDS_SAMPLES, Card, Quality
+from edgeq.errors import InputError, TargetError
 from edgeq.formats.samples import Samples
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.statistics import Statistics
 from edgeq.progress import Progress
-from edgeq.quality.judge import Quality
+from edgeq.quality.boxes import Boxes
 from edgeq.quantizer.backend import Backend, Report, Variant
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.inputs import Inputs, compared_samples, open_inputs
@@ -25,7 +27,7 @@ from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.verify import Reference, card_for
 from edgeq.runtime.interpreter import ModelRefused
-from edgeq.spec import Spec
+from edgeq.spec import SOURCE_SPEC, Spec
 
 NOISE_SAMPLES = 256
 
@@ -54,11 +56,42 @@ class GraphBackend(Backend):
         self.samples = self.inputs.calibration.first(self.effort.calibration_samples)
         self.has_samples = not self.samples.made_up
         progress(Progress("running the source"))
-        verification = self.inputs.verification
-        if not self.inputs.has_own_verification:
-            verification = verification.first(self.effort.verification_samples)
-        self.reference = Reference(self.source, verification, request)
+        self.reference = Reference(self.source, self.inputs.to_verify(request), request)
         self.notes = with_preparation_checked(self.inputs.notes, self.reference, request)
+        self.unquantized = self.source
+        self.prepare(self.source)
+        self._derived: tuple[Spec, GraphBackend] | None = None
+
+    @abstractmethod
+    def prepare(self, model: Any) -> None:
+        """Take this as the model to quantize, and list its layers."""
+
+    def for_spec(self, spec: Spec) -> GraphBackend:
+        """One that quantizes the spec's source at its resolution, and still verifies against the main one."""
+        base = Spec(scale=spec.scale, source=spec.source)
+        if base == SOURCE_SPEC:
+            return self
+        if self._derived is None or self._derived[0] != base:
+            self.forget()
+            other = copy.copy(self)
+            vars(other).pop("search_reference", None)
+            other.unquantized = self._unquantized(base)
+            other.prepare(other.unquantized)
+            self._derived = base, other
+        return self._derived[1]
+
+    def _unquantized(self, spec: Spec) -> RunnableModel:
+        model, task = self.source, self.reference.judge.recognised
+        if spec.source:
+            model = self.open(Path(self.request.also[spec.source])).standing_in_for(self.source)
+        try:
+            if spec.scale != 1 and isinstance(task, Boxes) and task.coordinates is None:
+                raise TargetError("its boxes are relative to anchors that only the application has.")
+            if spec.scale != 1:
+                model = model.scaled(spec.scale, task.coordinates if isinstance(task, Boxes) else None)
+        except TargetError as error:
+            raise TargetError(f"It cannot run at a smaller inner size: {error}") from None
+        return model
 
     @staticmethod
     @abstractmethod
@@ -89,7 +122,7 @@ class GraphBackend(Backend):
         return [min(timing.latency_ms, timing.cpu_ms) for timing in timings]  # other work inflates only one
 
     def float_model(self) -> RunnableModel:
-        return self.source
+        return self.unquantized
 
     def require_samples_for(self, precision: str) -> None:
         if precision in NEEDS_SAMPLES and not self.has_samples:
@@ -100,7 +133,7 @@ class GraphBackend(Backend):
 
     def verified(self, recipe: Recipe) -> Variant:
         try:
-            model = self.build(recipe)
+            model = self.unquantized if recipe.precision == FLOAT else self.build(recipe)
             self.progress(Progress("verifying"))
             return Variant(recipe, model, self.reference.quality_of(model))
         except ModelRefused as error:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from edgeq.card import FLOAT, Quality
 from edgeq.errors import EdgeqError, InputError
 from edgeq.progress import Progress
 from edgeq.quantizer.backend import Backend
 from edgeq.quantizer.backends import backend_for, open_model
 from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import GraphBackend
-from edgeq.quantizer.inputs import open_inputs, port_change
+from edgeq.quantizer.inputs import a_few_samples, open_inputs, port_change
 from edgeq.quantizer.jobs import (
     BuildJob,
     BuildResult,
@@ -23,14 +24,20 @@ from edgeq.quantizer.jobs import (
     CompareJob,
     ConvertJob,
     InspectJob,
+    MeasureJob,
     Refused,
+    RejudgeJob,
 )
 from edgeq.quantizer.pipeline import make_variant
+from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
 from edgeq.quantizer.reporting.summary import notes_on
 from edgeq.quantizer.verify import Reference
 from edgeq.runtime.job import Emit
+from edgeq.runtime.measure_job import Measured
 from edgeq.spec import SOURCE_SPEC, Spec
+
+CHECKED_SAMPLES, MEASURED_SAMPLES = 32, 3
 
 
 def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> Built | Refused:
@@ -39,6 +46,7 @@ def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> 
     try:
         if spec == SOURCE_SPEC:
             return Built(spec, path, backend.measure({})[0])
+        backend = backend.for_spec(spec)
         planner = backend.planner(spec, rules)
         variant = make_variant(planner)
         if spec == job.specs[-1] and not job.report:
@@ -51,7 +59,8 @@ def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> 
         from edgeq.quantizer.reporting.report import write_report
 
         write_report(report := Path(f"{path}.html"), backend, spec, variant, [*backend.notes, *notes])
-    weights, recipe = backend.weight_shares(variant), planner.recipe_text(variant.recipe)
+    weights = backend.weight_shares(variant)
+    recipe = planner.recipe_text(variant.recipe) if variant.recipe.plan else None
     variant.model.save(path)  # a full disk fails the job, as it is no verdict on the model
     return Built(spec, path, card, source_card, weights, recipe, tuple(notes), report)
 
@@ -81,11 +90,17 @@ def build(job: BuildJob, emit: Emit) -> BuildResult:
 def check(job: CheckJob, emit: Emit) -> Checked:
     model = open_model(Path(job.request.model))
     inputs = open_inputs(model, job.request)
-    Reference(model, inputs.verification.first(1), job.request)
+    reference = Reference(model, inputs.verification.first(CHECKED_SAMPLES), job.request)
+    notes = with_preparation_checked(inputs.notes, reference, job.request)
+    if not model.is_one_file:
+        raise InputError(f"{model.path}: keeps its weights in other files. Save it as one file to store it.")
+    for smaller in map(Path, job.request.also.values()):
+        if difference := port_change(open_model(smaller), model, "the main one", grids=True):
+            raise InputError(f"{smaller}: {difference} --also needs the same inputs and outputs.")
     change = None
     with suppress(InputError):  # a damaged live model is no reason to refuse its replacement
         change = port_change(model, open_model(job.replaces)) if job.replaces else None
-    return Checked(inputs.notes, change)
+    return Checked(notes, change, model.can_scale and not inputs.calibration.made_up)
 
 
 def compare(job: CompareJob, emit: Emit) -> Compared:
@@ -97,6 +112,26 @@ def compare(job: CompareJob, emit: Emit) -> Compared:
                 f"{path}: is not a model of {paths[0].name}'s format. Compare variants of one model."
             )
     return kind.compare(job.request, paths, emit)
+
+
+def rejudge(job: RejudgeJob, emit: Emit) -> dict[str, Quality]:
+    source = open_model(Path(job.request.model))
+    reference = Reference(source, open_inputs(source, job.request).to_verify(job.request), job.request)
+    qualities = {}
+    for done, (name, path) in enumerate(job.variants.items()):
+        emit(Progress(f"judging {name}", done, len(job.variants)))
+        qualities[name] = reference.quality_of(source if name == FLOAT else open_model(path))
+    return qualities
+
+
+def measure(job: MeasureJob, emit: Emit) -> dict[str, Measured]:
+    from edgeq.runtime.measure import measure_rungs
+
+    model = open_model(job.source)
+    inputs = [
+        sample[: model.main_input_count] for sample in a_few_samples(model, job.request, MEASURED_SAMPLES)
+    ]
+    return measure_rungs(job, inputs, emit)
 
 
 def inspect(job: InspectJob, emit: Emit) -> Description:

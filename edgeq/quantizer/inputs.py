@@ -15,6 +15,7 @@ from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
 from edgeq.notes import Note, note
+from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
 from edgeq.units import format_shape
@@ -30,10 +31,11 @@ class Inputs:
     verification: Samples
     notes: tuple[Note, ...]
 
-    @property
-    def has_own_verification(self) -> bool:
-        """The user chose these samples, so every one counts."""
-        return not (self.verification.set_aside or self.verification.made_up)
+    def to_verify(self, request: Request) -> Samples:
+        """Of samples that the user chose for this, every one counts."""
+        if self.verification.set_aside or self.verification.made_up:
+            return self.verification.first(EFFORT[request.effort].verification_samples)
+        return self.verification
 
 
 def hints_for(model: RunnableModel, request: Request) -> Hints:
@@ -75,14 +77,22 @@ def screened(samples: Samples, path: str, hints: Hints) -> Samples:
     return replace(samples, indices=np.array(list(firsts.values())), notes=(*samples.notes, repeats))
 
 
-def port_change(model: RunnableModel, live: RunnableModel) -> str | None:
-    """How a model differs from the one that it would replace, as an application sees it."""
+def port_change(
+    model: RunnableModel, other: RunnableModel, called: str = "the live one", grids: bool = False
+) -> str | None:
+    """How a model differs from one that it would replace, as an application sees it."""
 
     def described(ports: tuple[Port, ...]) -> str:
-        return ", ".join(f"{format_shape(port.shape)} {port.dtype.name}" for port in ports)
+        texts = (f"{format_shape(port.shape)} {port.dtype.name}" for port in ports)
+        scales = (
+            f" by {port.scale:.6g} from {port.zero_point}" if grids and port.scale else "" for port in ports
+        )
+        return ", ".join(map(str.__add__, texts, scales))
 
-    new, old = (f"{described(each.inputs)} to {described(each.outputs)}" for each in (model, live))
-    return None if new == old else f"This model maps {new}, but the live one maps {old}."
+    if model.runs_on != other.runs_on:
+        return f"This model is of another format than {called}."
+    new, old = (f"{described(each.inputs)} to {described(each.outputs)}" for each in (model, other))
+    return None if new == old else f"This model maps {new}, but {called} maps {old}."
 
 
 def checked_samples(path: str, model: RunnableModel, request: Request) -> Samples:
@@ -127,6 +137,13 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
     aside = min(max(round(len(samples) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
     # A sequence is split in time, as neighbouring frames are too alike to verify each other.
     return _mixed(samples.after(aside), model), replace(samples.first(aside), set_aside=True)
+
+
+def a_few_samples(model: RunnableModel, request: Request, count: int) -> Samples:
+    """Without reading the others."""
+    if not request.data:
+        return _made_up(model, request).first(count)
+    return open_samples(request.data, model.inputs, hints_for(model, request)).shuffled().first(count)
 
 
 def compared_samples(model: RunnableModel, request: Request) -> Samples:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgeq.card import Card
+from edgeq.card import Card, Quality
 from edgeq.notes import Note
 from edgeq.quantizer.description import Description, WeightsCard
 from edgeq.quantizer.request import Request
 from edgeq.runtime.job import Job
+from edgeq.runtime.measure_job import Measured, MeasureOrder
 from edgeq.spec import Spec
 
 HANDLERS = "edgeq.quantizer.handlers"
@@ -61,6 +62,7 @@ class BuildJob(Job[BuildResult]):
 class Checked:
     notes: tuple[Note, ...]
     port_change: str | None
+    can_scale: bool  # a smaller inner resolution is worth trying
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,25 @@ class CompareJob(Job[Compared]):
 
     request: Request  # its model is the reference, and all of its data is used
     others: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class RejudgeJob(Job[dict[str, Quality]]):
+    """Judges stored variants again, on the samples that their build left out."""
+
+    handler = f"{HANDLERS}:rejudge"
+
+    request: Request
+    variants: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class MeasureJob(MeasureOrder, Job[dict[str, Measured]]):
+    """Finds each variant's rungs: the back ends and thread counts worth running it on."""
+
+    handler = f"{HANDLERS}:measure"
+
+    request: Request  # for the samples
 
 
 @dataclass(frozen=True)

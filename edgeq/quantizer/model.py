@@ -9,7 +9,9 @@ from pathlib import Path
 from edgeq.files import write_atomically
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples
+from edgeq.formats.samples.fitting import channel_axis
 from edgeq.quantizer.description import PortRow
+from edgeq.quantizer.inner_size import SMALLEST_SIDE
 
 
 class Model(ABC):
@@ -55,6 +57,30 @@ class RunnableModel(Model):
     @abstractmethod
     def for_judging(self, unsquashed: Sequence[int] = ()) -> RunnableModel:
         """The model with the outputs that are compared. Those named give what enters their last operator."""
+
+    @abstractmethod
+    def scaled(self, scale: float, boxes: tuple[int, int] | None) -> RunnableModel:
+        """In float, at a smaller inner resolution. `boxes` are the output and axis that hold any."""
+
+    @abstractmethod
+    def standing_in_for(self, main: RunnableModel) -> RunnableModel:
+        """With the other model's port names and metadata."""
+
+    @property
+    def main_input_count(self) -> int:
+        """Those of its first signature, which come first."""
+        return len(self.inputs)
+
+    @property
+    def is_one_file(self) -> bool:
+        return True
+
+    @property
+    def can_scale(self) -> bool:
+        """Whether a smaller inner resolution is worth trying."""
+        axis = channel_axis(port := self.inputs[0])
+        sides = () if axis is None or port.free_axes else port.shape[-3:-1] if axis == -1 else port.shape[-2:]
+        return min(sides, default=0) >= SMALLEST_SIDE
 
     def has_state(self, samples: Samples) -> bool:
         """Whether an answer depends on the samples before it."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from edgeq.card import FLOAT
 from edgeq.errors import TargetError
 from edgeq.quantizer import search
 from edgeq.quantizer.backend import Planner, Variant
@@ -10,6 +13,7 @@ from edgeq.quantizer.layer import Reason
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.steps import by_value, cheapest, fewest
 from edgeq.runtime.interpreter import ModelRefused
+from edgeq.spec import Spec
 
 MOST_RAISES = 6
 REFUSAL_REASON = "raised because the runtime refused the model as first planned"
@@ -27,7 +31,12 @@ def make_variant(planner: Planner) -> Variant:
 
 
 def _variant_within_limits(planner: Planner) -> Variant:
-    backend, recipe = planner.backend, planner.first_recipe()
+    backend, spec = planner.backend, planner.spec
+    if isinstance(backend, GraphBackend) and (spec.source or spec.scale != 1):
+        unquantized = _unquantized(spec, backend)
+        if spec.precision == FLOAT:
+            return unquantized
+    recipe = replace(planner.first_recipe(), scale=None if spec.scale == 1 else spec.scale)
     if not _has_gain(planner, recipe):
         raise TargetError(
             f"Nothing to gain: no layer of this model can be made {planner.precision}. "
@@ -42,6 +51,21 @@ def _variant_within_limits(planner: Planner) -> Variant:
     else:
         variant = backend.verified(recipe)
     _require_size(planner, variant.model.size_bytes)
+    return variant
+
+
+def _unquantized(spec: Spec, backend: GraphBackend) -> Variant:
+    """What misses the floor in float is not worth quantizing."""
+    variant, floor = backend.verified(Recipe(FLOAT)), backend.request.min_quality
+    if variant.refusal:
+        raise ModelRefused(variant.refusal)
+    if variant.quality.value < floor:
+        what = f"'{spec.source}'" if spec.source else f"An inner size of {spec.scale:g}"
+        fix = "Use a larger model" if spec.source else "Use a larger --scale"
+        raise TargetError(
+            f"{what} keeps a quality of {variant.quality.value:.3f} ({variant.quality.basis}) even in float, "
+            f"under the floor of {floor:g}. {fix}, or lower --min-quality."
+        )
     return variant
 
 

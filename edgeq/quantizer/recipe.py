@@ -16,7 +16,7 @@ from edgeq.errors import InputError, suggest
 from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
 from edgeq.quantizer.layer import CHOICES, Layer, Plan, Reason
 from edgeq.quantizer.request import EFFORTS, PORT_TYPES
-from edgeq.units import parse_flag, parse_integer, parse_number
+from edgeq.units import parse_flag, parse_integer, parse_number, parse_scale
 
 RECIPE_VERSION = 1
 EQUALISED_ON_SAMPLES = ("int8", "int4")
@@ -43,6 +43,7 @@ class Recipe:
     io: str | None = None
     percentile: float = 99.99
     sensitive_kl: float = 0.1
+    scale: float | None = None  # the inner resolution
     plan: Plan = field(default_factory=dict)
 
     def with_layers(self, layers: Plan) -> Recipe:
@@ -119,6 +120,7 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "pointwise_as_dense": parse_flag,
     "ranges": one_of("calibrated", "source"),
     "io": one_of(*PORT_TYPES),
+    "scale": parse_scale,
     "percentile": _within(parse_number, 50, 100),
     "sensitive_kl": _within(parse_number, 0, 100),
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 EFFORTS = ("fast", "normal", "best")
 PORT_TYPES = ("float32", "int8", "uint8")
@@ -30,6 +31,7 @@ class Request:
     sample_rate: int | None = None
     task: str = "auto"
     metric: str | None = None  # FILE.py:FUNCTION
+    also: Mapping[str, str] = field(default_factory=dict)  # smaller models, by the name that specs use
     memory_bytes: int | None = None  # the job works in smaller pieces to stay under this
     threads: int = 1
     cache_dir: str | None = None  # where the runtime's self-test is remembered

@@ -105,9 +105,10 @@ def _timed(backend: GraphBackend, recipe: Recipe, steps: list[Step]) -> list[Ste
 
 def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
     """Where int8 activations alone would miss the target by far, a little time buys much of it back."""
-    names = [name for name, layer in recipe.plan.items() if layer.activations == "int8"]
-    free = [name for name in names if "activations" not in planner.rules_for(name)]
-    if not free or backend.reference.judge.main.name in ("unknown", "signal") or recipe.effort == "fast":
+    free = [name for name, layer in recipe.plan.items() if layer.activations == "int8"]
+    is_ruled = any("activations" in rule.settings for rule in planner.rules.rules)
+    has_metric = backend.reference.judge.main.name not in ("unknown", "signal")
+    if not free or is_ruled or not has_metric or recipe.effort == "fast":
         return recipe
     # Rounding will undo most of the weights' error, so they are left out of this.
     recipe_8 = planner.changed(

@@ -11,10 +11,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgeq.card import Card
+from edgeq.card import WORST_DIVERGENCE, Card, Quality
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
-from edgeq.quality.judge import WORST_DIVERGENCE, Expected, Judge, Quality, Row, saturated_outputs
+from edgeq.quality.judge import Expected, Judge, Row, saturated_outputs
 from edgeq.quality.task import Evidence, Outputs
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request

@@ -16,19 +16,18 @@ from edgeq.card import FLOAT
 from edgeq.device.android import why_killed
 from edgeq.device.power import find_meter
 from edgeq.device.sysroot import Sysroot
-from edgeq.formats.samples import made_up_samples, open_samples
+from edgeq.formats.detect import is_onnx
 from edgeq.progress import Progress
-from edgeq.runtime.backends import BUILTIN, HALF_PRECISION, XNNPACK, Backend
-from edgeq.runtime.interpreter import ModelRefused, Session
+from edgeq.runtime.backends import BUILTIN, HALF_PRECISION, ON_THE_CPU, ONNX_RUNTIME, Backend
+from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.job import Emit
-from edgeq.runtime.measure_job import Measured, MeasureJob, RungFigures, SetAside
+from edgeq.runtime.measure_job import Measured, MeasureOrder, RungFigures, SetAside
 from edgeq.runtime.outputs import agreement_db
 from edgeq.runtime.runner import default_backend, open_runner
 from edgeq.runtime.timing import Timing, time_calls
 from edgeq.runtime.trial import Faulty, Inputs, Trial, run_trial
 
-SAMPLES = 3
 SAME_DB = 30.0  # half-precision arithmetic passes this, and a wrong kernel is nowhere near
 ROUNDING_DB = 6.0  # how far two correct runs of one quantized model may differ in their agreement
 WORTHWHILE = 0.85  # of the latency so far
@@ -37,11 +36,9 @@ TOGETHER_SHARE = 0.6  # of the job's memory, for all rungs loaded at once
 BUSY_RATIO = 1.3  # of wall time to CPU time on one thread: something else had the core
 
 
-def measure_rungs(job: MeasureJob, emit: Emit) -> dict[str, Measured]:
-    ports = isolated(lambda: Session(job.source, xnnpack=False).inputs)
-    samples = open_samples(job.samples, ports).shuffled() if job.samples else made_up_samples(ports, SAMPLES)
-    inputs = list(samples.first(SAMPLES))
-    tester = _BackendTester(emit, inputs, job.cores, job.trial_s, job.sysroot)
+def measure_rungs(job: MeasureOrder, inputs: Inputs, emit: Emit) -> dict[str, Measured]:
+    default = ONNX_RUNTIME if is_onnx(job.source) else isolated(default_backend)
+    tester = _BackendTester(emit, inputs, job, default)
     reference = tester.baseline(job.source)
     trials: dict[str, list[Trial]] = {}
     results: dict[str, Measured] = {}
@@ -71,11 +68,11 @@ def measure_rungs(job: MeasureJob, emit: Emit) -> dict[str, Measured]:
 
 
 class _BackendTester:
-    def __init__(self, emit: Emit, inputs: Inputs, cores: int, trial_s: float, sysroot: Path | None) -> None:
+    def __init__(self, emit: Emit, inputs: Inputs, job: MeasureOrder, default: Backend) -> None:
         self.set_aside: set[str] = set()
-        self._emit, self._inputs, self._cores, self._trial_s = emit, inputs, cores, trial_s
-        self._meter = find_meter(Sysroot(sysroot))
-        self._default = isolated(default_backend)
+        self._emit, self._inputs, self._cores, self._trial_s = emit, inputs, job.cores, job.trial_s
+        self._meter = find_meter(Sysroot(job.sysroot))
+        self._default = default
 
     def baseline(self, path: Path) -> Trial:
         trial = run_trial(path, self._default, 1, self._inputs, self._meter)
@@ -106,7 +103,7 @@ class _BackendTester:
             threaded = faster(base.backend, threads, threaded) or threaded
         rivals = [
             threaded if threaded is not base else None,
-            faster(BUILTIN, 1, base) if base.delegated_share != 0 else None,
+            faster(BUILTIN, 1, base) if base.delegated_share != 0 and not base.backend.provider else None,
             *(self._accelerated(path, each, is_right) for each in accelerators if each != HALF_PRECISION),
         ]
         if HALF_PRECISION in accelerators and base.delegated_share != 0:
@@ -147,7 +144,7 @@ def _retimed(
     for (name, (base, *rivals)), timing in zip(trials.items(), timings, strict=True):
         retimed[name] = [replace(base, timing=timing)]
         for rival in rivals:
-            if rival.backend in (XNNPACK, BUILTIN, HALF_PRECISION):
+            if rival.backend in (*ON_THE_CPU, HALF_PRECISION):
                 # Against its base alone, since idle worker threads spin into the next contender's CPU time.
                 (plain, own), _ = isolated(
                     partial(_time_in_turns, [(paths[name], base), (paths[name], rival)], inputs)
@@ -162,7 +159,10 @@ def _retimed(
 
 def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[list[Timing], bool]:
     """Also whether the device was busy."""
-    sessions = [open_runner(path.read_bytes(), trial.backend, trial.threads) for path, trial in turns]
+    shapes = [values.shape for values in inputs[0]]
+    sessions = [
+        open_runner(path.read_bytes(), trial.backend, trial.threads, shapes=shapes) for path, trial in turns
+    ]
     wall, cpu = time.perf_counter(), time.process_time()
     timings = time_calls([partial(session.run, inputs[0]) for session in sessions], TURNS_S)
     return timings, time.perf_counter() - wall > BUSY_RATIO * (time.process_time() - cpu)
@@ -171,7 +171,7 @@ def _time_in_turns(turns: list[tuple[Path, Trial]], inputs: Inputs) -> tuple[lis
 def _figures(trial: Trial, base: Trial, busy: bool | None) -> RungFigures:
     if busy is None:
         busy = base.timing.latency_ms > BUSY_RATIO * base.timing.cpu_ms
-    same_numbers = trial.backend in (XNNPACK, BUILTIN)
+    same_numbers = trial.backend in ON_THE_CPU
     return RungFigures(
         **asdict(trial.timing),
         backend=trial.backend.name,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeq.runtime.backends import Backend
-from edgeq.runtime.job import Job
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,8 @@ class SetAside:
 
 
 @dataclass(frozen=True)
-class MeasureJob(Job[dict[str, Measured]]):
-    handler = "edgeq.runtime.measure:measure_rungs"
-
+class MeasureOrder:
     source: Path
-    samples: Path | None
     variants: dict[str, VariantToMeasure]
     cores: int
     trial_s: float

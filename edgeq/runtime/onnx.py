@@ -35,14 +35,19 @@ def _port(described: Any) -> Port:
 
 
 class OnnxSession:
-    def __init__(self, model: bytes | Path, threads: int = 1) -> None:
+    def __init__(self, model: bytes | Path, threads: int = 1, provider: str | None = None) -> None:
         require_extra("onnx", "onnxruntime")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would waste energy
         with _refusing():
-            self._session = onnxruntime.InferenceSession(model, options, providers=[CPU_PROVIDER])
+            self._session = onnxruntime.InferenceSession(model, options, providers=[provider or CPU_PROVIDER])
+            # It falls back to the CPU, with no error, where a provider cannot start.
+            if provider and provider not in self._session.get_providers():
+                raise ModelRefused(f"{provider} does not start here")
+            self._session.disable_fallback()
             self.inputs = tuple(map(_port, self._session.get_inputs()))
             self.outputs = tuple(map(_port, self._session.get_outputs()))
 

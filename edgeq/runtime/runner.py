@@ -10,10 +10,12 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from edgeq.bundled import bundled_folder
+from edgeq.formats.detect import is_onnx
 from edgeq.formats.port import Port
 from edgeq.runtime.backends import BUILTIN, GPU, HALF_PRECISION, XNNPACK, Backend
 from edgeq.runtime.c_api import CApiSession
 from edgeq.runtime.interpreter import ModelRefused, Session, runtime_module
+from edgeq.runtime.onnx import OnnxSession
 
 SLOW_TO_LOAD_BYTES = 1_000_000  # a smaller model is packed in a millisecond or two
 
@@ -29,10 +31,18 @@ class Runner(Protocol):
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]: ...
 
 
-def open_runner(model: bytes, backend: Backend, threads: int = 1, background: bool = False) -> Runner:
+def open_runner(
+    model: bytes,
+    backend: Backend,
+    threads: int = 1,
+    background: bool = False,
+    shapes: Sequence[tuple[int, ...]] = (),
+) -> Runner:
     """With `background`, Python's other threads go on while a large model loads, where the runtime allows."""
+    if is_onnx(model):
+        return OnnxSession(model, threads, backend.provider)
     if backend.library:
-        return Session(model, threads, delegates=[_load_delegate(backend)])
+        return Session(model, threads, delegates=[_load_delegate(backend)], shapes=shapes)
     if backend.name == GPU.name:
         return GpuSession(model)
     if backend == HALF_PRECISION:
@@ -42,7 +52,7 @@ def open_runner(model: bytes, backend: Backend, threads: int = 1, background: bo
     if background and backend != BUILTIN and len(model) >= SLOW_TO_LOAD_BYTES:
         with suppress(ModelRefused):
             return CApiSession(model, threads)
-    return Session(model, threads, backend != BUILTIN)
+    return Session(model, threads, backend != BUILTIN, shapes=shapes)
 
 
 def default_backend() -> Backend:
@@ -107,6 +117,8 @@ class GpuSession:
 
 def delegated_share(runner: Runner, model: bytes, backend: Backend) -> float | None:
     """The share of the operators that this back end took from the built-in kernels."""
+    if isinstance(runner, OnnxSession):
+        return None
     if isinstance(runner, GpuSession):
         return 1.0 if runner.compiled.is_fully_accelerated() else None
     if backend.library:  # without XNNPACK, which takes what the delegate leaves

@@ -123,7 +123,7 @@ def _measure(
 ) -> Trial | None:
     before = Sysroot().table("proc/self/status")
     model = path.read_bytes()
-    runner = open_runner(model, backend, threads)
+    runner = open_runner(model, backend, threads, shapes=[values.shape for values in inputs[0]])
     rows, took_ms = [], []
     for sample in (*inputs, inputs[0]):
         start = time.perf_counter()

@@ -2,72 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from edgeq.errors import InputError
-from edgeq.files import replacing, require_file, sha256_of, sync_directory
+from edgeq.files import replacing, sha256_of, sync_directory
 from edgeq.records import record_to_json
+from edgeq.store.arrival import Arrival, samples_sha256
 from edgeq.store.checksummed import Damaged, write_checksummed
 from edgeq.store.records import Entry, Release
-from edgeq.store.store import ENTRY, ORIGIN, RELEASE, SOURCE, Store, delete
-
-MAX_SAMPLE_FILES = 200_000
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """Files outside the store, and the release that they would become."""
-
-    model: Path
-    samples: Path | None
-    release: Release
-    bytes: int
-
-
-def _sample_files(samples: Path) -> Iterator[Path]:
-    if not samples.is_dir():
-        yield samples
-        return
-    count, seen = 0, set()
-    for folder, folders, files in os.walk(samples, followlinks=True):
-        seen.add(os.path.realpath(folder))  # a link may lead back up
-        visible = (name for name in folders if not name.startswith("."))
-        folders[:] = sorted(name for name in visible if os.path.realpath(Path(folder, name)) not in seen)
-        count += len(files) + len(folders)
-        if count > MAX_SAMPLE_FILES:
-            raise InputError(f"{samples}: holds over {MAX_SAMPLE_FILES:,} files. A few hundred are enough.")
-        paths = (Path(folder, name) for name in sorted(files) if not name.startswith("."))
-        yield from filter(Path.is_file, paths)
-
-
-def samples_sha256(samples: Path) -> str:
-    digest = hashlib.sha256()
-    for file in _sample_files(samples):
-        require_file(file)
-        digest.update(os.fsencode(file.relative_to(samples)) + b"\0" + sha256_of(file).encode())
-    return digest.hexdigest()
-
-
-def identify(model: Path, samples: Path | None, options: dict[str, Any]) -> Arrival:
-    """The same model, samples and options always get the same release id."""
-    size = require_file(model)
-    source, sampled = sha256_of(model), samples_sha256(samples) if samples else None
-    inputs = hashlib.sha256(json.dumps([sampled, options], sort_keys=True).encode()).hexdigest()
-    stored = None
-    if samples:
-        size += sum(file.stat().st_size for file in _sample_files(samples))
-        stored = "samples/given" + ("" if samples.is_dir() else samples.suffix.lower())
-    return Arrival(
-        model, samples, Release(f"{source[:12]}-{inputs[:8]}", source, options, stored, sampled), size
-    )
+from edgeq.store.store import ENTRY, ORIGIN, RELEASE, Store, delete
 
 
 def copy_durably(source: Path, target: Path, mode: int = 0o666) -> None:
@@ -115,8 +62,9 @@ def stage(store: Store, name: str, arrival: Arrival, promote: bool) -> None:
 
 def has_whole_inputs(folder: Path, release: Release) -> bool:
     with suppress(InputError, OSError):
-        return sha256_of(folder / SOURCE) == release.sha256 and (
-            not release.samples or samples_sha256(folder / release.samples) == release.samples_sha256
+        digests = release.attachments | ({release.samples: release.samples_sha256} if release.samples else {})
+        return sha256_of(folder / release.source_file) == release.sha256 and all(
+            samples_sha256(folder / path) == digest for path, digest in digests.items()
         )
     return False
 
@@ -130,12 +78,12 @@ def mend(store: Store, name: str, arrival: Arrival) -> None:
         with store.scratch() as scratch:
             _copy_in(arrival, scratch)
             with store.locked():
-                os.replace(scratch / SOURCE, home / SOURCE)
-                if fresh.samples:
-                    (home / "samples").mkdir(0o700, exist_ok=True)
-                    delete(home / fresh.samples)
-                    os.rename(scratch / fresh.samples, home / fresh.samples)
-                    sync_directory(home / "samples")
+                os.replace(scratch / fresh.source_file, home / fresh.source_file)
+                (home / "samples").mkdir(0o700, exist_ok=True)
+                for part in list((scratch / "samples").iterdir()):
+                    delete(home / "samples" / part.name)
+                    os.rename(part, home / "samples" / part.name)
+                sync_directory(home / "samples")
                 sync_directory(home)
     with store.locked():
         try:
@@ -151,20 +99,15 @@ def mend(store: Store, name: str, arrival: Arrival) -> None:
 
 
 def _copy_in(arrival: Arrival, draft: Path) -> None:
-    release = arrival.release
-    copy_durably(arrival.model, draft / SOURCE)
-    whole = sha256_of(draft / SOURCE) == release.sha256
     (draft / "samples").mkdir(0o700)
-    if arrival.samples and release.samples:
-        for file in _sample_files(arrival.samples):
-            target = draft / release.samples / file.relative_to(arrival.samples)
-            target.parent.mkdir(0o700, parents=True, exist_ok=True)
-            copy_durably(file, target, 0o600)
-        for folder, _, _ in os.walk(draft / "samples"):  # a new folder's own name must be durable too
-            sync_directory(Path(folder))
-        whole &= samples_sha256(draft / release.samples) == release.samples_sha256
-    if not whole:
-        raise InputError(f"{arrival.model}: it or its samples changed while being copied. Add it again.")
+    for stored, file in arrival.files.items():
+        (draft / stored).parent.mkdir(0o700, parents=True, exist_ok=True)
+        copy_durably(file, draft / stored, 0o666 if stored == arrival.release.source_file else 0o600)
+    for folder, _, _ in os.walk(draft / "samples"):  # a new folder's own name must be durable too
+        sync_directory(Path(folder))
+    if not has_whole_inputs(draft, arrival.release):
+        model = arrival.files[arrival.release.source_file]
+        raise InputError(f"{model}: it or its samples changed while being copied. Add it again.")
 
 
 def _borrow_variants(store: Store, holder: str, release: Release, draft: Path) -> Release:
@@ -177,4 +120,10 @@ def _borrow_variants(store: Store, holder: str, release: Release, draft: Path) -
                 copy_durably(original, draft / variant.file)
                 variants[name] = variant
                 copy_durably(original.with_suffix(".yaml"), (draft / variant.file).with_suffix(".yaml"))
-    return replace(release, variants=variants, refused=built.refused, refused_by=built.refused_by)
+    return replace(
+        release,
+        variants=variants,
+        refused=built.refused,
+        refused_by=built.refused_by,
+        can_scale=built.can_scale,
+    )

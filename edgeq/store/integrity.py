@@ -14,7 +14,7 @@ from edgeq.records import record_to_json
 from edgeq.store.checksummed import Damaged, read_checksummed, write_checksummed
 from edgeq.store.intake import copy_durably
 from edgeq.store.records import Entry, Release
-from edgeq.store.store import ORIGIN, SOURCE, Store, delete
+from edgeq.store.store import ORIGIN, Store, delete
 
 KEPT_IN_QUARANTINE = 4
 KEPT_VERDICTS = 1024
@@ -91,13 +91,13 @@ class Integrity:
             if not self.is_whole(folder / variant.file, variant.sha256, reread)
         }
         # The float rung is a second copy of the source, so either one restores the other.
-        source_whole = self.is_whole(folder / SOURCE, release.sha256, reread)
+        source_whole = self.is_whole(folder / release.source_file, release.sha256, reread)
         if FLOAT in release.variants and source_whole == (FLOAT in damaged):
-            copies = (folder / SOURCE, folder / release.variants[FLOAT].file)
+            copies = (folder / release.source_file, folder / release.variants[FLOAT].file)
             good, bad = copies if source_whole else reversed(copies)
             with self._store.scratch() as scratch:
-                copy_durably(good, scratch / SOURCE)
-                os.replace(scratch / SOURCE, bad)
+                copy_durably(good, scratch / release.source_file)
+                os.replace(scratch / release.source_file, bad)
             sync_directory(folder)
             damaged.pop(FLOAT, None)
             findings.append("A copy of the source was damaged and is restored from the other.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from edgeq.card import Card
+from edgeq.card import Card, Quality
 from edgeq.records import record_from_json
 from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
@@ -25,6 +25,12 @@ class Variant:
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
     spec: Spec = SOURCE_SPEC
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def with_quality(self, quality: Quality) -> Variant:
+        """Each back end's card keeps what it adds to the variant's own divergence."""
+        added = (card.divergence - self.cards[0].divergence for card in self.cards)
+        qualities = (replace(quality, divergence=quality.divergence + extra) for extra in added)
+        return replace(self, cards=tuple(map(Card.with_quality, self.cards, qualities)))
 
     @classmethod
     def from_json(cls, name: str, document: dict[str, Any]) -> Variant:
@@ -47,7 +53,16 @@ class Release:
     variants: dict[str, Variant] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # precision: why
     refused_by: str | None = None  # the runtime; another may answer differently
+    suffix: str = ".tflite"  # of every model file
+    attachments: dict[str, str] = field(
+        default_factory=dict
+    )  # other paths that `options` name: their digests
+    can_scale: bool = False  # the default ladder tries a smaller inner resolution
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @property
+    def source_file(self) -> str:
+        return f"source{self.suffix}"
 
     @property
     def cards(self) -> list[Card]:
@@ -71,7 +86,7 @@ class Active:
     """The decision in force: all that an application needs to load the rung."""
 
     rung: str
-    file: str  # from the model's folder; current.tflite links to it
+    file: str  # from the model's folder; the link `current` points to it
     sha256: str
     threads: int
     backend: dict[str, Any]

@@ -2,7 +2,7 @@
 
     store.json                     the format version
     models/NAME/model.json         the Entry
-    models/NAME/current.tflite     a link to the active variant
+    models/NAME/current.tflite     a link to the active variant; current.onnx for ONNX
     models/NAME/releases/ID/       source.tflite, samples/, variants, recipes, release.json, origin.json
     models/NAME/captured/          real inputs, where the owner turned that on
     work/, quarantine/, cache/     unfinished files, damaged files, the runtime's self-test
@@ -26,8 +26,9 @@ from edgeq.store.location import is_local_name, parse_local_name
 from edgeq.store.locks import holding
 from edgeq.store.records import Entry, Release
 
-CURRENT, ENTRY, CAPTURED = "current.tflite", "model.json", "captured"
-SOURCE, RELEASE, ORIGIN = "source.tflite", "release.json", "origin.json"
+LINKS = ("current.tflite", "current.onnx")
+ENTRY, CAPTURED = "model.json", "captured"
+RELEASE, ORIGIN = "release.json", "origin.json"
 LOCK_WAIT_S = 20
 
 
@@ -120,18 +121,24 @@ class Store:
         if entry.active:
             self.point_at(name, entry.active.file)
 
+    def current(self, name: str) -> Path:
+        links = [self.folder(name) / link for link in LINKS]
+        return next(filter(os.path.islink, links), links[0])
+
     def linked_file(self, name: str) -> str | None:
         try:
-            return os.readlink(self.folder(name) / CURRENT)
+            return os.readlink(self.current(name))
         except OSError:
             return None
 
     def point_at(self, name: str, file: str) -> None:
         if self.linked_file(name) != file:
-            link = self.folder(name) / CURRENT
+            link = self.folder(name) / f"current{Path(file).suffix}"
             temporary = temporary_beside(link)
             os.symlink(file, temporary)
             os.replace(temporary, link)
+            for other in set(LINKS) - {link.name}:  # the model has changed its format
+                (link.parent / other).unlink(missing_ok=True)
             sync_directory(link.parent)
 
     def remove(self, name: str) -> None:

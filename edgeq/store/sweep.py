@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeq.files import TEMPORARY_PREFIX
 from edgeq.store.checksummed import Damaged
 from edgeq.store.locks import Busy, holding
-from edgeq.store.store import CAPTURED, SOURCE, Store, delete
+from edgeq.store.store import CAPTURED, Store, delete
 
 
 def sweep(store: Store) -> None:
@@ -50,9 +50,9 @@ def _sweep_model(store: Store, name: str) -> None:
                 delete(leaving)
             continue
         release = store.release(name, folder.name)
-        in_use = [SOURCE, linked, entry.active.file if entry.active else ""]
+        in_use = [release.source_file, linked, entry.active.file if entry.active else ""]
         kept = {Path(file).stem for file in (*in_use, *(each.file for each in release.variants.values()))}
-        for file in (*folder.glob("*.tflite"), *folder.glob("*.yaml")):
+        for file in (*folder.glob(f"*{release.suffix}"), *folder.glob("*.yaml")):
             if file.stem not in kept:
                 delete(file)
         for file in folder.glob("samples/seen-*"):

@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeq.files import sha256_of, write_atomically
-from edgeq.quantizer.jobs import BuildJob, Built
+from edgeq.quantizer.jobs import BuildJob, Built, MeasureJob
 from edgeq.runtime.child import run_job
-from edgeq.runtime.measure_job import MeasureJob
 
 
 class Playback:

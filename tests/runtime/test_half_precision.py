@@ -8,11 +8,12 @@ import pytest
 from edgeq.device.cpu import identify_cpu
 from edgeq.device.snapshot import Cpu, Snapshot
 from edgeq.device.sysroot import Sysroot
+from edgeq.formats.samples import made_up_samples
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.runtime import measure
 from edgeq.runtime.backends import BUILTIN, HALF_PRECISION, XNNPACK, find_accelerators
 from edgeq.runtime.interpreter import Session
-from edgeq.runtime.measure_job import MeasureJob, VariantToMeasure
+from edgeq.runtime.measure_job import MeasureOrder, VariantToMeasure
 from edgeq.runtime.outputs import agreement_db
 from edgeq.runtime.runner import open_runner
 from edgeq.runtime.timing import Timing
@@ -32,8 +33,9 @@ def measured(path, monkeypatch, half_ms):
     monkeypatch.setattr(measure, "run_trial", trial)
     variants, events = {"float": VariantToMeasure(path, None, (HALF_PRECISION,))}, []
     # With no memory to load them all at once, the rungs are not timed again.
-    job = MeasureJob(path, None, variants, cores=1, trial_s=60, memory_bytes=1, sysroot=path.parent)
-    return {rung.backend: rung for rung in measure.measure_rungs(job, events.append)["float"].rungs}
+    inputs = list(made_up_samples(Session(path).inputs, 3))
+    job = MeasureOrder(path, variants, cores=1, trial_s=60, memory_bytes=1, sysroot=path.parent)
+    return {rung.backend: rung for rung in measure.measure_rungs(job, inputs, events.append)["float"].rungs}
 
 
 def test_it_is_offered_only_where_the_cpu_has_it():

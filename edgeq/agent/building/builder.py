@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
+from edgeq.agent.building.requests import request_for, stored_request
 from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.card import FLOAT, Card
@@ -19,16 +19,16 @@ from edgeq.files import sha256_of, sync_directory, write_atomically
 from edgeq.notes import Note, warning
 from edgeq.policy.building import wanted_precisions
 from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
-from edgeq.quantizer.request import Request
 from edgeq.runtime.backends import runtime_stamp
-from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
+from edgeq.spec import SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
 from edgeq.store import intake
+from edgeq.store.arrival import Given, identify
 from edgeq.store.integrity import Integrity
 from edgeq.store.locks import Busy, holding
 from edgeq.store.quota import OverQuota, make_room
 from edgeq.store.records import EVICTED, Release, Variant
 from edgeq.store.removal import Removed, noticing_removal
-from edgeq.store.store import SOURCE, Store
+from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
 
 
@@ -41,8 +41,7 @@ class Builder:
     def stage(
         self,
         name: str,
-        model: Path,
-        samples: Path | None,
+        given: Given,
         options: dict[str, Any],
         job: JobRunner,
         promote: bool,
@@ -53,13 +52,14 @@ class Builder:
         store.folder(name)  # refuses a bad name
         defaults = {key: getattr(profile, key) for key in ("min_quality", "target_quality")}
         options = defaults | {"effort": profile.build_effort} | options
-        arrival = intake.identify(model, samples, options)
+        arrival = identify(given, options)
         holder = intake.holder_of(store, arrival.release.id, name)
         live = store.linked_file(name)
         if holder is None or (live and holder != name):
-            request = Request(str(model), str(samples) if samples else None, **options)
+            request = request_for(given, options)
             checked = _unpausing(job).run(CheckJob(request, store.folder(name) / live if live else None))
             notes, change = list(checked.notes), checked.port_change
+            arrival = replace(arrival, release=replace(arrival.release, can_scale=checked.can_scale))
             # From afar nobody can change the application to match.
             if change and not promote:
                 raise InputError(f"{change} Deploy it under another name, or remove '{name}' first.")
@@ -73,7 +73,9 @@ class Builder:
             for finding in self._integrity.repair(name):
                 self._report(event("damage", name, finding))
         if holder != name:  # the float rung is a second copy of the model
-            make_room(store, arrival.bytes + model.stat().st_size, self._monitor.config.store_quota_bytes)
+            make_room(
+                store, arrival.bytes + given.model.stat().st_size, self._monitor.config.store_quota_bytes
+            )
         intake.stage(store, name, arrival, promote)
         with store.locked():
             release = store.release(name, arrival.release.id)
@@ -89,8 +91,14 @@ class Builder:
             monitor.snapshot, monitor.conditions, monitor.profile, bool(release.samples)
         )
         wanted = [SOURCE_SPEC, *map(Spec, precisions)]
-        if release.samples and any(backend.int8_only for backend in self.measurer.accelerators()):
+        if release.samples and any(backend.int8_only for backend in self.measurer.accelerators(release)):
             wanted.append(STRICT_INT8)
+        for smaller in release.options.get("also", ()):
+            wanted += [
+                Spec(each, source=smaller) for each in (FLOAT, "int8" if release.samples else "dynamic")
+            ]
+        if release.can_scale and not asked:
+            wanted.append(SCALED_INT8)
         wanted += [variant.spec for variant in release.variants.values()]
         done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
         done.update(release.refusals(runtime_stamp()) if release.refused else ())
@@ -105,6 +113,7 @@ class Builder:
                 name, release_id, self.missing(self._store.release(name, release_id), asked), job
             )
             try:
+                self.measurer.rejudge(name, release_id, job)
                 self.measurer.measure(name, release_id, job)
             except Cancelled:
                 raise
@@ -164,20 +173,9 @@ class Builder:
             sweep(self._store)
         return failures
 
-    def request(self, name: str, release: Release, job: JobRunner) -> Request:
-        folder = self._store.release_folder(name, release.id)
-        self._store.cache.mkdir(exist_ok=True)
-        return Request(
-            str(folder / SOURCE),
-            str(folder / release.samples) if release.samples else None,
-            memory_bytes=job.limits.memory_bytes,
-            cache_dir=str(self._store.cache),
-            **release.options,
-        )
-
     def _require_whole_inputs(self, name: str, release: Release) -> None:
         folder = self._store.release_folder(name, release.id)
-        if not self._integrity.is_whole(folder / SOURCE, release.sha256):
+        if not self._integrity.is_whole(folder / release.source_file, release.sha256):
             self._integrity.repair(name)
         if not intake.has_whole_inputs(folder, release):
             raise EdgeqError(f"The stored source or samples of '{name}' are damaged. Add or deploy it again.")
@@ -198,14 +196,21 @@ class Builder:
             remaining.remove(update.spec)
 
         with self._store.scratch() as scratch:
-            job.run(BuildJob(self.request(name, release, job), tuple(remaining), scratch), on_event)
+            job.run(
+                BuildJob(
+                    stored_request(self._store, name, release, job.limits.memory_bytes),
+                    tuple(remaining),
+                    scratch,
+                ),
+                on_event,
+            )
 
     def _keep(self, name: str, built_from: Release, built: Built) -> None:
         store, folder = self._store, self._store.release_folder(name, built_from.id)
         key, file, card = built.spec.name, built.path, built.card
         assert isinstance(card, Card)
         if key == FLOAT:
-            intake.copy_durably(folder / SOURCE, file)
+            intake.copy_durably(folder / built_from.source_file, file)
         else:
             try:
                 make_room(store, file.stat().st_size, self._monitor.config.store_quota_bytes)
@@ -214,7 +219,9 @@ class Builder:
                 return
         sha256 = sha256_of(file)
         # The hash in the name keeps a rebuild from overwriting the file that an application has open.
-        variant = Variant(f"{key}-{sha256[:8]}.tflite", sha256, (card,), built_from.samples, spec=built.spec)
+        variant = Variant(
+            f"{key}-{sha256[:8]}{built_from.suffix}", sha256, (card,), built_from.samples, spec=built.spec
+        )
         with store.locked():
             release = store.release(name, built_from.id)
             os.replace(file, folder / variant.file)

@@ -10,18 +10,27 @@ from typing import cast
 
 from edgeq.agent.building.builder import Builder
 from edgeq.agent.building.queue import JobRunner
+from edgeq.agent.building.requests import stored_request
 from edgeq.agent.events import Report, event
 from edgeq.card import Card
 from edgeq.files import sync_directory
 from edgeq.quantizer.jobs import CompareJob
 from edgeq.quantizer.request import Request
 from edgeq.runtime.job import Job
+from edgeq.store.arrival import samples_sha256
 from edgeq.store.captured import INPUT_PATTERN
-from edgeq.store.intake import samples_sha256
 from edgeq.store.records import Release, Variant
 from edgeq.store.store import CAPTURED, Store
 
-QUALITY_FIELDS = ("quality", "quality_low", "quality_high", "quality_basis", "samples", "divergence")
+QUALITY_FIELDS = (
+    "quality",
+    "quality_low",
+    "quality_high",
+    "quality_basis",
+    "samples",
+    "divergence",
+    "metric",
+)
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,11 @@ class Drift:
         inputs = self._inputs(name)
         with self._builder.working_on(name, release_id, job), store.scratch() as scratch:
             release, seen = store.release(name, release_id), scratch / "seen.npz"
-            request = self._builder.request(name, release, job)
+            request = stored_request(store, name, release, job.limits.memory_bytes)
             files = tuple(store.folder(name) / CAPTURED / file for file, _ in sorted(inputs))
             if change := job.run(DriftJob(request, files, seen)):
                 others = tuple(folder / variant.file for variant in release.variants.values())
-                cards = job.run(CompareJob(replace(request, data=str(seen)), others)).cards[1:]
+                cards = job.run(CompareJob(replace(request, data=str(seen), eval=None), others)).cards[1:]
                 judged = dict(zip(release.variants, cast(list[Card], cards), strict=True))
                 self._adopt(name, release, seen, judged)
                 qualities = {key: card.quality for key, card in judged.items()}
@@ -87,8 +96,18 @@ class Drift:
             os.replace(seen, target)
             sync_directory(target.parent)
             variants = {key: _rejudged(variant, judged[key]) for key, variant in release.variants.items()}
+            # The samples that were given to verify on are of the world before the drift too.
+            options = {key: value for key, value in release.options.items() if key != "eval"}
             store.save_release(
-                name, replace(release, samples=samples, samples_sha256=sha256, variants=variants, refused={})
+                name,
+                replace(
+                    release,
+                    options=options,
+                    samples=samples,
+                    samples_sha256=sha256,
+                    variants=variants,
+                    refused={},
+                ),
             )
 
 

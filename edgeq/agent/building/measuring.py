@@ -7,17 +7,19 @@ from dataclasses import asdict, replace
 from functools import cache
 
 from edgeq.agent.building.queue import JobRunner
+from edgeq.agent.building.requests import stored_request
 from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.card import FLOAT, Card
 from edgeq.device.cpu import identify_cpu
 from edgeq.device.snapshot import Cpu
 from edgeq.device.sysroot import Sysroot
+from edgeq.quantizer.jobs import MeasureJob, RejudgeJob
 from edgeq.runtime.backends import Backend, backend_stamp, find_accelerators, runtime_stamp
-from edgeq.runtime.measure_job import Measured, MeasureJob, SetAside, VariantToMeasure
+from edgeq.runtime.measure_job import Measured, SetAside, VariantToMeasure
 from edgeq.store.records import Release, Variant
 from edgeq.store.set_aside import read_set_aside, write_set_aside
-from edgeq.store.store import SOURCE, Store
+from edgeq.store.store import Store
 
 
 @cache
@@ -37,12 +39,33 @@ class Measurer:
     def __init__(self, store: Store, monitor: Monitor, report: Report) -> None:
         self._store, self._monitor, self._report = store, monitor, report
 
-    def accelerators(self) -> list[Backend]:
-        return usable_accelerators(self._store, self._monitor)
+    def accelerators(self, release: Release | None = None) -> list[Backend]:
+        """With a release, only those that run its format."""
+        found = usable_accelerators(self._store, self._monitor)
+        return [each for each in found if not release or bool(each.provider) == (release.suffix == ".onnx")]
+
+    def rejudge(self, name: str, release_id: str, job: JobRunner) -> None:
+        """Cards from before tasks were told apart get their task's metric."""
+        store, release = self._store, self._store.release(name, release_id)
+        folder = store.release_folder(name, release_id)
+        old = {key: folder / each.file for key, each in release.variants.items() if not each.cards[0].metric}
+        if not old:
+            return
+        qualities = job.run(RejudgeJob(stored_request(store, name, release, job.limits.memory_bytes), old))
+        with store.locked():
+            release = store.release(name, release_id)
+            variants = {
+                key: each.with_quality(qualities[key]) for key, each in release.variants.items() if key in old
+            }
+            store.save_release(name, replace(release, variants=release.variants | variants))
 
     def stale(self, release: Release) -> list[str]:
         environment = self._environment()
-        return [key for key, variant in release.variants.items() if variant.measured_on != environment]
+        return [
+            key
+            for key, variant in release.variants.items()
+            if variant.measured_on != environment or not variant.cards[0].metric
+        ]
 
     def measure(self, name: str, release_id: str, job: JobRunner, again: bool = False) -> None:
         """All variants or none, since figures are only comparable when taken together."""
@@ -50,7 +73,7 @@ class Measurer:
         release, folder = store.release(name, release_id), store.release_folder(name, release_id)
         if not release.variants or not (again or self.stale(release)):
             return
-        throttled, accelerators = [bool(monitor.snapshot.thermal.throttled)], self.accelerators()
+        throttled, accelerators = [bool(monitor.snapshot.thermal.throttled)], self.accelerators(release)
 
         def on_event(update: object) -> None:
             throttled.append(bool(monitor.snapshot.thermal.throttled))
@@ -66,9 +89,15 @@ class Measurer:
             )
             for key, variant in release.variants.items()
         }
-        samples, cores = folder / release.samples if release.samples else None, _host_cpu().fast_cores or 1
-        limits = (monitor.config.trial_time_s, job.limits.memory_bytes)
-        request = MeasureJob(folder / SOURCE, samples, variants, cores, *limits, monitor.config.sysroot)
+        request = MeasureJob(
+            folder / release.source_file,
+            variants,
+            _host_cpu().fast_cores or 1,
+            monitor.config.trial_time_s,
+            job.limits.memory_bytes,
+            monitor.config.sysroot,
+            stored_request(store, name, release, job.limits.memory_bytes),
+        )
         results = job.run(request, on_event)
         self._record(name, release, results, "throttled" if any(throttled) else None)
 

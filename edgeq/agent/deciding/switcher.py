@@ -16,7 +16,7 @@ from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.policy.decide import Constraints, Decision, above_floor, decide, with_goal_rate
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
 from edgeq.policy.memory_budget import memory_budget, share_budget
-from edgeq.runtime.backends import BUILTIN, XNNPACK, backend_stamp
+from edgeq.runtime.backends import ON_THE_CPU, backend_stamp
 from edgeq.store.checksummed import Damaged
 from edgeq.store.integrity import Integrity
 from edgeq.store.records import Active, Entry, Release
@@ -129,12 +129,12 @@ class Switcher:
         whole = self._whole_variants(name, release)
         backends = {
             backend.name: backend
-            for backend in (XNNPACK, BUILTIN, *usable_accelerators(self._store, self._monitor))
+            for backend in (*ON_THE_CPU, *usable_accelerators(self._store, self._monitor))
         }
 
         def runs(card: Card) -> bool:
             backend, verified = backends.get(card.backend), release.variants[card.variant].verified_with
-            return backend in (XNNPACK, BUILTIN) or bool(
+            return backend in ON_THE_CPU or bool(
                 backend and verified.get(backend.name) == backend_stamp(backend)
             )
 

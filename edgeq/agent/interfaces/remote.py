@@ -19,6 +19,7 @@ from edgeq.policy.decide import decide
 from edgeq.policy.profile import STRATEGIES
 from edgeq.policy.profile_file import bundled_profiles
 from edgeq.spec import SOURCE_SPEC, Spec
+from edgeq.store.arrival import Given
 from edgeq.store.checksummed import write_checksummed
 from edgeq.store.quota import used_bytes
 from edgeq.store.records import Release
@@ -85,7 +86,7 @@ class RemoteActions:
     def stage(self, name: str, model: Path, data: Path | None, progress: Progress) -> Document:
         builder = self._agent.builder
         with self._job(f"stage {name}", progress) as job:
-            release_id, _ = builder.stage(name, model, data, {}, job, promote=False)
+            release_id, _ = builder.stage(name, Given(model, data), {}, job, promote=False)
             failures = builder.complete(name, release_id, job)
         return self._ladder(name, self._store.release(name, release_id), failures)
 

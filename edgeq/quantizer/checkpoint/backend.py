@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgeq.card import FLOAT
+from edgeq.card import FLOAT, Quality
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import require_output
 from edgeq.formats.checkpoint import open_checkpoint
@@ -17,7 +17,6 @@ from edgeq.formats.checkpoint.packed import PACKED, packed_bytes, write_float, w
 from edgeq.formats.checkpoint.tensor import Checkpoint, Tensor
 from edgeq.notes import note
 from edgeq.progress import Progress
-from edgeq.quality.judge import Quality
 from edgeq.quantizer.backend import Backend, Planner, Report, Variant
 from edgeq.quantizer.checkpoint.errors import Error, error_between
 from edgeq.quantizer.checkpoint.plan import TensorPlanner, choices_of

@@ -14,14 +14,13 @@ from edgeq.formats.onnx import read_onnx
 from edgeq.kernels.calibrators import Range, calibrate
 from edgeq.kernels.statistics import Statistics
 from edgeq.progress import Progress
-from edgeq.quantizer.backend import Planner, Report
+from edgeq.quantizer.backend import Planner
 from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import Activations, GraphBackend
 from edgeq.quantizer.layer import ACTIVATION_BITS, Layer, LayerInfo
 from edgeq.quantizer.onnx.lower import lowered, sites_of, supported
 from edgeq.quantizer.onnx.model import OnnxModel
 from edgeq.quantizer.recipe import Recipe, RecipeFile, rules_text
-from edgeq.quantizer.request import Request
 from edgeq.runtime.onnx import OnnxSession
 from edgeq.spec import Spec
 
@@ -40,9 +39,10 @@ DEFAULTS = {
 class OnnxBackend(GraphBackend):
     source: OnnxModel
 
-    def __init__(self, request: Request, folder: Path, progress: Report) -> None:
-        super().__init__(request, folder, progress)
-        self.sites, self.most_probes = sites_of(self.source.parsed.graph), MOST_PROBES[request.effort]
+    def prepare(self, model: OnnxModel) -> None:
+        self.model, self.sites = model, sites_of(model.parsed.graph)
+        self.most_probes = MOST_PROBES[self.request.effort]
+        vars(self).pop("_statistics", None)
         self.layers = {}
         for name, site in self.sites.items():
             channels = len(next(iter(site.weights.values())))
@@ -69,7 +69,7 @@ class OnnxBackend(GraphBackend):
         return "int8" if self.has_samples and convolutional else "dynamic", reason
 
     def draft(self, recipe: Recipe) -> OnnxModel:
-        return OnnxModel(lowered(self.source.parsed, self.sites, recipe.plan, partial(self._clip, recipe)))
+        return OnnxModel(lowered(self.model.parsed, self.sites, recipe.plan, partial(self._clip, recipe)))
 
     def activations(self, recipe: Recipe, name: str) -> Activations | None:
         layer, result = recipe.plan[name], self.sites[name].result
@@ -83,7 +83,7 @@ class OnnxBackend(GraphBackend):
         sites = [site for site in self.sites.values() if site.node.op_type != "Gather"]
         results = (site.result for site in sites if site.node.op_type == "Conv")
         statistics = {name: Statistics() for name in (*(site.node.input[0] for site in sites), *results)}
-        exposed, ports = onnx.load_from_string(self.source.content()), self.source.outputs
+        exposed, ports = onnx.load_from_string(self.model.content()), self.source.outputs
         inner = (name for name in statistics if all(name != port.name for port in ports))
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         session = OnnxSession(exposed.SerializeToString(), self.request.threads)
@@ -122,5 +122,7 @@ class OnnxPlanner(Planner):
 
     def recipe_text(self, recipe: Recipe) -> str:
         return rules_text(
-            {**self.rules.settings, "precision": recipe.precision, "effort": recipe.effort}, recipe.plan
+            {**self.rules.settings, "precision": recipe.precision, "effort": recipe.effort}
+            | ({"scale": recipe.scale} if recipe.scale else {}),
+            recipe.plan,
         )

@@ -13,14 +13,18 @@ import onnx
 from onnx import helper
 
 from edgeq.card import FLOAT
+from edgeq.errors import TargetError
 from edgeq.formats.onnx import port_of
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints
+from edgeq.formats.samples.fitting import channel_axis
 from edgeq.quantizer.description import Description, LayerRow
+from edgeq.quantizer.inner_size import FINEST_STEP, inner_size
 from edgeq.quantizer.model import RunnableModel, port_row
 from edgeq.quantizer.onnx.lower import node_names
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
+GLOBAL_POOLS = {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
 SQUASHING = ("Sigmoid", "Softmax", "Tanh")
 
 
@@ -51,8 +55,7 @@ class OnnxModel(RunnableModel):
     @property
     def size_bytes(self) -> int:
         """Weights kept in files beside the model count too."""
-        size = self.path.stat().st_size if self.path else 0
-        return size if len(self._content) < 2 * size else len(self._content)
+        return self.path.stat().st_size if self.path and self.is_one_file else len(self._content)
 
     @property
     def precision(self) -> str:
@@ -90,6 +93,47 @@ class OnnxModel(RunnableModel):
                 output.CopyFrom(helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, None))
         return OnnxModel(model.SerializeToString())
 
+    def scaled(self, scale: float, boxes: tuple[int, int] | None) -> OnnxModel:
+        port, kinds = self.inputs[0], {node.op_type for node in self.parsed.graph.node}
+        ends_in_vectors = all(len(output.shape) <= 2 for output in self.outputs)
+        if not (
+            channel_axis(port) == -3 and len(port.shape) == 4 and ends_in_vectors and kinds & GLOBAL_POOLS
+        ):
+            raise TargetError(
+                "in ONNX that needs a global pool between a picture and vectors. Leave --scale out."
+            )
+        model, inner = onnx.load_from_string(self._content), f"{port.name}#resized"
+        size = inner_size((port.shape[2], port.shape[3]), scale, FINEST_STEP, joins_sizes=False)
+        # The small surplus keeps the product from being rounded down.
+        factors = [1, 1, *((small + 1e-3) / side for small, side in zip(size, port.shape[2:], strict=True))]
+        for name, values in (("region", []), ("factors", factors)):
+            model.graph.initializer.append(
+                helper.make_tensor(f"{inner}#{name}", onnx.TensorProto.FLOAT, [len(values)], values)
+            )
+        _rename(model.graph.node, {port.name: inner})
+        operands = [port.name, f"{inner}#region", f"{inner}#factors"]
+        model.graph.node.insert(0, helper.make_node("Resize", operands, [inner], inner, mode="linear"))
+        del model.graph.value_info[:]
+        return OnnxModel(model.SerializeToString())
+
+    def standing_in_for(self, main: RunnableModel) -> OnnxModel:
+        assert isinstance(main, OnnxModel)
+        model = onnx.load_from_string(self._content)
+        pairs = zip((*self.inputs, *self.outputs), (*main.inputs, *main.outputs), strict=True)
+        _rename(model.graph.node, {own.name: theirs.name for own, theirs in pairs})
+        for part, theirs in (
+            (model.graph.input, main.parsed.graph.input),
+            (model.graph.output, main.parsed.graph.output),
+            (model.metadata_props, main.parsed.metadata_props),
+        ):
+            del part[:]
+            part.extend(theirs)
+        return OnnxModel(model.SerializeToString())
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.path is None or len(self._content) < 2 * self.path.stat().st_size
+
     def describe(self) -> Description:
         graph, constants = self.parsed.graph, self._constants()
         sizes = {name: size for name, _, size in constants}
@@ -119,3 +163,11 @@ class OnnxModel(RunnableModel):
         for _, type, size in self._constants():
             sizes[type] += size
         return sizes
+
+
+def _rename(nodes: Any, names: dict[str, str]) -> None:
+    for node in nodes:
+        for operands in (node.input, node.output):
+            operands[:] = [names.get(name, name) for name in operands]
+        for attribute in node.attribute:
+            _rename(attribute.g.node, names)

@@ -39,7 +39,9 @@ small { display: block; opacity: .75 } meter { width: 6em }
 
 def _ladder(backend: GraphBackend, spec: Spec, chosen: Variant) -> list[Card]:
     variants = {spec: chosen}
-    for other in (replace(spec, precision=precision) for precision in LADDER):
+    for other in (
+        replace(spec, precision=precision, strict=spec.strict and precision == "int8") for precision in LADDER
+    ):
         if other not in variants:
             with suppress(EdgeqError):  # a rung that cannot be built is not on the ladder
                 variants[other] = make_variant(backend.planner(other, RecipeFile()))

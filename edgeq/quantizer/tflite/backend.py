@@ -8,12 +8,10 @@ from pathlib import Path
 from edgeq.formats.samples import Samples
 from edgeq.formats.tflite.graph import Operator
 from edgeq.formats.tflite.reader import read_model
-from edgeq.quantizer.backend import Report
 from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import Activations, GraphBackend
 from edgeq.quantizer.layer import LayerInfo
 from edgeq.quantizer.recipe import Recipe, RecipeFile
-from edgeq.quantizer.request import Request
 from edgeq.quantizer.tflite.builder import ModelBuilder
 from edgeq.quantizer.tflite.describe import describe
 from edgeq.quantizer.tflite.graph.observe import Context
@@ -38,10 +36,9 @@ class TFLiteBackend(GraphBackend):
     source: TFLiteModel
     spare_bytes_per_channel = 16
 
-    def __init__(self, request: Request, folder: Path, progress: Report) -> None:
-        super().__init__(request, folder, progress)
-        context = Context(self.source.parsed, request.threads, progress)
-        self.builder = ModelBuilder(context, self.samples, request)
+    def prepare(self, model: TFLiteModel) -> None:
+        context = Context(model.parsed, self.request.threads, self.progress)
+        self.builder = ModelBuilder(context, self.samples, self.request)
         self.builder.is_saturated = bool(self.reference.unsquashed)
         self.layers = {operator.name: _layer_info(operator) for operator in self.builder.graph.operators}
 
@@ -57,7 +54,7 @@ class TFLiteBackend(GraphBackend):
         return TuningPlanner(self, self.builder, spec, rules)
 
     def float_model(self) -> TFLiteModel:
-        return TFLiteModel(self.source.parsed.with_main(self.builder.graph))
+        return TFLiteModel(self.builder.context.model.with_main(self.builder.graph))
 
     def draft(self, recipe: Recipe) -> TFLiteModel:
         return TFLiteModel(self.builder.draft(recipe))

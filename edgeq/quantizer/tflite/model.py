@@ -17,6 +17,10 @@ from edgeq.formats.tflite.writer import serialise
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.tflite.describe import stored_precision
 from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, RESHAPES
+from edgeq.quantizer.tflite.graph.restore import restore_float
+from edgeq.quantizer.tflite.graph.rewrites import REWRITES
+from edgeq.quantizer.tflite.graph.scale import scaled, with_boxes_enlarged
+from edgeq.quantizer.tflite.lowering.ports import named_like
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 SQUASHING = {"LOGISTIC": "sigmoid", "SOFTMAX": "softmax", "TANH": "tanh"}
@@ -73,6 +77,20 @@ class TFLiteModel(RunnableModel):
         if tuple(outputs) == graph.outputs:
             return self
         return TFLiteModel(self.parsed.scratch(replace(graph, outputs=tuple(outputs))))
+
+    def scaled(self, scale: float, boxes: tuple[int, int] | None) -> TFLiteModel:
+        graph = restore_float(self.parsed.main).graph
+        for rewrite in REWRITES:
+            graph = rewrite(graph)
+        graph, share = scaled(graph, scale, has_boxes=boxes is not None)
+        return TFLiteModel(
+            self.parsed.with_main(with_boxes_enlarged(graph, 1 / share, *boxes) if boxes else graph)
+        )
+
+    def standing_in_for(self, main: RunnableModel) -> TFLiteModel:
+        assert isinstance(main, TFLiteModel)
+        graphs = (named_like(self.parsed.main, main.parsed.main), *self.parsed.graphs[1:])
+        return TFLiteModel(replace(main.parsed, graphs=graphs, mapping=self.parsed.mapping))
 
     def has_state(self, samples: Samples) -> bool:
         has_variables = any(tensor.is_variable for graph in self.parsed.graphs for tensor in graph.tensors)

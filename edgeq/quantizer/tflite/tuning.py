@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from edgeq.card import WORST_DIVERGENCE
 from edgeq.formats.tflite.graph import Graph, Model, Operator
 from edgeq.progress import Progress
-from edgeq.quality.judge import WORST_DIVERGENCE
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.sensitivity import MOST_PROBE_SAMPLES
 from edgeq.quantizer.tflite import guards

@@ -8,7 +8,17 @@ from edgeq.formats.tflite.graph import Graph, Tensor
 from edgeq.kernels.calibrators import Range
 from edgeq.quantizer.tflite.graph.operators import RESHAPES, ROWS, row_of
 
-MOVES = (*RESHAPES, "TRANSPOSE", "STRIDED_SLICE", "SLICE", "SPLIT", "SPLIT_V", "UNPACK", "CONCATENATION")
+MOVES = (
+    *RESHAPES,
+    "TRANSPOSE",
+    "STRIDED_SLICE",
+    "SLICE",
+    "SPLIT",
+    "SPLIT_V",
+    "UNPACK",
+    "CONCATENATION",
+    "PADV2",
+)
 
 
 def useful_range(graph: Graph, tensor: Tensor, observed: Callable[[Tensor], Range]) -> Range:
