@@ -10,7 +10,7 @@ from edgeq.policy.profile import STRATEGIES, Profile
 
 BELOW_HOLD_CELSIUS = 1.0  # the loop aims this far below a goal, so that its ripple stays under
 NOISE_MARGIN = 0.6
-BELOW_THROTTLING_CELSIUS = 1.3
+BELOW_THROTTLING_CELSIUS = 1.15  # much more would give up more frames than throttling loses
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ INTEGRAL_S, INTEGRAL_POLLS = 12.0, 5.0  # the integral time is the longer, and g
 # The proportional band is the rise that takes the share from 1 to 0. It widens with the readings' steps,
 # which keeps the loop stable on a board that heats quickly, and calm on a noisy sensor.
 LEAST_BAND_CELSIUS, BAND_PER_STEP = 5.0, 6.0
-REAL_RISE = 3.0  # noise levels above the mean
+REAL_CHANGE = 3.0  # noise levels from the mean
 SMOOTHING_POLLS, MEAN_POLLS = 100, 10
 FIRST_NOISE_CELSIUS = 1.0  # until it is measured
-CLEAR_CELSIUS = 0.7  # with the mean this far below the aim, only a rise that is more than noise starts a cut
+CLEAR_CELSIUS = 0.7  # a mean this far from the aim is clearly on its side
 SETTLED_AFTER_S, SETTLED_CELSIUS = 30.0, 0.3
 RELAXED_CELSIUS = 4.0
 
@@ -53,10 +53,14 @@ class HeatLoop:
         error = aim - celsius
         integral_s = max(INTEGRAL_S, INTEGRAL_POLLS * elapsed_s) * max(1.0, self._noise)
         share = self.share + (error * elapsed_s / integral_s - step) / band
+        # At either limit, noise can only push the share one way. It leaves a limit only for a real cause.
         self._mean_celsius += (celsius - self._mean_celsius) / MEAN_POLLS
-        is_only_noise = celsius - self._mean_celsius < REAL_RISE * self._noise
-        if self.share >= 1 and is_only_noise and self._mean_celsius < aim - CLEAR_CELSIUS:
+        is_steady = abs(celsius - self._mean_celsius) < REAL_CHANGE * self._noise
+        is_far_below = celsius + 2 * max(0.0, step) < aim - LEAST_BAND_CELSIUS
+        if self.share >= 1 and (is_far_below or (is_steady and self._mean_celsius < aim - CLEAR_CELSIUS)):
             share = 1.0
+        elif self.share <= least_share < 1 and is_steady and self._mean_celsius > aim + CLEAR_CELSIUS:
+            share = least_share
         self.share = max(least_share, min(1.0, share))
         self._watch_least_share(celsius, now_s, self.share <= least_share)
 

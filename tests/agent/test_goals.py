@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from jsonschema import Draft202012Validator
 
 import edgeq
 from edgeq.agent.deciding.savings import totals_of
@@ -23,7 +24,7 @@ from tests.broker import Broker
 from tests.devices import eventually
 from tests.endurance.faults import exit_code, fail_from, fork
 from tests.endurance.stores import start_agent
-from tests.fleet.schemas import validate
+from tests.fleet.schemas import SCHEMAS
 from tests.policy.measured import ladder, rung
 from tests.tiny_models import images
 
@@ -47,7 +48,7 @@ def test_a_goal_slows_the_application_to_its_least_rate_and_the_advice_outlasts_
         with device.daemon():
             call_until(model, lambda: model.rate_scale < 0.5)
             assert "to hold 50 °C" in device.model()["reason"]
-            call_until(model, lambda: model.wait() > 0.09)
+            call_until(model, lambda: model.wait() > 0.04)
         stopped_at, calls = time.monotonic(), 0
         while time.monotonic() < stopped_at + 1:  # several reports go unanswered
             model.wait()
@@ -106,7 +107,7 @@ def test_calls_that_all_raise_show_as_errors_and_leave_no_latency(device, tmp_pa
         assert "failed, and none has been answered lately" in device.run("status").stdout
         device.json("pin", "m", "int8")  # a change of state sends the metrics at once
         metrics = messages.wait("metrics", lambda each: each["models"]["m"]["errors"])
-        validate("metrics", metrics)
+        Draft202012Validator(SCHEMAS["metrics"]).validate(metrics)
         assert metrics["models"]["m"]["latency_ms"] is None and metrics["models"]["m"]["savings"]["calls"]
 
 

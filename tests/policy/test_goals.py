@@ -30,7 +30,7 @@ def test_with_no_goal_it_stays_just_short_of_throttling():
 
 
 def test_noise_alone_slows_nothing():
-    rows = play(Profile(), 3600, full_rise=22, noise=2.5)
+    rows = play(Profile(), 3600, time_constant_s=300, full_rise=22, noise=2.5)
     assert not any(allowance.rate_scales for _, _, allowance in rows)
 
 

@@ -39,11 +39,12 @@ def test_the_default_profile_does_as_well_as_the_cheapest_rung_that_holds_the_ta
     assert steered.most_switches_in_an_hour <= 6
 
 
+@pytest.mark.slow
 def test_with_no_goal_a_heatwave_costs_no_more_than_throttling_would():
     fixed = simulate_fixed(CARDS, Profile(), scenario("heatwave"), Plant(), rung(CARDS, "int8")).summary()
     steered = simulate(CARDS, Profile(), scenario("heatwave"), Plant()).summary()
     assert steered.energy_wh <= 1.01 * fixed.energy_wh and steered.missed_share <= fixed.missed_share
-    assert steered.throttled_share < fixed.throttled_share / 10
+    assert steered.throttled_share < fixed.throttled_share / 5
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Files that version 1 wrote or took still mean the same. Never edit an example; add one."""
 
 import json
+import shutil
 import socket
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from edgeq.policy.profile_file import load_profile
 from edgeq.policy.scenarios import Moment, load_scenario
 from edgeq.quantizer.recipe import read_recipe
 from edgeq.store.captured import Consent, read_consent
-from edgeq.store.control import socket_address
+from edgeq.store.control import ask_daemon, socket_address
 from tests.endurance.stores import command, forked_daemon, start_agent
 from tests.quantizing import quantize
 from tests.tiny_models import classifier
@@ -113,3 +114,22 @@ def test_a_daemon_understands_an_application_of_version_1(device):
                 line.sendall(request)
                 answers.append(json.loads(replies.readline()))
     assert "rate_scale" in answers[0] and answers[2]["models"]["m"]["latency_ms"] == 1.5
+
+
+def test_the_goals_mean_the_same():
+    profile = load_profile(str(EXAMPLES / "goals.yaml"))
+    assert fields(profile, "prefer thermal_hold_celsius battery_last_until_s") == ["quality", 70, 23_400]
+
+
+def test_stored_savings_are_added_to_by_reports_with_counts(device):
+    device.sense(celsius=90)
+    shutil.copy(EXAMPLES / "savings.json", device.state / "models/m")
+    with forked_daemon(device):
+        for line in (EXAMPLES / "reports.jsonl").read_text().splitlines():
+            answer = ask_daemon(device.state, **json.loads(line))
+        model = device.model()
+    assert {"rung", "file", "sha256", "backend", "threads", "max_rate_hz", "valid_s", "report_every_s"} < set(
+        answer
+    )
+    assert [model["savings"][key] for key in ("calls", "reused", "cpu_s")] == [1020, 405, 2.031]
+    assert (model["errors"], model["applications"]) == (1, 0)
