@@ -50,7 +50,7 @@ def test_inputs_go_by_order_by_name_or_in_a_dict(tmp_path):
         model({"a": ONES, "b": 3 * ONES}),
     )
     assert all((each == 2).all() for each in answers)
-    with pytest.raises(InputError, match="no input 'aa'. Did you mean 'a'"):
+    with pytest.raises(InputError, match=r"no input 'aa'\. Did you mean 'a'"):
         model(ONES, aa=ONES)
     with pytest.raises(InputError, match="given twice"):
         model(ONES, b=ONES)
