@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from itertools import islice
@@ -74,8 +75,7 @@ class Files:
             _save(path, data, name)
         elif isinstance(data, Iterable) and not isinstance(data, bytes):
             path.mkdir()
-            for number, sample in enumerate(data if _has_length(data) else islice(data, needed)):
-                _save(path / f"{number:07}.npz", sample, f"{name}, sample {number}")
+            _save_each(path, data if _has_length(data) else islice(data, needed), name)
             if not any(path.iterdir()):
                 raise InputError(
                     f"{name}: gave no samples. If it is a generator that was used, make a new one."
@@ -111,12 +111,24 @@ def _has_length(data: Iterable[Any]) -> bool:
         return False
 
 
+def _save_each(folder: Path, samples: Iterable[Any], name: str) -> None:
+    """TensorFlow's form for several signatures is (key, arrays). A file holds one sample of each."""
+    counts: Counter[str] = Counter()
+    for number, sample in enumerate(samples):
+        is_keyed = isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str)
+        key, sample = sample if is_keyed else ("", sample)
+        if isinstance(sample, Mapping) and counts.keys() - {key}:
+            sample = {f"{key}/{input_name}": values for input_name, values in sample.items()}
+        _save(folder / f"{counts[key]:07}.npz", sample, f"{name}, sample {number}")
+        counts[key] += 1
+    for incomplete in range(min(counts.values(), default=0), max(counts.values(), default=0)):
+        (folder / f"{incomplete:07}.npz").unlink()
+
+
 def _save(path: Path, sample: Any, origin: str) -> None:
     """A sample is an array, arrays by name, or arrays in the inputs' order and then any label."""
     import numpy as np
 
-    if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str):
-        sample = sample[1]  # TensorFlow's form for one of several signatures
     if isinstance(sample, list | tuple) and any(np.ndim(item) and hasattr(item, "shape") for item in sample):
         sample = {f"arr_{position}": item for position, item in enumerate(sample)}
     named = sample if isinstance(sample, Mapping) else {"x": sample}
@@ -126,5 +138,7 @@ def _save(path: Path, sample: Any, origin: str) -> None:
         raise InputError(f"{origin}: is no array ({error}). Pass NumPy arrays.") from None
     if any(values.dtype.kind not in "biuf" for values in arrays.values()):
         raise InputError(f"{origin}: holds values that are no numbers. Pass NumPy arrays.")
+    if path.exists():
+        arrays = dict(np.load(path)) | arrays
     with path.open("wb") as file:
         np.savez(file, **arrays)

@@ -30,7 +30,8 @@ class Port:
         if self.scale and self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
             real = np.clip(np.rint(real / self.scale) + self.zero_point, limits.min, limits.max)
-        return np.asarray(real, self.dtype).reshape(self.shape)
+        stored = np.asarray(real, self.dtype)
+        return stored if self.free_axes and stored.ndim == len(self.shape) else stored.reshape(self.shape)
 
     def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
         """The real values that the port's own stand for."""

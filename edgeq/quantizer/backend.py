@@ -127,7 +127,11 @@ class Backend(ABC):
         sizes: Counter[str] = Counter()
         for name, layer in variant.recipe.plan.items():
             sizes[layer.weights] += self.layers[name].weights
-        return {type: round(size / sizes.total(), 4) for type, size in (+sizes).most_common()}
+        return shares(sizes)
 
     def forget(self) -> None:  # noqa: B027 (a format need not keep anything)
         """Free what is only needed for building."""
+
+
+def shares(counts: Counter[str]) -> dict[str, float]:
+    return {type: round(count / counts.total(), 4) for type, count in (+counts).most_common()}

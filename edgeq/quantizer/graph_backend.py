@@ -15,6 +15,7 @@ from edgeq.errors import InputError, TargetError
 from edgeq.formats.samples import Samples
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.statistics import Statistics
+from edgeq.notes import note
 from edgeq.progress import Progress
 from edgeq.quality.boxes import Boxes
 from edgeq.quantizer.backend import Backend, Report, Variant
@@ -30,6 +31,7 @@ from edgeq.runtime.interpreter import ModelRefused
 from edgeq.spec import SOURCE_SPEC, Spec
 
 NOISE_SAMPLES = 256
+BRANCHES = note("branches", "Every branch is quantized, but only those that the samples take are verified.")
 
 
 @dataclass(frozen=True)

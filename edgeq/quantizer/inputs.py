@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
-from edgeq.formats.samples import Hints, Samples, made_up_samples, open_samples
+from edgeq.formats.samples import Hints, Samples, made_up_samples
 from edgeq.notes import Note, note
 from edgeq.quantizer.efforts import EFFORT
+from edgeq.quantizer.missing_inputs import open_samples_for
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
 from edgeq.units import format_shape
@@ -97,9 +98,11 @@ def port_change(
 
 def checked_samples(path: str, model: RunnableModel, request: Request) -> Samples:
     hints = hints_for(model, request)
-    samples = open_samples(path, model.inputs, hints)
-    samples = screened(samples, path, hints)
-    return samples if samples.in_sequence or model.has_state(samples) else samples.shuffled()
+    samples = open_samples_for(model, path, hints)
+    distinct = screened(samples, path, hints)
+    if model.has_state(samples):
+        return samples  # a step that repeats another, such as silence, still moves the state
+    return distinct if samples.in_sequence else distinct.shuffled()
 
 
 def _without(calibration: Samples, verification: Samples, path: str) -> Samples:
@@ -143,7 +146,8 @@ def a_few_samples(model: RunnableModel, request: Request, count: int) -> Samples
     """Without reading the others."""
     if not request.data:
         return _made_up(model, request).first(count)
-    return open_samples(request.data, model.inputs, hints_for(model, request)).shuffled().first(count)
+    data = str(splits(Path(request.data))[0])
+    return open_samples_for(model, data, hints_for(model, request)).shuffled().first(count)
 
 
 def compared_samples(model: RunnableModel, request: Request) -> Samples:

@@ -84,7 +84,7 @@ class RunnableModel(Model):
 
     def has_state(self, samples: Samples) -> bool:
         """Whether an answer depends on the samples before it."""
-        return False
+        return bool(samples.carried)
 
     @property
     def size_bytes(self) -> int:

@@ -52,8 +52,15 @@ class Reference:
 
     def answers(self, model: RunnableModel, samples: Samples) -> Iterator[Outputs]:
         """Call it inside `isolated`."""
-        judged = model.for_judging(self.unsquashed)
-        return real_outputs(judged.loadable(), self.source.inputs, samples, self._threads)
+        positions = self._without_state(range(len(self.source.outputs)))
+        judged = model.for_judging([positions[n] for n in self.unsquashed])
+        return map(
+            self._without_state, real_outputs(judged.loadable(), self.source.inputs, samples, self._threads)
+        )
+
+    def _without_state(self, outputs: Sequence[Result]) -> list[Result]:
+        """An error in the state matters as far as it shows in later answers."""
+        return [each for n, each in enumerate(outputs) if n not in self.samples.carried.values()]
 
     def _evidence(self) -> Evidence:
         def first_answers() -> list[Outputs]:
@@ -78,8 +85,8 @@ class Reference:
         return Evidence(
             [[np.nan_to_num(output, posinf=0, neginf=0) for output in answer] for answer in answers],
             self.source.inputs,
-            [" ".join((port.name, *port.aliases)) for port in judged.outputs],
-            judged.last_operators(),
+            [" ".join((port.name, *port.aliases)) for port in self._without_state(judged.outputs)],
+            self._without_state(judged.last_operators()),
             self.source.hints().class_names,
             first.labels,
             first.annotations,
@@ -146,11 +153,11 @@ class Reference:
         loadables = [model.loadable() for model in models]
 
         def in_turns() -> list[Timing]:
-            inputs = self.samples.inputs(0)
             calls = []
-            for loadable in loadables:
+            for model, loadable in zip(models, loadables, strict=True):
+                inputs = self.samples.inputs(0)[: model.main_input_count]
                 session = open_session(loadable, shapes=[values.shape for values in inputs])
-                ports = zip(inputs, self.source.inputs, session.inputs, strict=True)
+                ports = zip(inputs, self.source.inputs, session.inputs, strict=False)
                 calls.append(partial(session.invoke, [converted(*port) for port in ports]))
             return time_calls(calls, seconds_each)
 

@@ -31,8 +31,12 @@ def real_outputs(
 ) -> Iterator[Outputs]:
     """The answer to each sample in turn. `ports` are those that the samples were made for."""
     session = open_session(model, threads, [values.shape for values in samples.inputs(0)])
+    state: dict[int, NDArray[Any]] = {}
     for inputs in samples:
-        outputs = session.run([converted(*port) for port in zip(inputs, ports, session.inputs, strict=True)])
+        given = [converted(*port) for port in zip(inputs, ports, session.inputs, strict=True)]
+        outputs = session.run([state.get(n, values) for n, values in enumerate(given)])
+        for n, at in samples.carried.items():  # its own, so that errors add up as they would in use
+            state[n] = converted(outputs[at], session.outputs[at], session.inputs[n])
         yield [port.decode(values) for port, values in zip(session.outputs, outputs, strict=True)]
 
 

@@ -42,7 +42,15 @@ def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]
     for position, port in enumerate(ports):
         plain_name = port.name.removeprefix("serving_default_").removesuffix(":0")
         lone = ("x", *(arrays if len(arrays) == 1 else ())) if len(ports) == 1 else ()
-        key = find_key(path, arrays, *port.aliases, port.name, plain_name, *lone, f"arr_{position}")
+        key = find_key(
+            path,
+            arrays,
+            *sorted(port.aliases, key=lambda name: "/" not in name),
+            port.name,
+            plain_name,
+            *lone,
+            f"arr_{position}",
+        )
         if key is None or key in keys:
             wanted = "x" if len(ports) == 1 else ", ".join((*p.aliases, p.name)[0] for p in ports)
             held = ", ".join(list(arrays)[:8])

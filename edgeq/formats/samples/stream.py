@@ -64,6 +64,10 @@ class Samples:
     annotations: Annotations | None = None
     pixels: Callable[[int], NDArray[Any]] | None = None  # a sample's picture, as RGB from 0 to 255
     in_sequence: bool = False  # each sample follows from the one before it
+    carried: Mapping[int, int] = field(
+        default_factory=dict
+    )  # an input that is state, and the output that feeds it
+    made_up_inputs: tuple[int, ...] = ()  # of further signatures, for which the files hold nothing
 
     def __len__(self) -> int:
         return len(self.indices)

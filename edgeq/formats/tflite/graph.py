@@ -63,7 +63,9 @@ class Tensor:
     def free_axes(self) -> tuple[int, ...]:
         """The axes, other than the batch, whose size is set at run time."""
         signature = (self.shape_signature or ())[: len(self.shape)]
-        return tuple(axis for axis, size in enumerate(signature) if size < 0 and axis)
+        return tuple(
+            axis for axis, size in enumerate(signature) if size < 0 and (axis or len(signature) == 1)
+        )
 
     @property
     def is_float_activation(self) -> bool:
@@ -90,7 +92,7 @@ class Operator:
     options_table: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # by the schema's names; defaults left out
     version: int = 1
-    name: str = ""  # unique in its graph; recipes and reports use it
+    name: str = ""  # unique in its model; recipes and reports use it
     custom_code: str | None = None
     custom_options: bytes | None = field(default=None, repr=False)
     intermediates: tuple[Tensor, ...] = ()
@@ -137,6 +139,12 @@ class Graph:
     def tensors(self) -> list[Tensor]:
         used = (t for op in self.operators for t in (*op.operands, *op.outputs, *op.intermediates))
         return list(dict.fromkeys((*self.inputs, *used, *self.outputs)))
+
+    @property
+    def has_state(self) -> bool:
+        """Whether an answer depends on the calls before it."""
+        assigns = any(operator.kind == "ASSIGN_VARIABLE" for operator in self.operators)
+        return assigns or any(tensor.is_variable for tensor in self.tensors)
 
     def sole_consumer(self, tensor: Tensor) -> Operator | None:
         consumers = self.consumers[tensor]
@@ -190,14 +198,14 @@ class Model:
         """A throwaway model around `graph`, which may call this one's other subgraphs."""
         return Model((graph, *self.graphs[1:]), mapping=self.mapping)
 
-    def input_ports(self) -> tuple[Port, ...]:
-        """The main graph's inputs, which also answer to their names in its signatures."""
-        named = [entry for signature in self.signatures if signature.graph == 0 for entry in signature.inputs]
-        return _ports(self.main.inputs, named)
+    def input_ports(self, graph: int = 0) -> tuple[Port, ...]:
+        """A graph's inputs, which also answer to their names in its signatures."""
+        named = [entry for each in self.signatures if each.graph == graph for entry in each.inputs]
+        return _ports(self.graphs[graph].inputs, named)
 
-    def output_ports(self) -> tuple[Port, ...]:
-        named = [entry for each in self.signatures if each.graph == 0 for entry in each.outputs]
-        return _ports(self.main.outputs, named)
+    def output_ports(self, graph: int = 0) -> tuple[Port, ...]:
+        named = [entry for each in self.signatures if each.graph == graph for entry in each.outputs]
+        return _ports(self.graphs[graph].outputs, named)
 
 
 def _ports(tensors: tuple[Tensor, ...], named: list[tuple[str, int]]) -> tuple[Port, ...]:

@@ -64,6 +64,7 @@ class _Reader:
     def __init__(self, content: bytes | mmap.mmap, origin: str) -> None:
         self._content, self._origin = content, origin
         self._root = tflite.Model.GetRootAs(content, 0)
+        self._names = Counter[str]()  # of operators, so that each gets one of its own
         self._entries = 0
         self._expanded_bytes = 0
 
@@ -132,7 +133,7 @@ class _Reader:
         tensors = {
             n: self._tensor(table, subgraph) for n, table in enumerate(self._items(subgraph, "Tensors"))
         }
-        operators, names = [], Counter[str]()
+        operators, names = [], self._names
         for table in self._items(subgraph, "Operators"):
             operator = self._operator(table, tensors)
             if operator.kind == "DENSIFY":  # its input was expanded as it was read

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -14,27 +15,33 @@ from edgeq.kernels.calibrators import Range, Target
 from edgeq.kernels.statistics import Statistics
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
+from edgeq.quantizer.optional import OptionalPasses
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.describe import stored_precision
 from edgeq.quantizer.tflite.graph.downstream import useful_range
 from edgeq.quantizer.tflite.graph.equalise import equalise
 from edgeq.quantizer.tflite.graph.observe import Channels, Context, observe_channels, observe_histograms
 from edgeq.quantizer.tflite.graph.restore import representable_range, restore_float
 from edgeq.quantizer.tflite.graph.rewrites import REWRITES
+from edgeq.quantizer.tflite.graph.subgraphs import Signatures
 from edgeq.quantizer.tflite.graph.weights import Rounded, data_of, shares_weights, weighted
 from edgeq.quantizer.tflite.lowering.grids import Form, assign_grids, form_for
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
-from edgeq.quantizer.tflite.lowering.ports import named_like, with_ports
+from edgeq.quantizer.tflite.lowering.ports import with_ports
 from edgeq.quantizer.tflite.lowering.rounding import round_alone
 from edgeq.quantizer.tflite.lowering.selftest import SelfTest
 from edgeq.quantizer.tflite.lowering.sequential import Budget, round_in_order
-from edgeq.quantizer.tflite.lowering.support import supported
+from edgeq.quantizer.tflite.lowering.storage import with_source_storage
+from edgeq.quantizer.tflite.lowering.support import supported, without_calibration
 from edgeq.quantizer.tflite.lowering.unit_scales import with_unit_scales
 
 HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise
 HELD_SHARE = 0.2  # of a memory limit
 FEW_VALUES, FEW_VALUES_ROOM = 20_000, 5.0
 INT16_HEADROOM = 2.0  # one of sixteen bits buys room for inputs larger than any sample
+IN_A_CALL = "inside a loop or a branch, a layer scales its input at run time"
+NO_SAMPLES = "there are no samples for its signature"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,27 +62,55 @@ class ModelBuilder:
         self.effort, self.has_samples = EFFORT[request.effort], not samples.made_up
         self.is_saturated = False  # the samples never take the source's output off its flat end
         self.selftest = SelfTest(request.cache_dir)
-        restored = restore_float(context.model.main)
-        self.graph, self.source_grids = restored.graph, restored.source_grids
-        for rewrite in REWRITES:
-            self.graph = rewrite(self.graph)
+        self.passes = OptionalPasses()
+        self.signatures = Signatures(context.model)
+        self.source_grids: dict[Tensor, Tensor] = {}
+        self._stored_as: dict[Tensor, Tensor] = {}
+        self._is_float16 = stored_precision(context.model) == "fp16"
+        self.graph = self._in_float(self.signatures.joined)
+        self.called = {index: self._in_float(context.model.graphs[index]) for index in self.signatures.called}
+        inner = tuple(operator for graph in self.called.values() for operator in graph.operators)
+        self.whole = self.graph.with_operators((*self.graph.operators, *inner))  # to plan on; it cannot run
+        self._unobserved = dict.fromkeys(inner, IN_A_CALL) | dict.fromkeys(
+            self._without_samples(), NO_SAMPLES
+        )
         self._equalised: Equalised | None = None
+
+    def _in_float(self, graph: Graph) -> Graph:
+        restored = restore_float(graph)
+        self.source_grids |= restored.source_grids
+        self._stored_as |= restored.stored_as
+        graph = restored.graph
+        for rewrite in REWRITES:
+            with self.passes.trying(rewrite.__name__):
+                graph = rewrite(graph)
+        return graph
+
+    def _without_samples(self) -> Iterator[Operator]:
+        made_up = {self.graph.inputs[position] for position in self.samples.made_up_inputs}
+        for operator in self.graph.operators:
+            if not made_up.isdisjoint(operator.operands):
+                made_up.update(operator.outputs)
+                yield operator
 
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
         return observe_channels(self.context, self.graph, self.samples)
 
     def supported(self, operator: Operator, layer: Layer) -> Layer:
-        return supported(self.graph, operator, layer, self.selftest, self.has_samples)
+        if why := self._unobserved.get(operator):
+            layer = without_calibration(operator, layer, why)
+        return supported(self.whole, operator, layer, self.selftest, self.has_samples)
 
     def equalised(self, kind: str) -> Equalised:
         if self._equalised is None or self._equalised.kind != kind:
             self._equalised = None  # it holds a copy of the weights, so only one is kept
             observed = self.observed if kind in EQUALISED_ON_SAMPLES else None
             bits = 4 if kind == "int4" else 8
-            self._equalised = Equalised(
-                kind, *((self.graph, {}) if kind == "none" else equalise(self.graph, observed, bits))
-            )
+            self._equalised = Equalised(kind, self.graph, {})
+            if kind != "none":
+                with self.passes.trying("equalise"):
+                    self._equalised = Equalised(kind, *equalise(self.graph, observed, bits))
             self.context.model.release_pages()
         return self._equalised
 
@@ -122,7 +157,7 @@ class ModelBuilder:
 
     def _widened(self, tensor: Tensor, span: Range, room: float = 1.0) -> Range:
         """The fewer values a range was taken from, the sooner a new input leaves it."""
-        seen = tensor.size * len(self.samples)
+        seen = max(self.observed[tensor].count, 1)
         room *= 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
         return span[0] * room, span[1] * room
 
@@ -151,7 +186,7 @@ class ModelBuilder:
         cache, key = self.equalised(recipe.equalise).rounded, (operator.name, layer, recipe.correct_bias)
         if key not in cache:
             informed = recipe.correct_bias or (layer.method != "nearest" and self.has_samples)
-            informed &= not shares_weights(self.graph, operator)
+            informed &= operator not in self._unobserved and not shares_weights(self.whole, operator)
             channels = self.channels(recipe, data_of(operator)) if informed else None
             cache[key] = round_alone(operator, layer, channels, recipe.correct_bias)
         return cache[key]
@@ -162,7 +197,8 @@ class ModelBuilder:
         wirings = assign_grids(
             graph, recipe.plan, lambda tensor, layer: self.clip(recipe, tensor, layer)[1], self.is_saturated
         )
-        layers = {operator: recipe.plan.get(operator.name, FLOAT_LAYER) for operator in weighted(graph)}
+        operators = [op for each in (graph, *self.called.values()) for op in weighted(each)]
+        layers = {operator: recipe.plan.get(operator.name, FLOAT_LAYER) for operator in operators}
         rounded = {
             op.name: self._round_alone(recipe, op, layer)
             for op, layer in layers.items()
@@ -188,7 +224,9 @@ class ModelBuilder:
         budget = Budget(self.effort.patch_rows, self.effort.patch_rows_per_input, held_bytes)
         samples = (self.samples if samples is None else samples).first(self.effort.rounding_samples)
         graph = self.equalised(recipe.equalise).graph
-        rounded = round_in_order(self.context, graph, lowering, samples, budget, recipe.correct_bias)
+        rounded = lowering.rounded
+        with self.passes.trying("compensated rounding"):
+            rounded = round_in_order(self.context, graph, lowering, samples, budget, recipe.correct_bias)
         return self._model(recipe, replace(lowering, rounded=rounded, widen=widen))
 
     def _model(self, recipe: Recipe, lowering: Lowering) -> Model:
@@ -206,4 +244,10 @@ class ModelBuilder:
                 return form_for(self.clip(recipe, tensor, Layer(activations="int8"))[1], "int8")
 
             graph = with_ports(graph, recipe.io, form_of)
-        return self.context.model.with_main(named_like(with_unit_scales(lower(graph, lowering)), self.graph))
+
+        def lowered(graph: Graph) -> Graph:
+            graph = with_unit_scales(lower(graph, lowering))
+            return with_source_storage(graph, self._stored_as, self._is_float16)
+
+        called = {index: lowered(each) for index, each in self.called.items()}
+        return self.signatures.separated(lowered(graph), called)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from dataclasses import replace
+
+import numpy as np
 
 from edgeq.card import FLOAT
 from edgeq.formats.port import Port
 from edgeq.formats.tflite.graph import Model, Tensor
 from edgeq.quantizer.description import Description, LayerRow, PortRow
 from edgeq.quantizer.model import port_row
-from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, ROWS, has_known_shape
+from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, ROWS, has_known_shape, stored_weights
+from edgeq.quantizer.tflite.graph.subgraphs import is_weights
 
 
 def _constant_bytes(model: Model) -> Counter[str]:
@@ -19,6 +23,16 @@ def _constant_bytes(model: Model) -> Counter[str]:
         for tensor in graph.tensors:
             sizes[tensor.type] += tensor.stored_bytes
     return +sizes
+
+
+def weight_counts(model: Model) -> Counter[str]:
+    """How many weights of each type the file holds, in any graph. Those stored once count once."""
+    weights = (tensor for graph in model.graphs for tensor in graph.tensors if is_weights(tensor))
+    distinct = {(t.type, t.size, zlib.crc32(np.ascontiguousarray(t.values).data)) for t in weights}
+    counts: Counter[str] = Counter()
+    for type, size, _ in distinct:
+        counts[type] += size
+    return counts
 
 
 def stored_precision(model: Model) -> str:
@@ -40,9 +54,9 @@ def describe(model: Model, size_bytes: int) -> Description:
             sum(tensor.stored_bytes for tensor in operator.operands),
             operator.outputs[0].shape if operator.outputs else (),
             operator.outputs[0].type if operator.outputs else None,
-            has_known_shape(operator),
+            has_known_shape(operator) or bool(stored_weights(operator)),
         )
-        for operator in model.main.operators
+        for operator in operators
     )
     return Description(
         format="tflite",

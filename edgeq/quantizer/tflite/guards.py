@@ -140,5 +140,5 @@ def islands(graph: Graph, static: set[Operator]) -> Reasons:
         neighbours = static.intersection((*before, *after)) - joined
         joined |= neighbours
         pending += neighbours
-    for operator in static - joined if weighted(graph) else ():
+    for operator in static - joined:
         yield operator, Reason.BETWEEN_FLOATS

@@ -12,7 +12,9 @@ from edgeq.formats.tflite.graph import Graph, Model, Operator
 from edgeq.formats.tflite.writer import serialise
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.tflite.builder import ModelBuilder
+from edgeq.quantizer.tflite.graph.operators import row_of
 from edgeq.quantizer.tflite.graph.restore import conversion
+from edgeq.quantizer.tflite.graph.subgraphs import Signatures
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.timing import least_seconds
@@ -45,8 +47,9 @@ def _extra_ms(plain: Operator, integer: Operator) -> float:
 
 def extra_float_ms(builder: ModelBuilder, recipe: Recipe, names: Iterable[str]) -> dict[str, float]:
     plain = {operator.name: operator for operator in builder.graph.operators}
-    integer = {operator.name: operator for operator in builder.draft(recipe).main.operators}
-    fixed = [name for name in names if not any(t.free_axes for t in plain[name].operands) and name in integer]
+    integer = {operator.name: operator for operator in Signatures(builder.draft(recipe)).joined.operators}
+    fixed = [name for name in names if name in integer and row_of(plain[name])]
+    fixed = [name for name in fixed if not any(tensor.free_axes for tensor in plain[name].operands)]
     work = {name: partial(_extra_ms, plain[name], integer[name]) for name in fixed}
     try:
         return isolated(lambda: {name: measure() for name, measure in work.items()})

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from edgeq.errors import InputError
+from edgeq.errors import InputError, TargetError
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples
 from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
@@ -20,7 +21,7 @@ from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, RESHAPES
 from edgeq.quantizer.tflite.graph.restore import restore_float
 from edgeq.quantizer.tflite.graph.rewrites import REWRITES
 from edgeq.quantizer.tflite.graph.scale import scaled, with_boxes_enlarged
-from edgeq.quantizer.tflite.lowering.ports import named_like
+from edgeq.quantizer.tflite.graph.subgraphs import Signatures, named_like
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 SQUASHING = {"LOGISTIC": "sigmoid", "SOFTMAX": "softmax", "TANH": "tanh"}
@@ -38,13 +39,21 @@ class TFLiteModel(RunnableModel):
         self._content = self._content or serialise(self.parsed)
         return self._content
 
+    @cached_property
+    def signatures(self) -> Signatures:
+        return Signatures(self.parsed)
+
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return self.parsed.input_ports()
+        return tuple(self.signatures.inputs.values())
+
+    @property
+    def main_input_count(self) -> int:
+        return len(self.parsed.main.inputs)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return self.parsed.output_ports()
+        return self.signatures.outputs
 
     @property
     def precision(self) -> str:
@@ -52,20 +61,22 @@ class TFLiteModel(RunnableModel):
 
     def hints(self) -> Hints:
         model, graph = self.parsed, self.parsed.main
+        joined = self.signatures.joined
         classes = graph.outputs[0].size
         listed = [content.decode("utf-8-sig", "replace").splitlines() for _, content in model.packed_files]
         names = next((tuple(lines) for lines in listed if len(lines) == classes), ())
         if not names and len(listed) == 1 and (len(graph.outputs) > 1 or len(graph.outputs[0].shape) > 2):
             names = tuple(listed[0])  # a detector's or a segmenter's
-        limits = {n: rows for n, tensor in enumerate(graph.inputs) if (rows := _table_rows(model, tensor))}
+        limits = {n: rows for n, tensor in enumerate(joined.inputs) if (rows := _table_rows(joined, tensor))}
         return Hints(normalisation(model), class_names=names, classes=max(classes, 2), index_limits=limits)
 
     def last_operators(self) -> list[str | None]:
-        found = (_squashing_operator(self.parsed.main, tensor) for tensor in self.parsed.main.outputs)
+        graph = self.signatures.joined
+        found = (_squashing_operator(graph, tensor) for tensor in graph.outputs)
         return [SQUASHING[operator.kind] if operator else None for operator in found]
 
     def for_judging(self, unsquashed: Sequence[int] = ()) -> TFLiteModel:
-        graph = self.parsed.main
+        graph = self.signatures.joined
         outputs = list(graph.outputs)
         for position in unsquashed:
             operator = _squashing_operator(graph, outputs[position])
@@ -74,11 +85,13 @@ class TFLiteModel(RunnableModel):
             if operator.custom_code == DETECTION_POSTPROCESS and set(operator.outputs) == set(graph.outputs):
                 # Detections are sorted, so a tiny change reorders them. The search measures what goes in.
                 outputs = [*operator.outputs, *operator.operands[:2]]
-        if tuple(outputs) == graph.outputs:
+        if tuple(outputs) == self.parsed.main.outputs:
             return self
         return TFLiteModel(self.parsed.scratch(replace(graph, outputs=tuple(outputs))))
 
     def scaled(self, scale: float, boxes: tuple[int, int] | None) -> TFLiteModel:
+        if self.signatures.indices[1:]:
+            raise TargetError("it has several signatures. Leave --scale out.")
         graph = restore_float(self.parsed.main).graph
         for rewrite in REWRITES:
             graph = rewrite(graph)
@@ -93,9 +106,7 @@ class TFLiteModel(RunnableModel):
         return TFLiteModel(replace(main.parsed, graphs=graphs, mapping=self.parsed.mapping))
 
     def has_state(self, samples: Samples) -> bool:
-        has_variables = any(tensor.is_variable for graph in self.parsed.graphs for tensor in graph.tensors)
-        kinds = (operator.kind for graph in self.parsed.graphs for operator in graph.operators)
-        return has_variables or "ASSIGN_VARIABLE" in kinds
+        return super().has_state(samples) or any(graph.has_state for graph in self.parsed.graphs)
 
 
 def _squashing_operator(graph: Graph, tensor: Tensor) -> Operator | None:
@@ -104,10 +115,10 @@ def _squashing_operator(graph: Graph, tensor: Tensor) -> Operator | None:
     return operator if operator and operator.kind in SQUASHING else None
 
 
-def _table_rows(model: Model, tensor: Tensor) -> int | None:
+def _table_rows(graph: Graph, tensor: Tensor) -> int | None:
     """The size of the table that an integer input indexes."""
     indices = {tensor}
-    for operator in model.main.operators:
+    for operator in graph.operators:
         if indices.isdisjoint(operator.operands):
             continue
         if operator.kind in ("GATHER", "EMBEDDING_LOOKUP") and len(operator.operands) == 2:

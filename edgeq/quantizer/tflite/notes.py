@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from edgeq.notes import Note, note, warning
+from edgeq.quantizer.graph_backend import BRANCHES
 from edgeq.quantizer.layer import FLOAT_LAYER, Layer
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.tflite.builder import ModelBuilder
@@ -13,7 +14,7 @@ from edgeq.quantizer.tflite.graph.weights import weighted
 
 
 def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool, ruled: bool) -> list[Note]:
-    operators = [operator for operator in builder.graph.operators if operator.kind not in CONVERSIONS]
+    operators = [operator for operator in builder.whole.operators if operator.kind not in CONVERSIONS]
     notes, plan = [], recipe.plan
     if others := Counter(operator.label for operator in operators if operator.name not in plan):
         listed = ", ".join(f"{count} × {label}" for label, count in others.items())
@@ -21,9 +22,13 @@ def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool
     if ruled and weighted(builder.graph) and all(layer.weights != default.weights for layer in plan.values()):
         text = "the recipe's rules leave no layer with {weights} weights. Edit or delete them."
         notes.append(warning("overruled", text, weights=default.weights))
-    if (count := len(builder.context.model.graphs)) > 1:
-        text = "Only the first of {count} subgraphs is quantized; the rest are copied."
-        notes.append(note("subgraphs", text, count=count))
+    signatures = builder.signatures
+    if copied := [each.key for each in signatures.model.signatures if each.graph not in signatures.indices]:
+        text = "Copied unchanged, for having no weights or needing custom operators: the signature(s) {keys}."
+        notes.append(note("signatures_copied", text, keys=", ".join(copied)))
+    if any(operator.kind == "IF" for operator in operators):
+        notes.append(BRANCHES)
+    notes += builder.passes.skipped.values()
     if recipe.ranges == "source":
         text = "The source's own activation ranges did better than calibration, and are kept."
         notes.append(note("source_ranges", text))

@@ -16,7 +16,7 @@ from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Why
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe, RecipeFile, recipe_text
 from edgeq.quantizer.tflite import guards
 from edgeq.quantizer.tflite.builder import ModelBuilder
-from edgeq.quantizer.tflite.graph.operators import row_of
+from edgeq.quantizer.tflite.graph.operators import row_of, stored_weights
 from edgeq.quantizer.tflite.graph.weights import has_weights, is_pointwise, matrix_shape, weighted
 from edgeq.quantizer.tflite.lowering.selftest import POINTWISE
 from edgeq.quantizer.tflite.notes import notes_on
@@ -34,7 +34,7 @@ class TFLitePlanner(Planner):
         backend.require_samples_for(spec.precision)
         super().__init__(backend, spec, rules)
         self.builder = builder
-        self._operators = {operator.name: operator for operator in builder.graph.operators}
+        self._operators = {operator.name: operator for operator in builder.whole.operators}
 
     @property
     def default(self) -> Layer:
@@ -74,7 +74,7 @@ class TFLitePlanner(Planner):
 
     def first_recipe(self) -> Recipe:
         builder, request = self.builder, self.request
-        operators = [operator for operator in builder.graph.operators if row_of(operator)]
+        operators = [op for op in builder.whole.operators if row_of(op) or stored_weights(op)]
         recipe = Recipe(
             self.precision, request.effort, self._equalisation(), self._corrects_bias(), io=request.io
         )
@@ -95,12 +95,14 @@ class TFLitePlanner(Planner):
     def tidied(self, recipe: Recipe) -> Recipe:
         if self.spec.strict or recipe.io in ("int8", "uint8"):
             return recipe
+        if not any(layer.channels for layer in self.backend.layers.values()):
+            return recipe
         graph = self.builder.graph
         static = {op for op in graph.operators if op.name in recipe.plan and recipe.plan[op.name].is_static}
         return self.changed_operators(recipe, guards.islands(graph, static), activations="float")
 
     def recipe_text(self, recipe: Recipe) -> str:
-        operators = [op for op in self.builder.graph.operators if op.name in recipe.plan]
+        operators = [op for op in self.builder.whole.operators if op.name in recipe.plan]
         layers = Counter(replace(recipe.plan[op.name], why="") for op in operators if has_weights(op))
         default = layers.most_common(1)[0][0] if layers else self.default
         exceptions = {
@@ -114,7 +116,7 @@ class TFLitePlanner(Planner):
         return notes_on(self.builder, recipe, self.default, self.spec.strict, bool(self.rules.rules))
 
     def can_use_dense(self, recipe: Recipe) -> bool:
-        layers = {recipe.plan[op.name] for op in weighted(self.builder.graph) if is_pointwise(op)}
+        layers = {recipe.plan[op.name] for op in weighted(self.builder.whole) if is_pointwise(op)}
         integer = [layer for layer in layers if layer.activations != "float"]
         return bool(integer) and all(self.builder.selftest.runs(POINTWISE, layer) for layer in integer)
 

@@ -48,7 +48,7 @@ def _candidates(planner: TFLitePlanner, recipe: Recipe) -> Iterator[Rewrite]:
         yield Rewrite(_in_float(planner, stem, why, weights="int8"))
         if thin != stem and recipe.effort != "fast":
             yield Rewrite(_in_float(planner, thin, why, weights="int8"), usual=False)
-    dynamic = (op for op in weighted(graph) if recipe.plan[op.name].activations == "dynamic")
+    dynamic = (op for op in weighted(planner.builder.whole) if recipe.plan[op.name].activations == "dynamic")
     depthwise = [operator for operator in dynamic if operator.kind == "DEPTHWISE_CONV_2D"]
     yield Rewrite(
         _in_float(planner, depthwise, "XNNPACK runs a depthwise layer in float, but not in dynamic range")
@@ -129,4 +129,10 @@ def _with_better_ranges(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
 
 class TuningPlanner(TFLitePlanner):
     def tuned(self, recipe: Recipe) -> Recipe:
-        return _with_faster_rewrites(self, _with_better_ranges(self, recipe))
+        for name, choose in (
+            ("the source's ranges", _with_better_ranges),
+            ("rewrites", _with_faster_rewrites),
+        ):
+            with self.builder.passes.trying(name):
+                recipe = choose(self, recipe)
+        return recipe

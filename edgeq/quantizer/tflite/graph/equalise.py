@@ -63,7 +63,7 @@ def _carried(operator: Operator) -> list[Tensor]:
     tensors = [*filter(None, map(operator.input, operand_positions(operator))), *operator.outputs]
     if operator.kind == "MEAN":
         axes, rank = operator.operands[-1].data, len(tensors[0].shape)
-        if axes is None or rank - 1 in axes % max(rank, 1):
+        if axes is None or rank - 1 in axes.reshape(-1) % max(rank, 1):
             return []
     alike = all(t.is_float_activation and t.shape[-1:] == tensors[0].shape[-1:] for t in tensors)
     return tensors if alike else []

@@ -36,7 +36,7 @@ class Context:
         return Session(serialise(self.model.scratch(graph)), self.threads, shapes=[x.shape for x in inputs])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Channels:
     """Along a tensor's last axis. Extremes are kept for the odd and the even samples apart."""
 
@@ -44,6 +44,7 @@ class Channels:
     highs: Floats
     mean: Floats
     power: Floats  # the mean square
+    count: int = 0  # of the values seen
 
     @property
     def range(self) -> tuple[float, float]:
@@ -54,9 +55,8 @@ class Channels:
         return np.asarray(np.maximum(self.power - self.mean**2, 0))
 
     def times(self, factors: Floats) -> Channels:
-        return Channels(
-            self.lows * factors, self.highs * factors, self.mean * factors, self.power * factors**2
-        )
+        lows, highs = self.lows * factors, self.highs * factors
+        return Channels(lows, highs, self.mean * factors, self.power * factors**2, self.count)
 
 
 def activations(graph: Graph) -> list[Tensor]:
@@ -88,6 +88,7 @@ def _run_samples(
 
 def _record(channels: Channels, values: Floats, half: int, share: float) -> None:
     width = len(channels.mean)
+    channels.count += values.size
     if not values.size:
         return
     if values.size % width:  # a last axis whose size is set at run time has no channels

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from edgeq.formats.tflite.graph import Operator
+from edgeq.formats.tflite.graph import Operator, Tensor
 
 NO_ACTIVATION, RELU, RELU6 = 0, 1, 3  # the schema's fused activations
+FEWEST_STORED = 256  # values; on fewer, their scales and a DEQUANTIZE cost more bytes than they save
 
 
 class Role(Enum):
     WEIGHTED = "multiplies by constant weights"
     LOOKUP = "picks rows of a constant table"
+    STORED = "has weights that can be stored small, and float activations"
     FREE = "has an output scale of its own"
     SAME = "has one scale on both sides"
     FIXED = "has an output scale that the runtime fixes"
@@ -29,6 +31,7 @@ class Row:
     axis: int = 0  # of the weights' output channels
     fixed: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # output scale and zero point
     saturates_at: float | None = None  # beyond this the input's value makes no difference
+    stored: tuple[int, ...] | None = ()  # the inputs that may hold such weights; None is all of them
     channelwise: bool = False  # f(s·x) = s·f(x) for any positive s per channel
 
 
@@ -51,6 +54,14 @@ def _fixed(int8: tuple[float, int], saturates_at: float | None) -> Row:
         Role.FIXED, _versions(2, 3), fixed={"int8": int8, "int16": (2**-15, 0)}, saturates_at=saturates_at
     )
 
+
+def _stored(positions: Iterable[int] | None, hybrid: int | None = None, axis: int = 0) -> Row:
+    """`hybrid` is the version whose kernel multiplies by int8 weights itself."""
+    versions = {"int8/dynamic": hybrid} if hybrid else {}
+    return Row(Role.STORED, versions, (), axis=axis, stored=None if positions is None else tuple(positions))
+
+
+LSTM_WEIGHTS = (*range(1, 12), 16)
 
 ROWS: dict[str, Row] = {
     "CONV_2D": Row(
@@ -84,6 +95,17 @@ ROWS: dict[str, Row] = {
     "EMBEDDING_LOOKUP": Row(
         Role.LOOKUP, {"int8/dynamic": 4, "int8/dynamic/tensor": 3, "int4/dynamic": 4}, (), weights=1
     ),
+    "CONV_3D": _stored([1], axis=4),
+    "CONV_3D_TRANSPOSE": _stored([1], axis=3),
+    "WHILE": _stored(None),
+    "IF": _stored(None),
+    "LSTM": _stored(LSTM_WEIGHTS, hybrid=4),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _stored(LSTM_WEIGHTS, hybrid=3),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": _stored([*LSTM_WEIGHTS, *range(18, 29), 33, *range(40, 48)], hybrid=3),
+    "RNN": _stored([1, 2], hybrid=3),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": _stored([1, 2], hybrid=3),
+    "BIDIRECTIONAL_SEQUENCE_RNN": _stored([1, 2, 5, 6, 10, 11], hybrid=3),
+    "SVDF": _stored([1, 2], hybrid=4),
     "GATHER": _same(2, 4),
     "BATCH_MATMUL": _free(2, 3, (0, 1)),
     "ADD": _free(2, 3, (0, 1), channelwise=True),
@@ -147,7 +169,9 @@ def fused_activation(operator: Operator) -> int:
 def has_known_shape(operator: Operator) -> bool:
     """The operator has a row, and is wired as its row expects."""
     row = ROWS.get(operator.kind)
-    if row is None or not operator.outputs or None in map(operator.input, operand_positions(operator)):
+    if row is None or row.role is Role.STORED or not operator.outputs:
+        return False
+    if None in map(operator.input, operand_positions(operator)):
         return False
     if row.weights is None:
         return True
@@ -167,3 +191,18 @@ def row_of(operator: Operator) -> Row | None:
     positions = (*operand_positions(operator), row.weights, row.bias)
     tensors = [*filter(None, map(operator.input, positions)), *operator.outputs]
     return row if all(t.type == "float32" and not t.is_variable and t.size for t in tensors) else None
+
+
+def stored_weights(operator: Operator) -> dict[int, Tensor]:
+    """The float weights, by position, of an operator that has no kernel for integer activations."""
+    row = ROWS.get(operator.kind)
+    if row is None or row.role is not Role.STORED:
+        return {}
+    positions = range(len(operator.inputs)) if row.stored is None else row.stored
+    given = {n: tensor for n in positions if (tensor := operator.input(n))}
+    found = {n: t for n, t in given.items() if t.type == "float32" and t.data is not None}
+    if row.stored is None:
+        # A loop's first state is a constant too, usually of zeros.
+        return {n: t for n, t in found.items() if t.size >= FEWEST_STORED and t.shape[1:] and t.values.any()}
+    is_worthwhile = sum(tensor.size for tensor in found.values()) >= FEWEST_STORED
+    return found if is_worthwhile and len(found) == len(given) else {}

@@ -20,6 +20,7 @@ PER_CHANNEL_DEQUANTIZE_VERSION = 5
 class Restored:
     graph: Graph
     source_grids: dict[Tensor, Tensor]  # a float activation, and the quantized one that it was
+    stored_as: dict[Tensor, Tensor]  # a float constant, and the float16 or int8 one that it was
 
 
 def is_quantized(tensor: Tensor) -> bool:
@@ -74,6 +75,7 @@ class _Restorer:
     def __init__(self, graph: Graph) -> None:
         self.operators: list[Operator] = []
         self.source_grids: dict[Tensor, Tensor] = {}
+        self.stored_as: dict[Tensor, Tensor] = {}
         self._graph = graph
         self._float: dict[Tensor, Tensor] = {}
         self._present = set(graph.inputs)
@@ -93,7 +95,8 @@ class _Restorer:
     def finish(self) -> None:
         for tensor in self._graph.outputs:
             if (found := self._as_it_was(tensor)) is not tensor:
-                shape = Tensor("", "int32", (len(tensor.shape),), np.array(tensor.shape, np.int32))
+                sizes = [-1 if n in tensor.free_axes[:1] else size for n, size in enumerate(tensor.shape)]
+                shape = Tensor("", "int32", (len(sizes),), np.array(sizes, np.int32))
                 self._emit(Operator("RESHAPE", (found, shape), (tensor,), name=f"{tensor.name}#port"))
 
     def _emit(self, operator: Operator) -> None:
@@ -121,7 +124,9 @@ class _Restorer:
     def _as_float(self, tensor: Tensor) -> Tensor:
         if tensor not in self._float:
             if tensor.data is not None and (is_quantized(tensor) or tensor.type == "float16"):
-                self._float[tensor] = _real_constant(tensor)
+                self._float[tensor] = real = _real_constant(tensor)
+                if tensor.type in ("float16", "int8"):  # XNNPACK expands no other type as it loads
+                    self.stored_as[real] = tensor
             elif is_quantized(tensor) or tensor.type == "float16":
                 self._float[tensor] = twin = replace(tensor, type="float32", quantization=None)
                 if is_quantized(tensor):
@@ -144,4 +149,4 @@ def restore_float(graph: Graph) -> Restored:
     for operator in graph.operators:
         restorer.add(operator)
     restorer.finish()
-    return Restored(graph.with_operators(restorer.operators), restorer.source_grids)
+    return Restored(graph.with_operators(restorer.operators), restorer.source_grids, restorer.stored_as)

@@ -10,7 +10,7 @@ import numpy as np
 from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor, constant
 from edgeq.kernels.linear import Floats, Grid, code_range, quantize
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Plan
-from edgeq.quantizer.tflite.graph.operators import ROWS, operand_positions
+from edgeq.quantizer.tflite.graph.operators import ROWS, operand_positions, stored_weights
 from edgeq.quantizer.tflite.graph.restore import conversion
 from edgeq.quantizer.tflite.graph.rewrites import as_dense
 from edgeq.quantizer.tflite.graph.weights import (
@@ -21,11 +21,10 @@ from edgeq.quantizer.tflite.graph.weights import (
     weights_of,
 )
 from edgeq.quantizer.tflite.lowering.grids import LARGEST_RATIO, Form, Wiring
+from edgeq.quantizer.tflite.lowering.storage import as_int8, expansion, halved
 
 LARGEST_BIAS = 2.0**30  # leaves room in the int32 accumulator for the products
 SMALLEST_MULTIPLIER = 2.0**-30
-FLOAT16_MAX = 65504.0
-WORTH_A_DEQUANTIZE = 96  # values; on fewer, the operator costs more bytes than it saves
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,7 @@ class _Lowerer:
         self._lowering = lowering
         self._made_as: dict[Tensor, Tensor] = {}  # a float tensor, and the integer one made in its place
         self._forms: dict[tuple[Tensor, Form | None], Tensor] = {}
+        self._halves: dict[Tensor, Tensor] = {}
 
     def add(self, operator: Operator) -> None:
         layer = self._lowering.plan.get(operator.name, FLOAT_LAYER)
@@ -140,11 +140,14 @@ class _Lowerer:
     def _add_float(self, operator: Operator, layer: Layer) -> None:
         weighted = layer.has_integer_weights and has_weights(operator)
         operator = replace(operator, inputs=tuple(t and self.held_as(t, None) for t in operator.inputs))
+        if weights := stored_weights(operator):
+            self._add_stored(operator, layer, weights)
+            return
         if layer.weights == "float16":
             row = ROWS[operator.kind]
             positions = (*operand_positions(operator), row.weights, row.bias)
-            halved = {n: self._halved(t) for n in positions if n is not None and (t := operator.input(n))}
-            operator = operator.with_inputs(halved)
+            halves = {n: self._halved(t) for n in positions if n is not None and (t := operator.input(n))}
+            operator = operator.with_inputs(halves)
         if not weighted:
             self.operators.append(operator)
             return
@@ -183,19 +186,27 @@ class _Lowerer:
         data = in_stored_layout(operator, rounded.codes)
         return replace(weights_of(operator), type=type, data=data, quantization=quantization)
 
+    def _add_stored(self, operator: Operator, layer: Layer, weights: dict[int, Tensor]) -> None:
+        row = ROWS[operator.kind]
+        if layer.weights == "float16":
+            weights = {n: self._halved(tensor) for n, tensor in weights.items()}
+        elif layer.activations == "dynamic":
+            weights = {n: as_int8(tensor, None) for n, tensor in weights.items()}
+            operator = operator.with_options(AsymmetricQuantizeInputs=True)
+            operator = replace(operator, version=max(operator.version, row.versions["int8/dynamic"]))
+        elif layer.has_integer_weights:
+            weights = {n: self._expanded(as_int8(tensor, row.axis)) for n, tensor in weights.items()}
+        self.operators.append(operator.with_inputs(weights))
+
     def _halved(self, tensor: Tensor) -> Tensor:
-        if tensor.data is None or tensor.size < WORTH_A_DEQUANTIZE or np.abs(tensor.data).max() > FLOAT16_MAX:
-            return tensor
-        if (tensor, None) not in self._forms:
-            stored = replace(tensor, type="float16", data=tensor.data.astype(np.float16))
-            self._forms[tensor, None] = self._expanded(stored)
-        return self._forms[tensor, None]
+        if tensor not in self._halves:
+            stored = halved(tensor)
+            self._halves[tensor] = self._expanded(stored) if stored else tensor
+        return self._halves[tensor]
 
     def _expanded(self, stored: Tensor) -> Tensor:
-        """XNNPACK undoes this once, as it loads the model."""
-        real = replace(stored, type="float32", data=None, quantization=None)
-        self.operators.append(conversion(stored, real))
-        return real
+        self.operators.append(expansion(stored))
+        return self.operators[-1].outputs[0]
 
 
 def _without_copies(graph: Graph) -> Graph:

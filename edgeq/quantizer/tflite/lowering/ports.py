@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from edgeq.formats.tflite.graph import Graph, Tensor
 from edgeq.quantizer.tflite.graph.operators import CONVERSIONS
@@ -50,12 +49,3 @@ def with_ports(graph: Graph, type: str, form_of: Callable[[Tensor], Form | None]
         tuple(ports.get(tensor, tensor) for tensor in graph.outputs),
         graph.name,
     )
-
-
-def named_like(graph: Graph, source: Graph) -> Graph:
-    pairs = zip((*graph.inputs, *graph.outputs), (*source.inputs, *source.outputs), strict=True)
-    renamed = {port: replace(port, name=like.name) for port, like in pairs if port.name != like.name}
-    inputs, outputs = (
-        tuple(renamed.get(port, port) for port in ports) for ports in (graph.inputs, graph.outputs)
-    )
-    return replace(graph.substituted(renamed), inputs=inputs, outputs=outputs) if renamed else graph

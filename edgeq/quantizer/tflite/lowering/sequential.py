@@ -46,10 +46,13 @@ class Replay:
         self._held_bytes, self._prepare = held_bytes, prepare
         self._made_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.outputs}
         self._last_read_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.operands}
+        self._has_state = any(each.has_state for each in (graph, *context.model.graphs))
         self._start, self._tensors = 0, graph.inputs
         self._held: list[list[NDArray[Any]]] = []
 
     def values(self, wanted: Tensor) -> Iterator[Floats]:
+        if self._has_state and wanted not in self._tensors:  # a stretch would miss what later ones store
+            return self._advance(wanted, len(self._graph.operators))
         if wanted not in self._tensors and self._made_at.get(wanted, -1) < self._start:
             self._start, self._tensors, self._held = 0, self._graph.inputs, []
         if wanted in self._tensors:
@@ -63,7 +66,7 @@ class Replay:
         operators = self._graph.operators[self._start : end]
         known = (*self._tensors, *(tensor for operator in operators for tensor in operator.outputs))
         crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
-        keep = self._can_hold(crossing)
+        keep = not self._has_state and self._can_hold(crossing)
         made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
         session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
         held = self._held or [[] for _ in range(len(self._samples))]

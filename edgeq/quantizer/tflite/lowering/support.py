@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from edgeq.formats.tflite.graph import Graph, Operator
 from edgeq.quantizer.layer import FLOAT_LAYER, Layer
-from edgeq.quantizer.tflite.graph.operators import ROWS, Role, row_of
+from edgeq.quantizer.tflite.graph.operators import ROWS, Role, row_of, stored_weights
 from edgeq.quantizer.tflite.graph.patches import UNFOLDABLE
-from edgeq.quantizer.tflite.graph.weights import matrix_of, matrix_shape, shares_weights
+from edgeq.quantizer.tflite.graph.weights import has_weights, matrix_of, matrix_shape, shares_weights
 from edgeq.quantizer.tflite.lowering.selftest import SelfTest
 
 GROUP_MULTIPLE = 32  # XNNPACK's block
+LARGE_TABLE_BYTES = 256_000  # such as a transformer's positions, which are added to its input
 EVEN_CHANNELS = 1.2  # channels whose peaks are within this ratio gain nothing from scales of their own
 UNEVEN_GROUPS = 2.5  # a channel's peak over its typical group's, beyond which groups pay for their scales
 
@@ -64,13 +65,38 @@ def _without_weights(operator: Operator, layer: Layer) -> Layer:
         )
     has_constants = any(t.data is not None and t.type == "float32" for t in operator.operands)
     why = f"{operator.kind} has no {layer.activations} kernel" if layer.is_static else layer.why
-    return Layer("float16" if layer.weights == "float16" and has_constants else "float32", why=why)
+    is_large = layer.has_integer_weights and any(
+        t.stored_bytes >= LARGE_TABLE_BYTES for t in operator.operands
+    )
+    halves = (layer.weights == "float16" or is_large) and has_constants
+    return Layer("float16" if halves else "float32", why=why)
+
+
+def _stored_only(operator: Operator, layer: Layer) -> Layer:
+    if not layer.has_integer_weights:
+        return Layer(layer.weights, why=layer.why)
+    is_hybrid = "int8/dynamic" in ROWS[operator.kind].versions and layer.activations != "float"
+    found = Layer("int8", "dynamic", "tensor") if is_hybrid else Layer("int8")
+    as_asked = (found.weights, found.activations) == (layer.weights, layer.activations)
+    why = f"{operator.kind} has no {layer.weights}/{layer.activations} kernel"
+    return replace(found, why=layer.why if as_asked else why)
+
+
+def without_calibration(operator: Operator, layer: Layer, why: str) -> Layer:
+    """For an operator whose activations cannot be observed."""
+    method = "nearest" if layer.weights == "int8" else "mse"
+    layer = replace(layer, method=method) if layer.is_compensated else layer
+    if not layer.is_static:
+        return layer
+    if has_weights(operator) or stored_weights(operator):
+        return replace(layer, activations="dynamic", why=why)
+    return replace(layer, activations="float", why="")
 
 
 def supported(graph: Graph, operator: Operator, layer: Layer, selftest: SelfTest, has_samples: bool) -> Layer:
     row = row_of(operator)
     if row is None:
-        return FLOAT_LAYER
+        return _stored_only(operator, layer) if stored_weights(operator) else FLOAT_LAYER
     if row.weights is None:
         return _without_weights(operator, layer)
     if not layer.has_integer_weights:
