@@ -7,11 +7,12 @@ from typing import Any
 
 from edgeq.records import record_from_json, record_to_json
 
-FLOAT = "float"  # the rung that is the source itself
+FLOAT = "float"  # the variant that is the source itself; a quantized source's rung is named for what it holds
 PRECISIONS = ("fp16", "dynamic", "int8", "int16", "int4", "mixed4_8", "mixed8_16")
 NEEDS_SAMPLES = ("int8", "int16", "mixed4_8", "mixed8_16")
 MADE_UP = "made-up inputs"  # a basis of quality that proves little, and is marked wherever it is shown
 WORST_DIVERGENCE = 1e6
+CLEARLY_FASTER = 0.97  # a smaller gap may be noise
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ class Card:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variant", self.variant or self.name)
+
+    def gains_on(self, source: Card) -> bool:
+        """Whether it is smaller or faster. A latency within the noise of measuring is no gain."""
+        if self.latency_ms is None or source.latency_ms is None:
+            return True
+        return self.bytes < source.bytes or self.latency_ms < CLEARLY_FASTER * source.latency_ms
 
     def with_quality(self, quality: Quality) -> Card:
         interval = {"quality_low": quality.low, "quality_high": quality.high}

@@ -38,7 +38,7 @@ def footprint_bytes(card: Card) -> int:
 
 def source_card(cards: Sequence[Card]) -> Card:
     """The rung that is the model itself. It diverges by nothing, and is listed before its other back ends."""
-    return min(cards, key=lambda card: (card.divergence, -card.quality, card.precision != FLOAT))
+    return min(cards, key=lambda card: (card.divergence, -card.quality, card.variant != FLOAT))
 
 
 def best_quality(cards: Sequence[Card]) -> Card:
@@ -46,7 +46,7 @@ def best_quality(cards: Sequence[Card]) -> Card:
     top = max(cards, key=lambda card: (card.quality, card.quality_low))
     tied = [card for card in cards if card.quality_high >= top.quality_low or card is top]
     work = cost_for("battery", tied)
-    return min(tied, key=lambda card: (card.divergence, card.precision != FLOAT, card.threads, work.of(card)))
+    return min(tied, key=lambda card: (card.divergence, card.variant != FLOAT, card.threads, work.of(card)))
 
 
 def ladder_of(cards: Sequence[Card]) -> list[Card]:
@@ -58,5 +58,16 @@ def ladder_of(cards: Sequence[Card]) -> list[Card]:
         gaps += [one.quality - other.quality, other.divergence - one.divergence]
         return min(gaps) >= 0 < max(gaps)
 
-    source = source_card(cards) if cards else None
-    return [card for card in cards if card is source or not any(beats(other, card) for other in cards)]
+    if not cards:
+        return []
+    source = source_card(cards)
+    useful = [
+        card
+        for card in cards
+        if card.variant == source.variant or card.gains_on(source) or _saves_energy(card, source)
+    ]
+    return [card for card in useful if card is source or not any(beats(other, card) for other in useful)]
+
+
+def _saves_energy(card: Card, source: Card) -> bool:
+    return bool(card.energy_mj and source.energy_mj and card.energy_mj < source.energy_mj)

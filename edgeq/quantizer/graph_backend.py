@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -149,10 +149,13 @@ class GraphBackend(Backend):
         # Taking turns is fairer, but holds the models in memory at once.
         turns = [[model] for model in models] if self.request.effort == "fast" else [models]
         timings = [timing for turn in turns for timing in self.reference.time(turn, self.effort.timing_s)]
-        return [
+        source_card, *cards = (
             card_for(spec.name, spec.precision, model, variant.quality, timing)
             for (spec, variant), model, timing in zip(rungs, models, timings, strict=True)
-        ]
+        )
+        if (stored := self.source.precision) != FLOAT:
+            source_card = replace(source_card, name=f"{stored}-source", precision=stored)
+        return [source_card, *cards]
 
     @classmethod
     def compare(cls, request: Request, paths: Sequence[Path], progress: Report) -> Compared:

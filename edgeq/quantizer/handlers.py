@@ -54,7 +54,7 @@ def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> 
         source_card, card = backend.measure({spec: variant})
     except EdgeqError as error:
         return Refused(spec, str(error), error.exit_code)
-    notes, report = notes_on(planner, variant), None
+    notes, report = notes_on(planner, variant, card, source_card), None
     if job.report and isinstance(backend, GraphBackend):
         from edgeq.quantizer.reporting.report import write_report
 

@@ -17,6 +17,8 @@ CHOICES = {
     "scheme": ("asymmetric", "symmetric"),
 }
 
+IN_A_CALL = "inside a loop or a branch, activations cannot be calibrated"
+
 
 class Reason(str, Enum):
     """The reasons that the summary treats in a way of their own."""

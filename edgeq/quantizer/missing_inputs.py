@@ -33,7 +33,7 @@ def open_samples_for(model: RunnableModel, path: str, hints: Hints) -> Samples:
     try:
         samples, missing, error = open_samples(path, model.inputs, hints), [], None
     except InputError as refusal:
-        given, error = [n for n, port in enumerate(model.inputs) if _holds(path, port, hints)], refusal
+        given, error = _given_inputs(model, path, hints), refusal
         missing = [n for n in range(len(model.inputs)) if n not in given]
         if not given or not missing:
             raise

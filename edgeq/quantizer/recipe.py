@@ -39,6 +39,7 @@ class Recipe:
     equalise: str = "none"  # from the weights alone, or from samples for weights of this type
     correct_bias: bool = True
     pointwise_as_dense: bool = False
+    signed_weights: bool | None = None  # of ONNX convolutions; None leaves it to a measurement
     ranges: str = "calibrated"  # or "source": an already quantized model's own
     io: str | None = None
     percentile: float = 99.99
@@ -118,6 +119,7 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "equalise": _equalisation,
     "correct_bias": parse_flag,
     "pointwise_as_dense": parse_flag,
+    "signed_weights": parse_flag,
     "ranges": one_of("calibrated", "source"),
     "io": one_of(*PORT_TYPES),
     "scale": parse_scale,

@@ -5,6 +5,7 @@ import pytest
 
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.quantizer.tflite.graph.operators import ROWS
+from tests.layers_with_no_integer_kernel import STORED_CASES
 from tests.quantizing import quantize
 from tests.tiny_models import bias, weights
 
@@ -90,7 +91,7 @@ CASES = {
 
 
 def test_every_row_has_a_case():
-    assert {*CASES, "EMBEDDING_LOOKUP"} == set(ROWS)
+    assert {*CASES, *STORED_CASES, "EMBEDDING_LOOKUP", "WHILE", "IF"} == set(ROWS)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +108,95 @@ def test_an_operator_runs_in_integers_and_agrees_with_float(tmp_path, kind, type
     (operator,) = (op for op in result.model.main.operators if "QUANTIZE" not in op.kind)
     assert operator.outputs[0].type == type
     assert result.worst_db() > 30
+
+
+@pytest.mark.parametrize("precision", ["dynamic", "int8", "fp16"])
+@pytest.mark.parametrize("kind", STORED_CASES)
+def test_an_operator_with_no_integer_kernel_still_gets_small_weights(tmp_path, kind, precision):
+    result = quantize(tmp_path, STORED_CASES[kind](), precision, strict=True)
+    assert result.outcome.weights == {"float16" if precision == "fp16" else "int8": 1.0}
+    assert result.path.stat().st_size < (0.65 if precision == "fp16" else 0.45) * result.source.stat().st_size
+    assert result.worst_db() > 28
+
+
+def longs(values):
+    return np.array(values, np.int64)
+
+
+def reals(*shape):
+    return RNG.uniform(0.5, 1.5, shape).astype(np.float32)
+
+
+ONE = {"StrideW": 1, "StrideH": 1}
+# Other legal forms of an operand: scalar or vector, negative axis, int32 or int64, no bias, broadcast.
+FORMS = [
+    *(
+        (kind, ["a", axes], shape, "ReducerOptions", {})
+        for kind in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+        for axes, shape in [
+            (ints(1), (1, 4, 8)),
+            (ints(-1), (1, 4, 4)),
+            (ints([-3, -2]), (1, 8)),
+            (ints([1, 1, 2]), (1, 8)),
+        ]
+    ),
+    ("MEAN", ["a", ints(3)], (1, 4, 4, 1), "ReducerOptions", {"KeepDims": True}),
+    *(
+        (kind, operands, IMAGE, f"{kind.title()}Options", {})
+        for kind in ("ADD", "SUB", "MUL")
+        for constant in (reals(), reals(8), reals(1, 4, 1, 1))
+        for operands in (["a", constant], [constant, "a"])
+    ),
+    *((kind, ["a", reals()], IMAGE, None, {}) for kind in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")),
+    ("PRELU", ["a", reals()], IMAGE, None, {}),
+    ("ADD", ["a", "a"], IMAGE, "AddOptions", {}),
+    (
+        "FULLY_CONNECTED",
+        ["a", weights(RNG, 6, 8), None],
+        (1, 4, 4, 6),
+        "FullyConnectedOptions",
+        {"KeepNumDims": True},
+    ),
+    ("FULLY_CONNECTED", ["a", weights(RNG, 6, 8)], (16, 6), "FullyConnectedOptions", {}),
+    ("TRANSPOSE_CONV", [ints(IMAGE), weights(RNG, 8, 2, 2, 8), "a"], IMAGE, "TransposeConvOptions", ONE),
+    (
+        "DEPTHWISE_CONV_2D",
+        ["a", weights(RNG, 1, 3, 3, 8)],
+        IMAGE,
+        "DepthwiseConv2DOptions",
+        ONE | {"DepthMultiplier": 1},
+    ),
+    ("CONV_2D", ["a", weights(RNG, 8, 3, 3, 4), bias(RNG, 8)], IMAGE, "Conv2DOptions", ONE),
+    ("BATCH_MATMUL", ["a", weights(RNG, 8, 6)], (1, 4, 4, 6), "BatchMatMulOptions", {}),
+    ("BATCH_MATMUL", ["a", weights(RNG, 4, 8, 6)], (1, 4, 4, 6), "BatchMatMulOptions", {}),
+    ("BATCH_MATMUL", [weights(RNG, 6, 4), "a"], (1, 4, 6, 8), "BatchMatMulOptions", {}),
+    ("GATHER", ["a", longs([2, 0])], (1, 4, 4, 2), "GatherOptions", {"Axis": -1}),
+    ("GATHER", ["a", ints(2)], (1, 4, 8), "GatherOptions", {"Axis": 1}),
+    ("PAD", ["a", longs(PADDING)], (1, 6, 6, 8), None, {}),
+    ("PAD", ["a", ints([[0, 0], [0, 0], [0, 0], [1, 1]])], (1, 4, 4, 10), None, {}),
+    ("MIRROR_PAD", ["a", longs(PADDING)], (1, 6, 6, 8), "MirrorPadOptions", {}),
+    ("PADV2", ["a", ints(PADDING), reals()], (1, 6, 6, 8), None, {}),
+    ("CONCATENATION", ["a", reals(1, 4, 4, 2)], (1, 4, 4, 10), "ConcatenationOptions", {"Axis": -1}),
+    ("SLICE", ["a", longs([0, 1, 1, 0]), longs([1, 2, -1, -1])], (1, 2, 3, 8), None, {}),
+    ("SPLIT", [ints([-1]), "a"], IMAGE, "SplitOptions", {"NumSplits": 1}),
+    ("EXPAND_DIMS", ["a", longs([-1])], (*IMAGE, 1), None, {}),
+    ("RESHAPE", ["a", ints([-1, 8])], (16, 8), None, {}),
+    ("RESHAPE", ["a"], (16, 8), "ReshapeOptions", {"NewShape": ints([16, 8]).tobytes()}),
+    ("TRANSPOSE", ["a", ints([0, -1, 1, 2])], (1, 8, 4, 4), None, {}),
+]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=[f"{form[0]}-{n}" for n, form in enumerate(FORMS)])
+def test_every_form_of_an_operand_survives_every_pass_between_two_layers(tmp_path, form):
+    (kind, operands, shape, table, options), net, rng = form, GraphBuilder(), np.random.default_rng(0)
+    uneven = np.geomspace(0.3, 1, 8, dtype=np.float32)[:, None, None, None]  # so that equalising has work
+    a = net.conv(net.input("x", IMAGE), weights(rng, 8, 1, 1, 8) * uneven, bias(rng, 8))
+    y = net.add(kind, [a if isinstance(x, str) else x for x in operands], shape, table, **options)
+    result = quantize(
+        tmp_path, net.model(y=net.dense(y, weights(rng, 8, shape[-1]), None)), "int8", strict=True
+    )
+    assert "skipped" not in result.notes
+    assert result.worst_db() > 25
 
 
 @pytest.mark.parametrize("kind", ["GATHER", "EMBEDDING_LOOKUP"])

@@ -114,7 +114,7 @@ class Measurer:
                     continue
                 if result.error is None:
                     variants[key] = replace(
-                        _with_figures(key, variant, result, doubt),
+                        _with_figures(variant, result, doubt),
                         measured_on=environment,
                         verified_with=stamps,
                     )
@@ -145,13 +145,13 @@ class Measurer:
         return f"{zlib.crc32(ascii(facts).encode()):08x}"
 
 
-def _with_figures(key: str, variant: Variant, result: Measured, doubt: str | None) -> Variant:
+def _with_figures(variant: Variant, result: Measured, doubt: str | None) -> Variant:
     base = variant.cards[0]
     cards: list[Card] = []
     for rung in result.rungs:
         where = [] if rung.backend == result.rungs[0].backend else [rung.backend]
         where += [f"{rung.threads}-threads"] if rung.threads > 1 else []
-        card = replace(base, **asdict(rung), name=f"{key}@{'-'.join(where)}" if cards else key)
+        card = replace(base, **asdict(rung), name=f"{base.name}@{'-'.join(where)}" if cards else base.name)
         cards.append(replace(card, divergence=base.divergence + rung.divergence, doubt=doubt or rung.doubt))
     first_db = result.agreement_db if variant.agreement_db is None else variant.agreement_db
     return replace(variant, cards=tuple(cards), agreement_db=first_db)

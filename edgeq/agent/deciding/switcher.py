@@ -114,7 +114,8 @@ class Switcher:
         self._store.require(name)
         with self._store.locked():
             entry, release = self._store.live(name)
-            rungs = {card.name.lower(): card for card in release.cards}
+            rungs = {key.lower(): variant.cards[0] for key, variant in release.variants.items()}
+            rungs |= {card.name.lower(): card for card in release.cards}
             if rung is not None and rung.lower() not in rungs:
                 raise InputError(f"'{name}' has no variant '{rung[:40]}'. {suggest(rung[:40], list(rungs))}")
             changed = entry.pinned_to(None if rung is None else rungs[rung.lower()])

@@ -10,7 +10,7 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.orders import Gates
 from edgeq.fleet.wire import dig
 
-UNQUANTIZED = ("float", "fp16")  # these keep their quality however badly the model quantizes
+UNQUANTIZED = {"float", "fp16"}  # these keep their quality however badly the model quantizes
 LATENCY_NOISE_MS = 1.0
 
 
@@ -30,7 +30,11 @@ def active_latency_ms(state: Document, name: str) -> float | None:
 
 def check_gates(staged: Document, gates: Gates, live_latency_ms: float | None) -> GateResult:
     """Quality is that of the best quantized rung, which the device needs once it is hot or low on battery."""
-    quantized = [card for card in staged["variants"] if card["precision"] not in UNQUANTIZED]
+    quantized = [
+        card
+        for card in staged["variants"]
+        if UNQUANTIZED.isdisjoint((card["precision"], card.get("variant")))
+    ]
     latency_ms = staged["chosen"]["latency_ms"]
     if not quantized and staged["refused"]:
         precision, reason = next(iter(staged["refused"].items()))

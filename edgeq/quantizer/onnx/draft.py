@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -11,20 +12,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from edgeq.formats.onnx import opset_of
+from edgeq.formats.onnx import nested_nodes, opset_of
 from edgeq.kernels.linear import Floats
 
 FLOAT = onnx.TensorProto.FLOAT
 MICROSOFT = "com.microsoft"  # ONNX Runtime's own operators
 FEWEST_HALVED_VALUES = 64
-
-
-def nested_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            for inner in (attribute.g, *attribute.graphs):
-                yield from nested_nodes(inner)
 
 
 def halved(values: Floats) -> NDArray[Any]:
@@ -33,8 +26,12 @@ def halved(values: Floats) -> NDArray[Any]:
 
 
 class Draft:
-    def __init__(self, source: Any) -> None:
-        self.source, self.opset = source, opset_of(source)
+    def __init__(self, source: Any, biases: Mapping[str, Floats], signed_weights: bool) -> None:
+        """`biases` replace the source's constants of those names."""
+        self.source, self.opset, self.signed_weights = source, opset_of(source), signed_weights
+        self.initializers = {tensor.name: tensor for tensor in source.graph.initializer}
+        self.initializers |= {name: numpy_helper.from_array(values, name) for name, values in biases.items()}
+        self.snapped: dict[str, str] = {}  # the tensors that already lie on a grid, and its type
         self.nodes: list[Any] = []
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Any] = {}
         self._made: dict[str, list[str]] = {}
@@ -45,6 +42,15 @@ class Draft:
 
     def name(self) -> str:
         return next(self._names)
+
+    @contextmanager
+    def writing(self, inner: Any) -> Iterator[None]:
+        """Nodes added meanwhile replace an inner graph's. It sees what the outer one has made."""
+        outer, self.nodes, self._made = (self.nodes, self._made), [], dict(self._made)
+        yield
+        del inner.node[:], inner.value_info[:]
+        inner.node.extend(self.nodes)
+        self.nodes, self._made = outer
 
     def add_many(self, kind: str, inputs: list[str], outputs: int, **attributes: Any) -> list[str]:
         """The same step on the same inputs is made once."""
@@ -97,7 +103,7 @@ class Draft:
         every = list(nested_nodes(graph))
         used |= {name for node in every for name in node.input}
         graph.initializer.extend(
-            t for t in (*source.initializer, *self._constants.values()) if t.name in used
+            t for t in (*self.initializers.values(), *self._constants.values()) if t.name in used
         )
         for part in ("input", "output", "sparse_initializer"):
             getattr(graph, part).extend(getattr(source, part))

@@ -2,43 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
+from edgeq.formats.onnx import inner_graphs
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.linear import Floats, grid_for_range
 from edgeq.kernels.scheme import Scheme
-from edgeq.kernels.tensors import Quantized, quantize
-from edgeq.quantizer.layer import ACTIVATION_BITS, Layer, Plan
+from edgeq.kernels.tensors import Quantized, dequantize, quantize
+from edgeq.quantizer.layer import ACTIVATION_BITS, IN_A_CALL, Layer, Plan
 from edgeq.quantizer.onnx.draft import FEWEST_HALVED_VALUES, FLOAT, MICROSOFT, Draft, halved
+from edgeq.quantizer.onnx.sites import SAME_GRID, Site, joins_of, node_names
 
-FEWEST_VALUES = 256
 LARGEST_HALVED_BIAS = 16.0
 TAKE_BIASES = ("Add", "Mul", "LSTM", "GRU", "LayerNormalization")
 OUTLIER_OVER_PEAKS, OUTLIER_OVER_MEDIAN, MOST_OUTLYING_ROWS = 4, 64, 8
 # Unsigned codes: without VNNI, x86 saturates on unsigned activations times signed weights.
 MIDDLE = np.array(128, np.uint8)
-
-
-@dataclass(frozen=True, eq=False)
-class Site:
-    """A node with float weights."""
-
-    node: Any
-    weights: Mapping[int, Floats]  # by input position
-    result: str  # its output, after a ReLU or clip that follows it
-
-    def attribute(self, name: str, default: Any) -> Any:
-        return next((helper.get_attribute_value(a) for a in self.node.attribute if a.name == name), default)
-
-    @property
-    def size(self) -> int:
-        return sum(values.size for values in self.weights.values())
 
 
 Clips = Callable[[str, Layer], Range]
@@ -48,6 +33,12 @@ def _rounded(values: Floats, layer: Layer, axis: int) -> Quantized:
     method = {"nearest": "linear", "gptq": "mse"}.get(layer.method, layer.method)
     granularity = "tensor" if layer.granularity == "tensor" else "channel"
     return quantize(values, Scheme(8, False, True, granularity, axis=axis, method=method, short_scales=True))
+
+
+def _in_groups(rows: Floats, layer: Layer) -> Quantized:
+    method = {"nearest": "linear", "gptq": "learned"}.get(layer.method, layer.method)
+    scheme = Scheme(4, False, False, "group", layer.group_size, method=method, short_scales=True)
+    return quantize(np.pad(rows, ((0, 0), (0, -rows.shape[1] % layer.group_size))), scheme)
 
 
 def _widened(draft: Draft, values: Floats, layer: Layer, axis: int) -> str:
@@ -84,10 +75,7 @@ def _product(draft: Draft, x: str, matrix: Floats, layer: Layer, clips: Clips) -
         x = _snapped(draft, x, _grid(draft, x, layer, clips), _domain(draft, layer))
     if layer.weights == "int4":
         size, (inputs, outputs) = layer.group_size, matrix.shape
-        method = {"nearest": "linear", "gptq": "learned"}.get(layer.method, layer.method)
-        scheme = Scheme(4, False, False, "group", size, method=method, short_scales=True)
-        groups = -(-inputs // size)
-        rounded = quantize(np.pad(matrix.T, ((0, 0), (0, -inputs % size))), scheme)
+        groups, rounded = -(-inputs // size), _in_groups(matrix.T, layer)
         points = np.pad(rounded.zero_point, ((0, 0), (0, groups % 2))).astype(np.uint8)
         return draft.add(
             "MatMulNBits",
@@ -138,11 +126,33 @@ def _split_product(draft: Draft, x: str, matrix: Floats, layer: Layer, clips: Cl
     return draft.add("Add", _product(draft, x, rest, layer, clips), exact)
 
 
-def _dense(draft: Draft, site: Site, layer: Layer, clips: Clips) -> None:
-    node, matrix = site.node, site.weights[1]
+def _plain_matrix(site: Site) -> Floats | None:
+    """Inputs × outputs, if the node is no more than a product and a sum."""
+    matrix = site.weights[1]
     if matrix.ndim != 2 or site.attribute("transA", 0) or site.attribute("beta", 1.0) != 1:
+        return None
+    return (matrix.T if site.attribute("transB", 0) else matrix) * np.float32(site.attribute("alpha", 1))
+
+
+def mean_error(site: Site, layer: Layer, means: Floats) -> Floats | None:
+    """What rounding adds to each output on average, given the mean of each input channel."""
+    if site.node.op_type == "Conv":
+        weights, groups = site.weights[1], site.attribute("group", 1)
+        error = dequantize(_rounded(weights, layer, 0)) - weights
+        by_channel = error.reshape(groups, len(weights) // groups, weights.shape[1], -1).sum(3)
+        return np.asarray(np.einsum("goc,gc->go", by_channel, means.reshape(groups, -1)).reshape(-1))
+    if site.node.op_type not in ("MatMul", "Gemm") or (matrix := _plain_matrix(site)) is None:
+        return None
+    matrix[_outlying_rows(matrix)] = 0
+    if layer.weights == "int4":
+        return np.asarray((dequantize(_in_groups(matrix.T, layer))[:, : len(matrix)] - matrix.T) @ means)
+    return np.asarray(means @ (dequantize(_rounded(matrix, layer, 1)) - matrix))
+
+
+def _dense(draft: Draft, site: Site, layer: Layer, clips: Clips) -> None:
+    node, matrix = site.node, _plain_matrix(site)
+    if matrix is None:
         return _stored_only(draft, site, layer, -1)
-    matrix = (matrix.T if site.attribute("transB", 0) else matrix) * np.float32(site.attribute("alpha", 1))
     bias = [name for name in node.input[2:] if name]
     product = _split_product(draft, node.input[0], matrix, layer, clips)
     return draft.finish_as(node.output[0], "Add" if bias else "Identity", product, *bias)
@@ -154,9 +164,14 @@ def _convolution(draft: Draft, site: Site, layer: Layer, clips: Clips) -> None:
         return _stored_only(draft, site, layer, 0)
     x, domain, rounded = site.node.input[0], _domain(draft, layer), _rounded(site.weights[1], layer, 0)
     scale = np.broadcast_to(rounded.scale.reshape(-1), len(site.weights[1]))
-    grid = draft.scales(scale), draft.constant(np.full(len(scale), MIDDLE))
-    weights = draft.add("DequantizeLinear", draft.constant(rounded.codes), *grid, axis=0, domain=domain)
-    draft.copy(site.node, {0: _snapped(draft, x, _grid(draft, x, layer, clips), domain), 1: weights})
+    codes, middles = rounded.codes, np.full(len(scale), MIDDLE)
+    if draft.signed_weights:
+        codes, middles = ((each ^ MIDDLE).view(np.int8) for each in (codes, middles))
+    grid = draft.scales(scale), draft.constant(middles)
+    weights = draft.add("DequantizeLinear", draft.constant(codes), *grid, axis=0, domain=domain)
+    if draft.snapped.get(x) != layer.activations:
+        x = _snapped(draft, x, _grid(draft, x, layer, clips), domain)
+    draft.copy(site.node, {0: x, 1: weights})
     return None
 
 
@@ -199,38 +214,16 @@ def _transposed_convolution(draft: Draft, site: Site, layer: Layer, clips: Clips
     _stored_only(draft, site, layer, 1)
 
 
-# Each operator's weights by input position, and its rewrite.
-LOWERINGS: dict[str, tuple[tuple[int, ...], Callable[[Draft, Site, Layer, Clips], None]]] = {
-    "MatMul": ((1,), _dense),
-    "Gemm": ((1,), _dense),
-    "Conv": ((1,), _convolution),
-    "ConvTranspose": ((1,), _transposed_convolution),
-    "Gather": ((0,), _table),
-    "LSTM": ((1, 2), _recurrent),
-    "GRU": ((1, 2), _recurrent),
+LOWERINGS: dict[str, Callable[[Draft, Site, Layer, Clips], None]] = {
+    "MatMul": _dense,
+    "Gemm": _dense,
+    "Conv": _convolution,
+    "ConvTranspose": _transposed_convolution,
+    "Gather": _table,
+    "LSTM": _recurrent,
+    "GRU": _recurrent,
+    "RNN": _recurrent,
 }
-
-
-def node_names(graph: Any) -> list[str]:
-    """Unique, for recipes."""
-    names: dict[str, None] = {}
-    for position, node in enumerate(graph.node):
-        names[node.name if node.name and node.name not in names else f"{node.op_type}#{position}"] = None
-    return list(names)
-
-
-def sites_of(graph: Any) -> dict[str, Site]:
-    floats = {t.name: t for t in graph.initializer if t.data_type == FLOAT and len(t.dims) > 1}
-    clipped = {node.input[0]: node.output[0] for node in graph.node if node.op_type in ("Relu", "Clip")}
-    sites = {}
-    for name, node in zip(node_names(graph), graph.node, strict=True):
-        if node.op_type in LOWERINGS and not node.domain:
-            positions = [n for n in LOWERINGS[node.op_type][0] if node.input[n] in floats]
-            weights = {n: numpy_helper.to_array(floats[node.input[n]]) for n in positions}
-            site = Site(node, weights, clipped.get(node.output[0], node.output[0]))
-            if site.size >= FEWEST_VALUES and all(np.isfinite(w).all() for w in weights.values()):
-                sites[name] = site
-    return sites
 
 
 def supported(site: Site, layer: Layer) -> Layer:
@@ -240,8 +233,10 @@ def supported(site: Site, layer: Layer) -> Layer:
         layer = replace(layer, weights="int8", why="only dense layers have a 4-bit kernel")
     if layer.weights == "float16" and not all(np.isfinite(halved(w)).all() for w in site.weights.values()):
         layer = replace(layer, weights="float32", why="its weights are too large for float16")
-    if not layer.has_integer_weights or site.node.op_type in ("Gather", "GRU", "ConvTranspose"):
+    if not layer.has_integer_weights or site.node.op_type in ("Gather", "GRU", "RNN", "ConvTranspose"):
         return replace(layer, activations="float")
+    if site.is_inner and layer.is_static:
+        return replace(layer, activations="dynamic", why=IN_A_CALL)
     return layer
 
 
@@ -255,24 +250,46 @@ def _halved_biases(draft: Draft, node: Any, vectors: Mapping[str, Any]) -> dict[
     return inputs
 
 
-def lowered(model: Any, sites: Mapping[str, Site], plan: Plan, clips: Clips) -> bytes:
-    draft, graph = Draft(model), model.graph
-    vectors = {t.name: t for t in graph.initializer if t.data_type == FLOAT and max(t.dims, default=0) > 1}
-    vectors = {name: t for name, t in vectors.items() if np.prod(t.dims) == max(t.dims)}
-    # An integer convolution's result is quantized too, or the runtime would compute it in float.
-    results = {sites[n].result: x for n, x in plan.items() if x.is_static and sites[n].node.op_type == "Conv"}
-    for name, node in zip(node_names(graph), graph.node, strict=True):
-        if name in plan and plan[name].weights != "float32":
-            copy = type(node)()
-            copy.CopyFrom(node)
-            for position, halved_name in _halved_biases(draft, node, vectors).items():
-                copy.input[position] = halved_name
-            LOWERINGS[node.op_type][1](draft, replace(sites[name], node=copy), plan[name], clips)
+def _integer_results(graph: Any, sites: Mapping[str, Site], plan: Plan) -> dict[str, tuple[str, Layer]]:
+    """The results to quantize, so that the runtime computes them in integers, and whose range each takes."""
+    static = {name: x for name, x in plan.items() if x.is_static and sites[name].node.op_type == "Conv"}
+    results = {sites[name].result: (sites[name].result, layer) for name, layer in static.items()}
+    for join in joins_of(graph, sites):
+        if all(name in results and results[name][1].activations == "int8" for name in join.inputs):
+            first = results[join.inputs[0]]
+            results[join.result] = first if join.kind in SAME_GRID else (join.result, first[1])
+    return results
+
+
+def lowered(draft: Draft, sites: Mapping[str, Site], plan: Plan, clips: Clips) -> bytes:
+    graph = draft.source.graph
+    floats = {name: t for name, t in draft.initializers.items() if t.data_type == FLOAT and t.dims}
+    vectors = {name: t for name, t in floats.items() if np.prod(t.dims) == max(t.dims) > 1}
+    results = _integer_results(graph, sites, plan)
+
+    def add(node: Any, names: Iterator[str]) -> None:
+        name, source, node = next(names), node, type(node)()
+        node.CopyFrom(source)
+        for inner in inner_graphs(node):
+            with draft.writing(inner):
+                for each in inner.node:
+                    add(each, names)
+        is_lowered = name in plan and plan[name].weights != "float32"
+        halves = _halved_biases(draft, node, vectors) if is_lowered or name not in sites else {}
+        node.input[:] = [halves.get(position, operand) for position, operand in enumerate(node.input)]
+        if is_lowered:
+            LOWERINGS[node.op_type](draft, replace(sites[name], node=node), plan[name], clips)
         else:
-            draft.copy(node, {} if name in sites else _halved_biases(draft, node, vectors))
-        if node.output and (layer := results.get(node.output[0])):
-            grid, domain = _grid(draft, node.output[0], layer, clips), _domain(draft, layer)
-            draft.nodes[-1].output[0] = inner = draft.name()
-            codes = draft.add("QuantizeLinear", inner, *grid, domain=domain)
+            draft.copy(node, {})
+
+    names = iter(node_names(graph))
+    for node in graph.node:
+        add(node, names)
+        if node.output and node.output[0] in results:
+            ranged, layer = results[node.output[0]]
+            grid, domain = _grid(draft, ranged, layer, clips), _domain(draft, layer)
+            draft.nodes[-1].output[0] = unrounded = draft.name()
+            codes = draft.add("QuantizeLinear", unrounded, *grid, domain=domain)
             draft.finish_as(node.output[0], "DequantizeLinear", codes, *grid, domain=domain)
+            draft.snapped[node.output[0]] = layer.activations
     return draft.serialised()

@@ -14,17 +14,18 @@ from onnx import helper
 
 from edgeq.card import FLOAT
 from edgeq.errors import TargetError
-from edgeq.formats.onnx import port_of
+from edgeq.formats.onnx import nested_nodes, port_of, rename
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints
 from edgeq.formats.samples.fitting import channel_axis
 from edgeq.quantizer.description import Description, LayerRow
 from edgeq.quantizer.inner_size import FINEST_STEP, inner_size
 from edgeq.quantizer.model import RunnableModel, port_row
-from edgeq.quantizer.onnx.lower import node_names
+from edgeq.quantizer.onnx.sites import node_names
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 GLOBAL_POOLS = {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
+WEIGHT_TYPES = ("float32", "float16", "int8", "uint8")
 SQUASHING = ("Sigmoid", "Softmax", "Tanh")
 
 
@@ -59,7 +60,7 @@ class OnnxModel(RunnableModel):
 
     @property
     def precision(self) -> str:
-        kinds, sizes = {node.op_type for node in self.parsed.graph.node}, self._constant_bytes()
+        kinds, sizes = {node.op_type for node in nested_nodes(self.parsed.graph)}, self._constant_bytes()
         if "MatMulNBits" in kinds:
             return "int4"
         if sizes["int8"] + sizes["uint8"] > max(sizes["float32"], sizes["float16"]):
@@ -110,7 +111,7 @@ class OnnxModel(RunnableModel):
             model.graph.initializer.append(
                 helper.make_tensor(f"{inner}#{name}", onnx.TensorProto.FLOAT, [len(values)], values)
             )
-        _rename(model.graph.node, {port.name: inner})
+        rename(model.graph, {port.name: inner})
         operands = [port.name, f"{inner}#region", f"{inner}#factors"]
         model.graph.node.insert(0, helper.make_node("Resize", operands, [inner], inner, mode="linear"))
         del model.graph.value_info[:]
@@ -120,7 +121,7 @@ class OnnxModel(RunnableModel):
         assert isinstance(main, OnnxModel)
         model = onnx.load_from_string(self._content)
         pairs = zip((*self.inputs, *self.outputs), (*main.inputs, *main.outputs), strict=True)
-        _rename(model.graph.node, {own.name: theirs.name for own, theirs in pairs})
+        rename(model.graph, {own.name: theirs.name for own, theirs in pairs})
         for part, theirs in (
             (model.graph.input, main.parsed.graph.input),
             (model.graph.output, main.parsed.graph.output),
@@ -134,6 +135,18 @@ class OnnxModel(RunnableModel):
     def is_one_file(self) -> bool:
         return self.path is None or len(self._content) < 2 * self.path.stat().st_size
 
+    def weight_sizes(self) -> dict[str, tuple[str, int]]:
+        """The type and the count of each matrix that a node reads."""
+        graph = self.parsed.graph
+        read = {name for node in nested_nodes(graph) for name in node.input}
+        matrices = (tensor for tensor in graph.initializer if tensor.name in read and tensor.dims[1:])
+        found = {
+            t.name: (helper.tensor_dtype_to_np_dtype(t.data_type).name, math.prod(t.dims)) for t in matrices
+        }
+        return {
+            name: (type, size) for name, (type, size) in found.items() if type in WEIGHT_TYPES and size >= 64
+        }
+
     def describe(self) -> Description:
         graph, constants = self.parsed.graph, self._constants()
         sizes = {name: size for name, _, size in constants}
@@ -143,13 +156,13 @@ class OnnxModel(RunnableModel):
             precision=self.precision,
             inputs=tuple(map(port_row, self.inputs)),
             outputs=tuple(map(port_row, self.outputs)),
-            operators=dict(Counter(node.op_type for node in graph.node).most_common()),
+            operators=dict(Counter(node.op_type for node in nested_nodes(graph)).most_common()),
             tensors=dict(Counter(type for _, type, _ in constants).most_common()),
             constant_bytes=dict(self._constant_bytes().most_common()),
             metadata=tuple(entry.key for entry in self.parsed.metadata_props),
             layers=tuple(
                 LayerRow(name, node.op_type, sum(sizes.get(operand, 0) for operand in node.input))
-                for name, node in zip(node_names(graph), graph.node, strict=True)
+                for name, node in zip(node_names(graph), nested_nodes(graph), strict=True)
             ),
         )
 
@@ -163,11 +176,3 @@ class OnnxModel(RunnableModel):
         for _, type, size in self._constants():
             sizes[type] += size
         return sizes
-
-
-def _rename(nodes: Any, names: dict[str, str]) -> None:
-    for node in nodes:
-        for operands in (node.input, node.output):
-            operands[:] = [names.get(name, name) for name in operands]
-        for attribute in node.attribute:
-            _rename(attribute.g.node, names)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from edgeq.card import Card
 from edgeq.notes import Note, note, warning
 from edgeq.quantizer.backend import Planner, Variant
+from edgeq.quantizer.description import WeightsCard
 from edgeq.quantizer.layer import Reason, Why
 from edgeq.quantizer.recipe import Recipe
 from edgeq.units import format_bytes
@@ -34,12 +36,19 @@ def _exceptions(planner: Planner, recipe: Recipe) -> list[Note]:
     ]
 
 
-def notes_on(planner: Planner, variant: Variant) -> list[Note]:
+def notes_on(
+    planner: Planner, variant: Variant, card: Card | WeightsCard, source: Card | WeightsCard
+) -> list[Note]:
     """What the user would not expect from the precision's name alone."""
     request, quality, source_bytes = planner.request, variant.quality, planner.backend.source.size_bytes
     notes = [*_exceptions(planner, variant.recipe), *planner.notes(variant.recipe)]
-    if variant.model.size_bytes >= source_bytes:
-        text = "No bytes gained: the source is already {size}."
+    if isinstance(card, Card) and isinstance(source, Card) and not card.gains_on(source):
+        text = (
+            "No bytes gained and no time: it is neither smaller nor faster than its source. Keep the source."
+        )
+        notes.append(warning("no_gain", text))
+    elif variant.model.size_bytes >= source_bytes:
+        text = "No bytes gained: it is larger than its source, which is already {size}."
         notes.append(note("no_bytes_gained", text, size=format_bytes(source_bytes)))
     has_target = planner.precision in WIDER_THAN and not request.max_bytes and quality.samples
     if has_target and quality.high < request.target_quality:

@@ -14,7 +14,7 @@ from edgeq.kernels import calibrators
 from edgeq.kernels.calibrators import Range, Target
 from edgeq.kernels.statistics import Statistics
 from edgeq.quantizer.efforts import EFFORT
-from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
+from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, IN_A_CALL, Layer
 from edgeq.quantizer.optional import OptionalPasses
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe
 from edgeq.quantizer.request import Request
@@ -40,7 +40,6 @@ HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit 
 HELD_SHARE = 0.2  # of a memory limit
 FEW_VALUES, FEW_VALUES_ROOM = 20_000, 5.0
 INT16_HEADROOM = 2.0  # one of sixteen bits buys room for inputs larger than any sample
-IN_A_CALL = "inside a loop or a branch, a layer scales its input at run time"
 NO_SAMPLES = "there are no samples for its signature"
 
 

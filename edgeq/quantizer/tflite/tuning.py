@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from edgeq.card import WORST_DIVERGENCE
+from edgeq.card import CLEARLY_FASTER, WORST_DIVERGENCE
 from edgeq.formats.tflite.graph import Graph, Model, Operator
 from edgeq.progress import Progress
 from edgeq.quantizer.recipe import Recipe
@@ -18,7 +18,6 @@ from edgeq.quantizer.tflite.plan import TFLitePlanner
 from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import ModelRefused
 
-CLEARLY_FASTER = 0.97  # a smaller gap may be noise
 # Integer kernels take 8 or more channels at once, and end each output with a costly rescaling.
 COLOUR_CHANNELS, THIN_CHANNELS = 3, 16
 
