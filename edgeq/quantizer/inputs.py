@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,20 @@ from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples, made_up_samples
+from edgeq.formats.samples.fitting import with_sizes
 from edgeq.notes import Note, note
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.missing_inputs import open_samples_for
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
+from edgeq.runtime.interpreter import ModelRefused
+from edgeq.runtime.isolate import isolated
+from edgeq.runtime.outputs import real_outputs
 from edgeq.units import format_shape
 
 VERIFICATION_SHARE = 0.25
 MOST_SET_ASIDE = 1000
+LENGTHS = (256, 2048, 16000)  # for made-up sound, which needs more than the usual size of a free axis
 MADE_UP_SAMPLES = 16  # each for calibrating and for verifying
 
 
@@ -122,7 +128,24 @@ def _mixed(samples: Samples, model: RunnableModel) -> Samples:
 
 
 def _made_up(model: RunnableModel, request: Request) -> Samples:
-    return made_up_samples(model.inputs, 2 * MADE_UP_SAMPLES, hints_for(model, request))
+    """A free axis takes the first length that the model can run on."""
+    hints, count = hints_for(model, request), 2 * MADE_UP_SAMPLES
+    usual = made_up_samples(model.inputs, count, hints)
+    if not any(port.free_axes for port in model.inputs):
+        return usual
+    longer = (
+        made_up_samples([with_sizes(port, size) for port in model.inputs], count, hints) for size in LENGTHS
+    )
+    runnable = (samples for samples in (usual, *longer) if _runs_on(model, samples))
+    return next(runnable, usual)
+
+
+def _runs_on(model: RunnableModel, samples: Samples) -> bool:
+    with suppress(ModelRefused):
+        return bool(
+            isolated(lambda: next(real_outputs(model.for_judging().loadable(), model.inputs, samples)))
+        )
+    return False
 
 
 def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:

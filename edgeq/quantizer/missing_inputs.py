@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -46,12 +47,13 @@ def open_samples_for(model: RunnableModel, path: str, hints: Hints) -> Samples:
     return _with_state_recorded(model, samples, carried) if carried else samples
 
 
-def _holds(path: str, port: Port, hints: Hints) -> bool:
-    try:
-        open_samples(path, [port], hints).inputs(0)
-    except InputError:
-        return False
-    return True
+def _given_inputs(model: RunnableModel, path: str, hints: Hints) -> list[int]:
+    given: list[int] = []
+    for position in range(len(model.inputs)):
+        with suppress(InputError):
+            open_samples(path, [model.inputs[n] for n in (*given, position)], hints).inputs(0)
+            given.append(position)
+    return given
 
 
 def _names(model: RunnableModel, positions: Sequence[int]) -> str:

@@ -129,7 +129,7 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
     noises = sensitivity.of_whole_layers(backend, recipe_8, free)
     steps = [Step(name, "activations", "float", noises[name], CONVERSIONS_BYTES) for name in free]
     steps = by_value(_timed(backend, recipe_8, steps))
-    why = f"int8 activations there cost the most {backend.reference.judge.main.metric_text}"
+    why = "int8 activations there cost the most quality"
     counts = [count for count in PREFIXES if count < len(steps) / 2]
     options = [recipe_8, *(taken(planner, recipe_8, steps[:count], why) for count in counts)]
     base_ms, *latencies_ms = backend.latencies_ms(options)

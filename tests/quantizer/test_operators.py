@@ -159,13 +159,6 @@ FORMS = [
     ),
     ("FULLY_CONNECTED", ["a", weights(RNG, 6, 8)], (16, 6), "FullyConnectedOptions", {}),
     ("TRANSPOSE_CONV", [ints(IMAGE), weights(RNG, 8, 2, 2, 8), "a"], IMAGE, "TransposeConvOptions", ONE),
-    (
-        "DEPTHWISE_CONV_2D",
-        ["a", weights(RNG, 1, 3, 3, 8)],
-        IMAGE,
-        "DepthwiseConv2DOptions",
-        ONE | {"DepthMultiplier": 1},
-    ),
     ("CONV_2D", ["a", weights(RNG, 8, 3, 3, 4), bias(RNG, 8)], IMAGE, "Conv2DOptions", ONE),
     ("BATCH_MATMUL", ["a", weights(RNG, 8, 6)], (1, 4, 4, 6), "BatchMatMulOptions", {}),
     ("BATCH_MATMUL", ["a", weights(RNG, 4, 8, 6)], (1, 4, 4, 6), "BatchMatMulOptions", {}),

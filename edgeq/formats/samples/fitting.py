@@ -27,11 +27,12 @@ def channel_axis(port: Port) -> int | None:
     return None
 
 
-def with_sizes(port: Port) -> Port:
-    shape = [
-        FREE_AXIS_SIZE if n in port.free_axes and size == 1 else size for n, size in enumerate(port.shape)
-    ]
-    return replace(port, shape=tuple(shape))
+def with_sizes(port: Port, length: int = FREE_AXIS_SIZE) -> Port:
+    """The last free axis gets `length`."""
+    sizes = dict.fromkeys(port.free_axes, FREE_AXIS_SIZE) | dict.fromkeys(port.free_axes[-1:], length)
+    return replace(
+        port, shape=tuple(sizes.get(n, 1) if size == 1 else size for n, size in enumerate(port.shape))
+    )
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

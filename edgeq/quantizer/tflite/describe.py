@@ -28,6 +28,7 @@ def _constant_bytes(model: Model) -> Counter[str]:
 def weight_counts(model: Model) -> Counter[str]:
     """How many weights of each type the file holds, in any graph. Those stored once count once."""
     weights = (tensor for graph in model.graphs for tensor in graph.tensors if is_weights(tensor))
+    weights = (tensor for tensor in weights if tensor.values.any())  # zeros are a loop's first state
     distinct = {(t.type, t.size, zlib.crc32(np.ascontiguousarray(t.values).data)) for t in weights}
     counts: Counter[str] = Counter()
     for type, size, _ in distinct:
