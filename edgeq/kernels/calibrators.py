@@ -17,6 +17,8 @@ SHRINKS = np.geomspace(1, 0.05, 40)
 # A rare large activation is usually the feature that decides the answer, and new inputs reach
 # further than the samples did, so `auto` charges more for clipping than for rounding.
 CLIPPING_PENALTY = 4.0
+PEAK_PENALTY = 4 * CLIPPING_PENALTY  # a peak stands for its neighbours too
+PEAK_SHRINKS = np.geomspace(1, 0.25, 16)
 
 
 @dataclass(frozen=True)
@@ -136,3 +138,25 @@ def calibrate(
 def expected_error(statistics: Statistics, clip: Range, target: Target) -> float:
     """The mean squared error of quantizing what the statistics have seen."""
     return float(_errors(statistics, [clip], target, 1.0)[0]) / statistics.weight
+
+
+def by_peaks(peaks: NDArray[np.float32], count: int, target: Target) -> Range:
+    """As `mse`, from the extremes of each channel in each sample, so that no histogram is needed.
+
+    `peaks` is samples × 2 × channels, and `count` is how many values they were taken from.
+    """
+    lows, highs = peaks[:, 0].reshape(-1), peaks[:, 1].reshape(-1)
+    low, high = _with_zero(float(lows.min()), float(highs.max()))
+    rounded = count if low < 0 else count / 2  # after a ReLU, about half are exact zeros
+
+    def overshoot(values: NDArray[np.float32], ends: NDArray[np.float64]) -> NDArray[np.float64]:
+        beyond = np.sort(values[values > ends[-1]]).astype(np.float64)[::-1]
+        sums = np.pad(np.cumsum([np.ones(len(beyond)), beyond, beyond**2], axis=1), ((0, 0), (1, 0)))
+        number, first, second = sums[:, np.searchsorted(-beyond, -ends)]
+        return np.asarray(second - 2 * ends * first + ends**2 * number)
+
+    bottoms, tops = low * PEAK_SHRINKS, high * PEAK_SHRINKS
+    clipping = overshoot(-lows, -bottoms)[:, None] + overshoot(highs, tops)
+    errors = rounded * _step(bottoms[:, None], tops, target) ** 2 / 12 + PEAK_PENALTY * clipping
+    bottom, top = np.unravel_index(np.argmin(errors), errors.shape)
+    return float(bottoms[bottom]), float(tops[top])

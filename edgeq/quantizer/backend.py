@@ -14,7 +14,7 @@ from edgeq.errors import InputError
 from edgeq.notes import Note
 from edgeq.progress import Progress
 from edgeq.quantizer.description import Description, WeightsCard
-from edgeq.quantizer.efforts import EFFORT
+from edgeq.quantizer.efforts import effort_of
 from edgeq.quantizer.jobs import Compared
 from edgeq.quantizer.layer import Layer, LayerInfo, Plan, Why
 from edgeq.quantizer.model import Model
@@ -85,7 +85,7 @@ class Backend(ABC):
 
     def __init__(self, request: Request, folder: Path, progress: Report) -> None:
         self.request, self.folder, self.progress = request, folder, progress
-        self.effort = EFFORT[request.effort]
+        self.effort = effort_of(request)
 
     @staticmethod
     @abstractmethod

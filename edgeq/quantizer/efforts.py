@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from edgeq.quantizer.request import Request
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,17 @@ class Effort:
     patch_rows_per_input: int
     probe_inferences: int  # shared among all layers, so that time grows only in step with depth
     trials: int  # real builds that the mixed-precision search may try
-    timing_s: float
+    timing_s: float  # at most, for each model
+    takes_shortcuts: bool = False  # it stops calibrating and verifying once more samples would change little
 
 
 EFFORT = {
     "fast": Effort(32, 32, 32, 16, 2048, 1, 64, 1, 0.015),
-    "normal": Effort(512, 64, 256, 1000, 6000, 3, 256, 1, 0.2),
+    "normal": Effort(512, 64, 256, 1000, 6000, 3, 256, 1, 0.2, takes_shortcuts=True),
     "best": Effort(2000, 512, 768, 5000, 40000, 8, 1200, 3, 0.5),
 }
+
+
+def effort_of(request: Request) -> Effort:
+    effort = EFFORT[request.effort]
+    return replace(effort, takes_shortcuts=False) if request.every_sample else effort

@@ -13,7 +13,7 @@ CHOICES = {
     "activations": ("int8", "int16", "dynamic", "float"),
     "granularity": ("auto", "tensor", "channel", "group"),
     "method": ("nearest", "mse", "gptq", "learned"),
-    "calibrator": ("auto", "minmax", "moving_average", "percentile", "entropy", "mse", "downstream"),
+    "calibrator": ("auto", "minmax", "moving_average", "percentile", "entropy", "mse", "peaks", "downstream"),
     "scheme": ("asymmetric", "symmetric"),
 }
 

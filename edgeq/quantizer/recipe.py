@@ -38,6 +38,7 @@ class Recipe:
     effort: str = "normal"
     equalise: str = "none"  # from the weights alone, or from samples for weights of this type
     correct_bias: bool = True
+    shortcuts: bool | None = None  # calibrate and round on as few of the samples as will do
     pointwise_as_dense: bool = False
     signed_weights: bool | None = None  # of ONNX convolutions; None leaves it to a measurement
     ranges: str = "calibrated"  # or "source": an already quantized model's own
@@ -73,6 +74,12 @@ class RecipeFile:
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
+
+    @property
+    def wants_every_sample(self) -> bool:
+        """A saved recipe states every setting, so one that is silent on shortcuts was made with none."""
+        is_saved = self.settings.keys() >= {"equalise", "ranges", "sensitive_kl"}
+        return not self.settings.get("shortcuts", not is_saved)
 
     def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
         """Later rules win."""
@@ -118,6 +125,7 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "effort": one_of(*EFFORTS),
     "equalise": _equalisation,
     "correct_bias": parse_flag,
+    "shortcuts": parse_flag,
     "pointwise_as_dense": parse_flag,
     "signed_weights": parse_flag,
     "ranges": one_of("calibrated", "source"),

@@ -27,6 +27,8 @@ TRIAL_SHARE = 0.2
 NOISE_PER_4_BITS = 256
 CONVERSIONS_BYTES = 600
 FIRST_LOOK_SAMPLES, FAR_MISS, MOST_SLOWDOWN = 12, 3, 1.1
+# These place things in a picture, so no pooling averages the noise of their activations away.
+FRAGILE_TASKS = ("boxes", "masks", "keypoints", "custom")
 PREFIXES = (2, 4, 6, 9, 13, 19, 28)  # how many layers are tried in float
 
 
@@ -107,8 +109,12 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
     """Where int8 activations alone would miss the target by far, a little time buys much of it back."""
     free = [name for name, layer in recipe.plan.items() if layer.activations == "int8"]
     is_ruled = any("activations" in rule.settings for rule in planner.rules.rules)
-    has_metric = backend.reference.judge.main.name not in ("unknown", "signal")
-    if not free or is_ruled or not has_metric or recipe.effort == "fast":
+    if (
+        not free
+        or is_ruled
+        or backend.reference.judge.main.name not in FRAGILE_TASKS
+        or recipe.effort == "fast"
+    ):
         return recipe
     # Rounding will undo most of the weights' error, so they are left out of this.
     recipe_8 = planner.changed(

@@ -16,6 +16,7 @@ from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
 from edgeq.quality.judge import Expected, Judge, Row, saturated_outputs
 from edgeq.quality.task import Evidence, Outputs
+from edgeq.quantizer.efforts import effort_of
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
 from edgeq.runtime.interpreter import ModelRefused
@@ -26,6 +27,7 @@ from edgeq.runtime.timing import Timing, time_calls
 
 EVIDENCE_VALUES, FEWEST_FOR_EVIDENCE = 3_000_000, 4  # the first answers, from which the task is recognised
 KEPT_BYTES, FEWEST_KEPT = 12_000_000, 8  # of the source's answers; beyond that it is run again each time
+LOOKS_AT = (64, 128, 256, 512)  # few, as each look is another chance of a lucky interval
 
 Result = TypeVar("Result")
 
@@ -35,6 +37,8 @@ class Reference:
 
     def __init__(self, source: RunnableModel, samples: Samples, request: Request) -> None:
         self.source, self.samples, self._threads = source, samples, request.threads
+        self._takes_shortcuts = effort_of(request).takes_shortcuts
+        self._limits = request.min_quality, request.target_quality
         self.unsquashed: tuple[int, ...] = ()
         try:
             evidence = self._evidence()
@@ -135,7 +139,26 @@ class Reference:
     def quality_of(self, model: RunnableModel) -> Quality:
         if model is self.source:
             return self.judge.identical(len(self.samples))
-        return self.judge.quality(self.rows_of(model), self.samples.weights)
+        if not self._may_stop_early:
+            return self.judge.quality(self.rows_of(model), self.samples.weights)
+        model.loadable()
+        return isolated(lambda: self._quality_once_decided(model))
+
+    @property
+    def _may_stop_early(self) -> bool:
+        """Every sample that the user chose counts, and a sequence's first steps are no fair draw."""
+        return self._takes_shortcuts and self.samples.set_aside and not self.source.has_state(self.samples)
+
+    def _quality_once_decided(self, model: RunnableModel) -> Quality:
+        """More samples cannot matter once the interval holds neither the floor nor the target."""
+        rows: list[Row] = []
+        for row in self.each(model, self.judge.compare, len(self.samples)):
+            rows.append(row)
+            if len(rows) in LOOKS_AT and len(rows) < len(self.samples):
+                quality = self.judge.quality(rows, self.samples.first(len(rows)).weights)
+                if not any(quality.low < limit <= quality.high for limit in self._limits):
+                    return quality
+        return self.judge.quality(rows, self.samples.weights)
 
     def noise_of(self, model: RunnableModel, count: int) -> float:
         """On the first samples, for the worst of the tasks."""
@@ -159,7 +182,7 @@ class Reference:
                 session = open_session(loadable, shapes=[values.shape for values in inputs])
                 ports = zip(inputs, self.source.inputs, session.inputs, strict=False)
                 calls.append(partial(session.invoke, [converted(*port) for port in ports]))
-            return time_calls(calls, seconds_each)
+            return time_calls(calls, seconds_each, until_steady=self._takes_shortcuts)
 
         return isolated(in_turns)
 

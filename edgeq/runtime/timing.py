@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
 
 TURN_S = 0.005
+STEADY = 0.03
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Timing:
 
 
 def time_calls(
-    calls: Sequence[Callable[[], object]], seconds_each: float, min_turns: int = 3
+    calls: Sequence[Callable[[], object]], seconds_each: float, min_turns: int = 3, until_steady: bool = False
 ) -> list[Timing]:
     latencies: list[list[float]] = [[] for _ in calls]
     cpu_s = [0.0] * len(calls)
@@ -28,6 +30,8 @@ def time_calls(
     deadline = time.perf_counter() + seconds_each * len(calls)
     turns = 0
     while turns < min_turns or time.perf_counter() < deadline:
+        if until_steady and turns >= min_turns and all(map(_is_steady, latencies)):
+            break
         turns += 1
         for position, call in enumerate(calls):
             cpu_start = time.process_time()
@@ -39,6 +43,13 @@ def time_calls(
                 latencies[position].append(now - start)
             cpu_s[position] += time.process_time() - cpu_start
     return [_summary(taken, cpu) for taken, cpu in zip(latencies, cpu_s, strict=True)]
+
+
+def _is_steady(latencies_s: list[float]) -> bool:
+    """Whether the earlier and the later half of the calls have nearly the same median."""
+    half = len(latencies_s) // 2
+    early, late = median_low(latencies_s[:half] or [0.0]), median_low(latencies_s[half:])
+    return abs(early - late) < STEADY * late
 
 
 def _summary(latencies_s: list[float], cpu_s: float) -> Timing:

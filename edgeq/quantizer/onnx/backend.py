@@ -152,7 +152,7 @@ class OnnxBackend(GraphBackend):
     def _clip(self, recipe: Recipe, tensor: str, layer: Layer) -> Range:
         self.require_samples_for(layer.activations)
         bits, symmetric = ACTIVATION_BITS[layer.activations], layer.scheme == "symmetric"
-        calibrator = "auto" if layer.calibrator == "downstream" else layer.calibrator
+        calibrator = "auto" if layer.calibrator in ("peaks", "downstream") else layer.calibrator
         settings = calibrator, bits, symmetric, recipe.percentile
         if (tensor, settings) not in self._clips:
             self._clips[tensor, settings] = calibrate(self._observed.statistics[tensor], *settings)

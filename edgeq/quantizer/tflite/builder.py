@@ -13,7 +13,7 @@ from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
 from edgeq.kernels import calibrators
 from edgeq.kernels.calibrators import Range, Target
 from edgeq.kernels.statistics import Statistics
-from edgeq.quantizer.efforts import EFFORT
+from edgeq.quantizer.efforts import effort_of
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, IN_A_CALL, Layer
 from edgeq.quantizer.optional import OptionalPasses
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe
@@ -31,7 +31,7 @@ from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.ports import with_ports
 from edgeq.quantizer.tflite.lowering.rounding import round_alone
 from edgeq.quantizer.tflite.lowering.selftest import SelfTest
-from edgeq.quantizer.tflite.lowering.sequential import Budget, round_in_order
+from edgeq.quantizer.tflite.lowering.sequential import Budget, enough_samples, round_in_order
 from edgeq.quantizer.tflite.lowering.storage import with_source_storage
 from edgeq.quantizer.tflite.lowering.support import supported, without_calibration
 from edgeq.quantizer.tflite.lowering.unit_scales import with_unit_scales
@@ -58,7 +58,7 @@ class Equalised:
 class ModelBuilder:
     def __init__(self, context: Context, samples: Samples, request: Request) -> None:
         self.context, self.samples, self.request = context, samples, request
-        self.effort, self.has_samples = EFFORT[request.effort], not samples.made_up
+        self.effort, self.has_samples = effort_of(request), not samples.made_up
         self.is_saturated = False  # the samples never take the source's output off its flat end
         self.selftest = SelfTest(request.cache_dir)
         self.passes = OptionalPasses()
@@ -94,7 +94,7 @@ class ModelBuilder:
 
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
-        return observe_channels(self.context, self.graph, self.samples)
+        return observe_channels(self.context, self.graph, self.samples, self.effort.takes_shortcuts)
 
     def supported(self, operator: Operator, layer: Layer) -> Layer:
         if why := self._unobserved.get(operator):
@@ -137,12 +137,16 @@ class ModelBuilder:
             return "source", representable_range(own)
         if layer.calibrator == "downstream":
             return "downstream", self._widened(tensor, self.useful_range(recipe, tensor))
-        if layer.calibrator == "minmax" or (layer.activations == "int16" and layer.calibrator == "auto"):
+        if layer.calibrator == "minmax" or (
+            layer.activations == "int16" and layer.calibrator in ("auto", "peaks")
+        ):
             room = INT16_HEADROOM if layer.activations == "int16" else 1
             return "minmax", self._widened(tensor, self.extremes(recipe, tensor), room)
         target = Target(ACTIVATION_BITS[layer.activations], layer.scheme == "symmetric", recipe.percentile)
         clips, key = self.equalised(recipe.equalise).clips, (tensor, layer.calibrator, target)
-        if key not in clips:
+        if key not in clips and layer.calibrator == "peaks":
+            clips[key] = "peaks", self._widened(tensor, self._clip_by_peaks(recipe, tensor, target))
+        elif key not in clips:
             statistics = self.histogram(recipe, tensor)
             if layer.calibrator == "auto":
                 name, span = calibrators.choose(statistics, target)
@@ -150,6 +154,13 @@ class ModelBuilder:
             else:
                 clips[key] = layer.calibrator, calibrators.CALIBRATORS[layer.calibrator](statistics, target)
         return clips[key]
+
+    def _clip_by_peaks(self, recipe: Recipe, tensor: Tensor, target: Target) -> Range:
+        channels, factors = self.observed[tensor], self.equalised(recipe.equalise).factors.get(tensor, 1)
+        if not channels.peaks:
+            return self.extremes(recipe, tensor)
+        peaks = np.nan_to_num(np.array(channels.peaks) * factors)
+        return calibrators.by_peaks(peaks, channels.count, target)
 
     def useful_range(self, recipe: Recipe, tensor: Tensor) -> Range:
         return useful_range(self.graph, tensor, partial(self.extremes, recipe))
@@ -222,6 +233,8 @@ class ModelBuilder:
         held_bytes = min(int(limit * HELD_SHARE), HELD_BYTES) if limit else HELD_BYTES
         budget = Budget(self.effort.patch_rows, self.effort.patch_rows_per_input, held_bytes)
         samples = (self.samples if samples is None else samples).first(self.effort.rounding_samples)
+        if self.effort.takes_shortcuts:
+            samples = samples.first(enough_samples(self.graph, recipe.plan))
         graph = self.equalised(recipe.equalise).graph
         rounded = lowering.rounded
         with self.passes.trying("compensated rounding"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 
 from edgeq.errors import EdgeqError, InputError
 from edgeq.formats.tflite.graph import Operator
@@ -25,6 +26,7 @@ from edgeq.spec import Spec
 FOUR_BIT = ("int4", "mixed4_8")
 # At 8 bits compensation matters where a sum has few terms, and its cost grows with their square.
 MOST_INPUTS_AT_8_BITS = {"fast": 0, "normal": 300, "best": 2500}
+COMPENSATED_SHARE = 0.3  # of the layers
 
 
 class TFLitePlanner(Planner):
@@ -44,16 +46,24 @@ class TFLitePlanner(Planner):
             return Layer("float16")
         if self.precision == "dynamic":
             return Layer("int8", "dynamic", method="gptq" if effort == "best" and has_samples else "nearest")
-        calibrator = self.request.calibrator or ("minmax" if effort == "fast" else "auto")
+        usual = "minmax" if effort == "fast" else "peaks" if self.builder.effort.takes_shortcuts else "auto"
+        calibrator = self.request.calibrator or usual
         if self.precision in FOUR_BIT:
             method = {"fast": "mse", "normal": "gptq", "best": "learned"}[effort] if has_samples else "mse"
             return Layer(
                 "int4", "int8" if has_samples else "dynamic", "auto", method=method, calibrator=calibrator
             )
         activations = "int16" if self.precision == "int16" else "int8"
-        return Layer(
-            "int8", activations, method="nearest" if effort == "fast" else "gptq", calibrator=calibrator
-        )
+        method = "gptq" if self._compensates_8_bits else "nearest"
+        return Layer("int8", activations, method=method, calibrator=calibrator)
+
+    @cached_property
+    def _compensates_8_bits(self) -> bool:
+        """It takes two more passes over the samples, which a few small layers do not repay."""
+        most = MOST_INPUTS_AT_8_BITS[self.request.effort]
+        cheap = [matrix_shape(operator)[1] <= most for operator in weighted(self.builder.graph)]
+        is_worthwhile = sum(cheap) >= COMPENSATED_SHARE * len(cheap)
+        return most > 0 and (is_worthwhile or not self.builder.effort.takes_shortcuts)
 
     def settle(self, name: str, layer: Layer) -> Layer:
         operator = self._operators[name]
@@ -81,6 +91,7 @@ class TFLitePlanner(Planner):
         plan = {operator.name: self.settle(operator.name, self.default) for operator in operators}
         recipe = replace(recipe, plan=plan, **self.rules.settings)
         recipe = replace(recipe, precision=self.precision, effort=request.effort, io=request.io or recipe.io)
+        recipe = replace(recipe, shortcuts=builder.effort.takes_shortcuts)
         self._check_recipe(recipe)
         if self.default.is_static:
             recipe = self._guarded(recipe)

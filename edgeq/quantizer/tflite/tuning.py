@@ -86,7 +86,7 @@ def _with_faster_rewrites(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
     planner.backend.progress(Progress("timing rewrites"))
     usual, *others = (applied(flipped) for flipped in ([], *([one] for one in rewrites)))
     draft: Callable[[Recipe], Model] = builder.draft
-    if recipe.effort == "fast":
+    if recipe.effort == "fast" or builder.effort.takes_shortcuts:
         draft = partial(builder.opening, operators=_opening_length(builder.graph, usual, others))
     drafts = [TFLiteModel(draft(each)) for each in (usual, *others)]
     try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,16 @@ from edgeq.formats.tflite.writer import serialise
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.statistics import Statistics
 from edgeq.progress import Progress
-from edgeq.quantizer.tflite.graph.operators import row_of
+from edgeq.quantizer.tflite.graph.operators import RELU, RELU6, fused_activation, row_of
 from edgeq.runtime.interpreter import Session
 
 HISTOGRAM_VALUES = 12_000  # of each tensor, from each sample
 MOMENT_ROWS = 64
+KEPT_PEAKS = 160  # samples; later ones are merged into the last, so that memory stays flat
+SETTLING_SAMPLES, SETTLED_GROWTH = (
+    64,
+    0.03,
+)  # ranges have settled when so many more samples widen them so little
 WIDE_ROW = 1024  # NumPy reduces wide rows many times faster than narrow ones
 
 
@@ -45,6 +51,7 @@ class Channels:
     mean: Floats
     power: Floats  # the mean square
     count: int = 0  # of the values seen
+    peaks: list[Floats] = field(default_factory=list)  # each sample's lows and highs
 
     @property
     def range(self) -> tuple[float, float]:
@@ -86,7 +93,7 @@ def _run_samples(
         yield number, look
 
 
-def _record(channels: Channels, values: Floats, half: int, share: float) -> None:
+def _record(channels: Channels, values: Floats, half: int, share: float, is_rectified: bool) -> None:
     width = len(channels.mean)
     channels.count += values.size
     if not values.size:
@@ -94,25 +101,51 @@ def _record(channels: Channels, values: Floats, half: int, share: float) -> None
     if values.size % width:  # a last axis whose size is set at run time has no channels
         values = np.repeat([[values.min()], [values.max()]], width, axis=1)
     rows = values.reshape(-1, width)
-    fold = np.gcd(len(rows), 1 << (WIDE_ROW // width).bit_length())
+    fold = math.gcd(len(rows), 1 << (WIDE_ROW // width).bit_length())
     wide = rows.reshape(-1, fold * width)
-    np.minimum(channels.lows[half], wide.min(0).reshape(fold, width).min(0), out=channels.lows[half])
-    np.maximum(channels.highs[half], wide.max(0).reshape(fold, width).max(0), out=channels.highs[half])
+    peaks = np.zeros((2, width), np.float32)
+    if not is_rectified:
+        wide.min(0).reshape(fold, width).min(0, out=peaks[0])
+    wide.max(0).reshape(fold, width).max(0, out=peaks[1])
+    np.minimum(channels.lows[half], peaks[0], out=channels.lows[half])
+    np.maximum(channels.highs[half], peaks[1], out=channels.highs[half])
+    if len(channels.peaks) < KEPT_PEAKS:
+        channels.peaks.append(peaks)
+    else:
+        last = channels.peaks[-1]
+        last[:] = np.minimum(last[0], peaks[0]), np.maximum(last[1], peaks[1])
     some = rows[:: len(rows) // MOMENT_ROWS | 1]
     channels.mean[:] += some.sum(0) * (share / len(some))
     channels.power[:] += np.einsum("rc,rc->c", some, some) * (share / len(some))
 
 
-def observe_channels(context: Context, graph: Graph, samples: Samples) -> dict[Tensor, Channels]:
+def _spans(observed: dict[Tensor, Channels]) -> Floats:
+    return np.array([channels.highs.max() - channels.lows.min() for channels in observed.values()])
+
+
+def observe_channels(
+    context: Context, graph: Graph, samples: Samples, until_settled: bool = False
+) -> dict[Tensor, Channels]:
     def empty(width: int) -> Channels:
         return Channels(*np.zeros((2, 2, width), np.float32), *np.zeros((2, width), np.float32))
 
     observed = {tensor: empty(tensor.shape[-1] if tensor.shape else 1) for tensor in activations(graph)}
-    shares = (samples.weights / len(samples)).tolist()
+    rectified = {t for t, op in graph.producers.items() if fused_activation(op) in (RELU, RELU6)}
+    shares, spans, seen = (samples.weights / len(samples)).tolist(), _spans(observed), 0
+    # A sequence's later steps are unlike its first, and samples that the user weighted all count.
+    until_settled &= not (graph.has_state or samples.carried) and samples.all_weights is None
     with np.errstate(all="ignore"):  # a mask may hold infinities; the plan leaves such tensors float
         for number, look in _run_samples(context, graph, samples, list(observed), "calibrating"):
             for tensor, channels in observed.items():
-                _record(channels, look(tensor), number % 2, shares[number])
+                _record(channels, look(tensor), number % 2, shares[number], tensor in rectified)
+            seen = number + 1
+            if until_settled and not seen % SETTLING_SAMPLES:
+                before, spans = spans, _spans(observed)
+                if np.nan_to_num(1 - before / spans).mean() < SETTLED_GROWTH:
+                    break
+    for channels in observed.values() if seen < len(samples) else ():
+        channels.mean *= len(samples) / seen
+        channels.power *= len(samples) / seen
     return observed
 
 

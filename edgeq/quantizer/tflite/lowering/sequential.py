@@ -15,13 +15,22 @@ from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
 from edgeq.progress import Progress
+from edgeq.quantizer.layer import FLOAT_LAYER, Plan
 from edgeq.quantizer.tflite.graph.observe import Context
-from edgeq.quantizer.tflite.graph.patches import unfolder
-from edgeq.quantizer.tflite.graph.weights import Rounded, bias_of, groups_of, matrix_of, matrix_shape
+from edgeq.quantizer.tflite.graph.patches import pool_before, unfolder
+from edgeq.quantizer.tflite.graph.weights import (
+    Rounded,
+    bias_of,
+    groups_of,
+    matrix_of,
+    matrix_shape,
+    weighted,
+)
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.rounding import round_compensated
 
 BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
+FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,16 @@ def _moments(
         flush()
     moments.finish()
     return moments
+
+
+def enough_samples(graph: Graph, plan: Plan) -> int:
+    """A picture gives a convolution many rows, but a dense layer only one."""
+    needed = FEWEST_SAMPLES
+    for operator in weighted(graph):
+        if plan.get(operator.name, FLOAT_LAYER).is_compensated and not pool_before(graph, operator):
+            outputs, inputs = matrix_shape(operator)
+            needed = max(needed, ROWS_PER_INPUT * inputs * outputs // operator.outputs[0].size)
+    return needed
 
 
 def round_in_order(
