@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from edgeq.client.structure import EntryPoint, Structure, is_tflite, read_structure
 from edgeq.errors import InputError, suggest
 from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
+from edgeq.runtime.c_api import CApiSession
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.runner import Runner, open_runner
 
@@ -47,7 +48,10 @@ class LoadedModel:
 
     def run(self, signature: str | None, inputs: Arrays) -> Arrays:
         entry = self.entry_point(signature)
-        runner = self._runner or self._open_at([values.shape for values in inputs] if entry.is_main else [])
+        shapes = [values.shape for values in inputs] if entry.is_main else []
+        if isinstance(self._runner, CApiSession) and shapes != [port.shape for port in self._runner.inputs]:
+            self._runner = None  # only the interpreter can be resized
+        runner = self._runner or self._open_at(shapes)
         self.holds_state = self.structure.has_state
         try:
             return runner.run(inputs) if entry.is_main else _run_signature(runner, signature, entry, inputs)
@@ -66,7 +70,7 @@ class LoadedModel:
     def _open_if_possible(self) -> None:
         """A file may state a length of 1 that is too short to run. It is then opened at the first call."""
         try:
-            self._runner = open_runner(self.model, self._backend, self._threads)
+            self._runner = open_runner(self.model, self._backend, self._threads, background=True)
         except ModelRefused:
             if self._backend not in (XNNPACK, BUILTIN) or not _is_dynamic(self.structure.main):
                 raise

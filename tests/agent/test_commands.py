@@ -153,7 +153,9 @@ def test_the_quota_refuses_a_model_and_evicts_neither_source_nor_active_rung(dev
 
 
 def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
-    words = ("simulate", "m", "--scenario", "memory-squeeze", "--profile", "adaptive")
+    # By default the smallest rung already runs, and a squeeze leaves nothing to switch to.
+    (profile := tmp_path / "exact.yaml").write_text("extends: adaptive\nprefer: quality")
+    words = ("simulate", "m", "--scenario", "memory-squeeze", "--profile", profile)
     assert command(device, *words, "--json", "--plot", tmp_path / "day.svg") == 0
     played = json.loads(capsys.readouterr().out)
     first, squeezed, *_, last = (each["active"].partition("@")[0] for each in played["decisions"])

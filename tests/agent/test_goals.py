@@ -48,7 +48,8 @@ def test_a_goal_slows_the_application_to_its_least_rate_and_the_advice_outlasts_
         with device.daemon():
             call_until(model, lambda: model.rate_scale < 0.5)
             assert "to hold 50 °C" in device.model()["reason"]
-            call_until(model, lambda: model.wait() > 0.04)
+            # The loop takes seconds to get there, and one long wait on the way shows nothing.
+            call_until(model, lambda: model._pacer.advice.max_rate_hz == pytest.approx(10, rel=0.01))
         stopped_at, calls = time.monotonic(), 0
         while time.monotonic() < stopped_at + 1:  # several reports go unanswered
             model.wait()
