@@ -57,6 +57,7 @@ class Row(NamedTuple):
     before: list[Matches]
     after: list[Matches]
     noise: float
+    visible_change: float
 
 
 class Boxes(Task):
@@ -139,7 +140,8 @@ class Boxes(Task):
         found = self.detections(outputs)
         # A model of another size finds the same objects at other anchors, where only its results compare.
         noise = min(self.noise(expected, outputs), _noise_of_sorted(expected.found, found))
-        return Row(expected.matches, [match(found, truth) for truth in expected.truths], noise)
+        matches = [match(found, truth) for truth in expected.truths]
+        return Row(expected.matches, matches, noise, _visible_change(expected.found, found))
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
         resampled = resampled_weights(weights)
@@ -185,6 +187,9 @@ class Boxes(Task):
         photos = [row.before[0] for row in rows]
         return float(mean_average_precision(photos, np.ones((len(rows), 1)))[0]) if self._numbers else None
 
+    def difference(self, row: Row) -> float:
+        return row.visible_change
+
     def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
         before, after = ([row.before[0] for row in rows], [row.after[0] for row in rows])
         was, now = (average_precisions(photos, np.ones((len(rows), 1))) for photos in (before, after))
@@ -201,6 +206,14 @@ def _suppressed(found: Table) -> Table:
             (overlaps(found[:1], found[1:])[0] <= SAME_OBJECT_IOU) | (found[1:, 4] != found[0, 4])
         ]
     return np.array(kept).reshape(-1, 6)
+
+
+def _visible_change(wanted: Table, found: Table) -> float:
+    """The score of each plausible box that the other side does not cover, averaged with a lean to many."""
+    was, now = (table[table[:, 5] > PLAUSIBLE] for table in (wanted, found))
+    ious = overlaps(was, now) * (was[:, 4:5] == now[:, 4])
+    uncovered = was[:, 5] @ (1 - ious.max(1, initial=0)) + now[:, 5] @ (1 - ious.max(0, initial=0))
+    return round(float(uncovered / np.sqrt(len(was) + len(now) + 1)), 6)
 
 
 def _drawn_truths(found: Table, seed: int) -> list[Table]:

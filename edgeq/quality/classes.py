@@ -35,7 +35,7 @@ class Classes(Task):
         super().__init__([position])
         stack = evidence.stacks[position]
         self._range = np.array([stack.min(), stack.max()])  # tells probabilities from logits
-        self._names, self._is_steady = evidence.class_names, evidence.set_aside
+        self.names, self._is_steady = evidence.class_names, evidence.set_aside
         self.uses_labels, self.loss_power = uses_labels, 1 if uses_labels else 2
 
     @classmethod
@@ -107,13 +107,16 @@ class Classes(Task):
     def source_score(self, rows: Sequence[Row]) -> float | None:
         return float(np.mean([row.before == row.label for row in rows])) if self.uses_labels else None
 
+    def difference(self, row: Row) -> float:
+        return row.agreement[0] if row.before != row.after else 0.0
+
     def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
         labels, before, after = np.array([row[:3] for row in rows]).T
         changes = []
         for label in np.unique(labels):
             own = labels == label
             shares = np.mean(before[own] == label), np.mean(after[own] == label)
-            changes.append(ClassChange(class_name(self._names, label), int(own.sum()), *map(float, shares)))
+            changes.append(ClassChange(class_name(self.names, label), int(own.sum()), *map(float, shares)))
         return changes
 
 

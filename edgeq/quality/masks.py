@@ -43,6 +43,7 @@ class Row(NamedTuple):
     after: NDArray[np.int32]
     present: NDArray[np.bool_]
     noise: float
+    changed_share: float  # of the pixels
 
 
 class Masks(Task):
@@ -142,8 +143,11 @@ class Masks(Task):
 
     def compare(self, expected: Expected, outputs: Outputs) -> Row:
         truth = expected.mask if expected.truth is None else expected.truth
-        before, after = self._overlaps(truth, expected.mask), self._overlaps(truth, self.mask(outputs))
-        return Row(before, after, self._overlaps(truth, truth)[0] > 0, self.noise(expected, outputs))
+        mask, present = self.mask(outputs), self._overlaps(truth, truth)[0] > 0
+        before, after = self._overlaps(truth, expected.mask), self._overlaps(truth, mask)
+        return Row(
+            before, after, present, self.noise(expected, outputs), float(np.mean(mask != expected.mask))
+        )
 
     def _ious(self, rows: Sequence[Row], weights: Vector) -> list[Vector]:
         """Before and after, as resamples × classes. A class that the truth lacks is NaN."""
@@ -180,6 +184,9 @@ class Masks(Task):
 
     def source_score(self, rows: Sequence[Row]) -> float | None:
         return float(np.nanmean(self._ious(rows, np.ones((len(rows), 1)))[0])) if self.uses_labels else None
+
+    def difference(self, row: Row) -> float:
+        return row.changed_share
 
     def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
         (before,), (after,) = self._ious(rows, np.ones((len(rows), 1)))

@@ -143,6 +143,10 @@ class Task(ABC):
         """The metric itself, for the source on the labels."""
         return None
 
+    def difference(self, row: Any) -> float:
+        """How far one sample's two answers lie apart to the eye, for choosing which to show."""
+        return 0.0
+
     def class_changes(self, rows: Sequence[Any]) -> list[ClassChange]:
         return []
 

@@ -1,8 +1,7 @@
-"""--report: one self-contained page on the ladder, and on what each layer became."""
+"""--report: one self-contained page on the ladder, on where the variant differs, and on each layer."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from html import escape
@@ -16,14 +15,18 @@ from edgeq.quantizer import sensitivity
 from edgeq.quantizer.backend import Variant
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import FLOAT_LAYER, LayerInfo
+from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.pipeline import make_variant
 from edgeq.quantizer.recipe import Recipe, RecipeFile
 from edgeq.quantizer.reporting import charts
+from edgeq.quantizer.reporting.advice import advice
+from edgeq.quantizer.reporting.differences import differences_sections
+from edgeq.quantizer.reporting.markup import table
 from edgeq.spec import Spec
 from edgeq.units import format_bytes
 
 LADDER = ("fp16", "dynamic", "int8", "int4")
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 STYLE = """
 :root { color-scheme: light dark; --line: #8884; --other: #7a93b3; --chosen: #d9480f }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
@@ -34,6 +37,13 @@ small { display: block; opacity: .75 } meter { width: 6em }
 .plot { width: 460px; max-width: 100% } text { font-size: 12px; fill: currentColor }
 .grid { stroke: var(--line) } .other { fill: var(--other) } .chosen { fill: var(--chosen) }
 .clip { stroke: var(--chosen); stroke-width: 2 }
+.figures { display: grid; gap: 1em; grid-template-columns: repeat(auto-fill, minmax(min(20em, 100%), 1fr)) }
+figure { margin: 0; overflow-wrap: anywhere } .photo { width: 100%; background-size: 100% 100% }
+.masks { grid-column: 1 / -1; display: grid; gap: 0 1em; grid-template-columns: repeat(3, minmax(0, 20em)) }
+figcaption { grid-column: 1 / -1 } .photo rect { fill: none; stroke: currentColor; stroke-width: 2 }
+.photo text { font-size: 10px; stroke: #000; stroke-width: 2.5; paint-order: stroke }
+.source { color: #3df } .variant { color: #fb3 } .variant rect { stroke-dasharray: 5 4 }
+b.source, b.variant { background: #222; padding: 0 .3em }
 """
 
 
@@ -46,13 +56,6 @@ def _ladder(backend: GraphBackend, spec: Spec, chosen: Variant) -> list[Card]:
             with suppress(EdgeqError):  # a rung that cannot be built is not on the ladder
                 variants[other] = make_variant(backend.planner(other, RecipeFile()))
     return sorted(backend.measure(variants), key=lambda card: -card.bytes)
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are already HTML."""
-    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    head = "".join(f"<th>{heading}</th>" for heading in headings)
-    return f'<div class="scroll"><table><tr>{head}</tr>{body}</table></div>'
 
 
 def _ladder_section(cards: list[Card], chosen: str) -> str:
@@ -70,7 +73,7 @@ def _ladder_section(cards: list[Card], chosen: str) -> str:
     quality = [(card.name, card.bytes / 1000, card.quality) for card in cards]
     latency = [(card.name, card.bytes / 1000, card.latency_ms or 0) for card in cards]
     return (
-        _table(("variant", "size", "quality (95% interval)", "judged on", "divergence", "latency"), rows)
+        table(("variant", "size", "quality (95% interval)", "judged on", "divergence", "latency"), rows)
         + charts.scatter(quality, chosen, "size in kB", "quality", y_from_zero=False)
         + charts.scatter(latency, chosen, "size in kB", "latency in ms", y_from_zero=True)
     )
@@ -116,21 +119,26 @@ def _layers_section(backend: GraphBackend, recipe: Recipe) -> str:
         for name, info in backend.layers.items()
         if name
     )
-    return _table(("layer", "became, and why", "share of error", "output values and clip points"), rows)
+    return table(("layer", "became, and why", "share of error", "output values and clip points"), rows)
 
 
 def write_report(path: Path, backend: GraphBackend, spec: Spec, variant: Variant, notes: list[Note]) -> None:
     title = escape(f"{Path(backend.request.model).name} as {spec.name}")
     layers = _layers_section(backend, variant.recipe)
+    cards, request = _ladder(backend, spec, variant), backend.request
+    take, *otherwise = map(escape, advice(cards, request.target_quality, request.min_quality))
+    assert isinstance(variant.model, RunnableModel)
     made_up = "" if backend.has_samples else " No samples were given, so both rest on made-up inputs."
     page = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>"
+        f"<p><b>{take}</b> {' '.join(otherwise)}</p>"
         f"<ul>{''.join(f'<li>{escape(str(note))}</li>' for note in notes)}</ul>"
         "<h2>The ladder</h2><p>Measured on this device, on one thread.</p>"
-        f"{_ladder_section(_ladder(backend, spec, variant), spec.name)}"
+        f"{_ladder_section(cards, spec.name)}"
+        f"{differences_sections(backend.reference, variant.model, spec.name)}"
         "<h2>Layers</h2><p>A layer's error is the noise on the outputs when it alone is quantized, before "
         f"compensation. Histograms are on a log scale, after equalisation.{made_up}</p>{layers}</html>"
     )
