@@ -209,11 +209,11 @@ def _suppressed(found: Table) -> Table:
 
 
 def _visible_change(wanted: Table, found: Table) -> float:
-    """The score of each plausible box that the other side does not cover, averaged with a lean to many."""
+    """The score of each plausible box that the other side does not cover, averaged so that one alone counts less."""
     was, now = (table[table[:, 5] > PLAUSIBLE] for table in (wanted, found))
     ious = overlaps(was, now) * (was[:, 4:5] == now[:, 4])
     uncovered = was[:, 5] @ (1 - ious.max(1, initial=0)) + now[:, 5] @ (1 - ious.max(0, initial=0))
-    return round(float(uncovered / np.sqrt(len(was) + len(now) + 1)), 6)
+    return round(float(uncovered / (len(was) + len(now) + 4)), 6)
 
 
 def _drawn_truths(found: Table, seed: int) -> list[Table]:

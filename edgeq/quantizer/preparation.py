@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgeq.errors import InputError
 from edgeq.formats.samples import Hints, Samples
 from edgeq.formats.samples.images import prepared
 from edgeq.notes import Note, warning
@@ -36,7 +37,10 @@ def _source_score(reference: Reference, samples: Samples, request: Request) -> f
     """0 where the source does no better than chance."""
     answers = list(reference.answers(reference.source, samples))
     evidence: Evidence = reference.evidence_from(answers, samples)
-    judge = Judge(evidence, request.task)
+    try:
+        judge = Judge(evidence, request.task)
+    except InputError:  # a wrong preparation can make the outputs look like another layout, or like none
+        return 0.0
     if not judge.main.uses_labels:
         return 0.0
     expected = (judge.main.expect(answer, samples.label(n), n) for n, answer in enumerate(answers))

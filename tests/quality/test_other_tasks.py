@@ -44,7 +44,7 @@ def test_labelled_masks_leave_out_the_unlabelled_pixels():
 def test_keypoints_are_judged_by_coco_s_oks():
     points = np.random.default_rng(0).uniform(0, 1, (8, 1, 1, 17, 3)).astype(np.float32)
     points[..., 0, :2], points[..., 1, :2], points[..., 2] = 0, 1, 0.9  # so the body's area is a half
-    quality = judge([points], [points + [0.05, 0, 0]], inputs=PICTURE)
+    quality = judge([points], [points + np.array([0.05, 0, 0])], inputs=PICTURE)
     oks = np.exp(-(0.05**2) / (2 * 0.5 * (2 * COCO_SIGMAS) ** 2)).mean()
     assert quality.metric == "oks" and quality.value == pytest.approx(oks, abs=1e-3)
 

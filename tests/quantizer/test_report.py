@@ -32,11 +32,11 @@ def pictures(page, kind):
 
 
 def test_the_rung_to_take_is_the_fastest_that_holds_the_target():
-    cards = [rung(ladder("efficientnet-lite0"), name) for name in ("float", "fp16", "int8", "int4")]
+    cards = [rung(ladder("efficientnet-lite0"), name) for name in ("float", "dynamic", "int8")]
     assert advice(cards, 0.99, 0.9)[0].startswith("Take int8,")
     cards[2] = replace(cards[2], quality=0.95, quality_low=0.93, quality_high=0.97)
     first, *_, last = advice(cards, 0.99, 0.9)
-    assert "int8" not in first and last.startswith("If the floor of 0.9 is enough, take int8")
+    assert "int8" not in first and last.startswith("If less quality will do, take int8")
     assert advice([cards[0], cards[2]], 0.99, 0.96) == [
         "Keep the source: no faster rung is shown to hold quality 0.99."
     ]
@@ -46,7 +46,7 @@ def test_the_rung_to_take_is_the_fastest_that_holds_the_target():
 def test_the_photos_with_a_lost_object_are_drawn_and_its_class_is_named_as_text(tmp_path):
     photos = write_photos(tmp_path / "photos", 8, names="[red, '<img src=x>']")
     page = sections(tmp_path, detector(), detector((25, 0)), photos)
-    assert page.count("source: 2 found; int4: 1") == page.count("<figure") == 4
+    assert page.count("<small>source: 2 found; int4: 1") == page.count("<figure") == 4
     assert page.count("<rect") == 4 * 3 and len(pictures(page, "jpeg")) == 4
     assert "<td>&lt;img src=x&gt;</td><td>4</td><td>1.000</td><td>0.000</td>" in page
     assert "<img" not in page and "<td>red" not in page

@@ -55,7 +55,7 @@ def test_a_callable_serves_as_the_metric(tmp_path):
         return (variant[1] > 0.5).sum()
 
     photos = write_photos(tmp_path / "photos", 8)
-    card = edgeq.compare(source, other, data=photos, metric=objects_found, **BY_255).models[1]
+    card = edgeq.compare(source, other, data=photos, metric=objects_found, **BY_255).cards[1]
     assert (card.metric, card.quality) == ("objects_found", round(8 / 12, 4))
 
 

@@ -1,9 +1,11 @@
 import gc
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import edgeq
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.writer import serialise
 from edgeq.runtime import c_api
@@ -11,7 +13,7 @@ from edgeq.runtime.backends import BUILTIN, XNNPACK
 from edgeq.runtime.c_api import CApiSession
 from edgeq.runtime.interpreter import ModelRefused, Session, runtime_version
 from edgeq.runtime.runner import open_runner
-from tests.tiny_models import bias, weights
+from tests.tiny_models import bias, save, weights
 
 pytestmark = pytest.mark.skipif(
     not runtime_version().startswith(c_api.TESTED_RUNTIMES), reason="this runtime's C library is not used"
@@ -71,3 +73,15 @@ def test_every_real_model_gives_the_same_numbers_either_way(shared):
         plain, runner = Session(path), CApiSession(path.read_bytes())
         for got, wanted in zip(runner.run(inputs_for(plain)), plain.run(inputs_for(plain)), strict=True):
             np.testing.assert_array_equal(got, wanted, path.name)
+
+
+def test_an_application_s_large_model_loads_in_the_background_and_still_takes_another_batch(tmp_path):
+    rng, net = np.random.default_rng(0), GraphBuilder()
+    model = net.model(y=net.dense(net.input("x", (1, 512)), weights(rng, 512, 512), bias(rng, 512)))
+    ports = (*model.main.inputs, *model.main.outputs)
+    graph = model.main.substituted({port: replace(port, shape_signature=(-1, 512)) for port in ports})
+    batch = rng.random((3, 512), np.float32)
+    with edgeq.Model(save(model.with_main(graph), tmp_path / "m.tflite")) as application:
+        first = application(batch[:1])
+        assert isinstance(application._rung.loaded._runner, CApiSession)
+        np.testing.assert_allclose(application(batch)[:1], first, atol=1e-5)

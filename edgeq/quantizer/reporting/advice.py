@@ -9,6 +9,7 @@ from edgeq.quality.target import holds_quality
 from edgeq.units import format_bytes
 
 SAME_TIME = 1.05  # nearer than this is within the noise of a measurement
+CLEARLY_FASTER = 1.2  # and so worth some quality
 
 
 def _time_ms(card: Card) -> float:
@@ -49,9 +50,7 @@ def advice(cards: Sequence[Card], target: float, floor: float) -> list[str]:
         sentences.append(f"If size matters most, take {smallest.name}: {_figures(smallest, source)}.")
     # An interval that starts at 0 means that the samples told nothing.
     allowed = [card for card in cards if card.quality >= floor and card.quality_low > 0]
-    faster = _fastest([best, *allowed])
-    if _time_ms(faster) * SAME_TIME < _time_ms(best):
-        sentences.append(
-            f"If the floor of {floor:g} is enough, take {faster.name}: {_figures(faster, source)}."
-        )
+    if faster := [card for card in allowed if _time_ms(card) * CLEARLY_FASTER < _time_ms(best)]:
+        closest = max(faster, key=lambda card: card.quality)
+        sentences.append(f"If less quality will do, take {closest.name}: {_figures(closest, source)}.")
     return sentences

@@ -20,6 +20,7 @@ from edgeq.quality.task import class_name
 
 LONGEST_SIDE, JPEG_QUALITY = 384, 75
 DRAWING_WIDTH, LINE_HEIGHT = 320, 12  # in the units of the SVG
+LABELLED_BOXES = 4  # more would hide the photo, so the others are named under the pointer
 MASK_OPACITY = 150  # of 255
 GOLDEN_RATIO = 0.618  # as a step round the hues, it keeps neighbouring classes apart
 
@@ -59,14 +60,15 @@ def panel(photo: Image.Image, title: str, shapes: str = "", overlay: Image.Image
 def box_shapes(photo: Image.Image, boxes: NDArray[Any], names: Sequence[str], side: str) -> str:
     """`side` is "source" or "variant". The one is labelled at its top and the other at its foot."""
     shapes, frame = [], [DRAWING_WIDTH, _height(photo)] * 2
-    for row in boxes:
+    for rank, row in enumerate(boxes):
         left, top, right, bottom = row[:4].clip(0, 1) * frame
-        label_y = top + LINE_HEIGHT - 2 if side == "source" else bottom - 3
-        shapes.append(
-            f'<rect x="{left:.1f}" y="{top:.1f}" width="{max(right - left, 0):.1f}" '
-            f'height="{max(bottom - top, 0):.1f}"/><text x="{left + 2:.0f}" y="{label_y:.0f}">'
-            f"{escape(class_name(names, int(row[4])))} {row[5]:.2f}</text>"
-        )
+        width, height = max(right - left, 0), max(bottom - top, 0)
+        label = f"{escape(class_name(names, int(row[4])))}: {row[5]:.0%}"
+        place = f'x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" height="{height:.1f}"'
+        shapes.append(f"<rect {place}><title>{label}</title></rect>")
+        if rank < LABELLED_BOXES:
+            label_y = top + LINE_HEIGHT - 2 if side == "source" else bottom - 3
+            shapes.append(f'<text x="{left + 2:.0f}" y="{label_y:.0f}">{label}</text>')
     return f'<g class="{side}">{"".join(shapes)}</g>'
 
 
