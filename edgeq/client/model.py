@@ -40,7 +40,7 @@ class Model:
 
     Calls from several threads take turns. Make the Model after a fork, not before.
 
-    The runtime stops all Python threads while it prepares a rung. That is timed to fall just after a
+    Some runtimes stop all Python threads to prepare a rung. That is timed to fall just after a
     call; `preload` prepares every rung on the CPU at the start instead, at the price of their memory.
     """
 

@@ -209,7 +209,7 @@ def _suppressed(found: Table) -> Table:
 
 
 def _visible_change(wanted: Table, found: Table) -> float:
-    """The score of each plausible box that the other side does not cover, averaged so that one alone counts less."""
+    """The mean score that the other side's boxes do not cover. With only a few boxes it counts less."""
     was, now = (table[table[:, 5] > PLAUSIBLE] for table in (wanted, found))
     ious = overlaps(was, now) * (was[:, 4:5] == now[:, 4])
     uncovered = was[:, 5] @ (1 - ious.max(1, initial=0)) + now[:, 5] @ (1 - ious.max(0, initial=0))

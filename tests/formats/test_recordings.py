@@ -71,6 +71,7 @@ def table(folder, text, *shape, encoding="utf-8"):
     [
         "a,b,c,label\n1.5,2,-3,1\n4,5,6.25,0\n",
         "Pump 7\r\n\r\nTime;A;B;C;Label\r\n10:00;1,5;2;-3;1\r\n;;;;\r\n10:01;4;5;6,25;0\r\n",
+        "id,a,b,c,label,remark\n,m,s,kg,,\n1,1.5,2,-3,worn,new pump\n2,4,5,6.25,good,\nTotal,5.5,7,3.25,,",
         ",0,1,2,y\n0,1.5,2,-3,1.0\n1,4,5,6.25,0.0\n",
         'class\ta\tb\tc\nworn\t"1.5"\t2\t-3\ngood\t4\t5\t6.25',
     ],
@@ -79,6 +80,11 @@ def test_tables_as_people_save_them_read_the_same(tmp_path, text, encoding):
     samples = table(tmp_path, text, 1, 3, encoding=encoding)
     assert [inputs[0].tolist() for inputs in samples] == [[[1.5, 2, -3]], [[4, 5, 6.25]]]
     assert samples.labels.tolist() == [1, 0]
+
+
+def test_a_label_is_one_class_however_it_is_spelled(tmp_path):
+    rows = "".join(f"{n},2,3,{label}\n" for n, label in enumerate(["good", "Worn.", "worn", "GOOD", "worn"]))
+    assert table(tmp_path, "a,b,c,label\n" + rows, 1, 3).labels.tolist() == [0, 1, 1, 0, 1]
 
 
 def test_a_time_series_is_cut_into_windows_and_its_y_is_no_label(tmp_path):
@@ -91,6 +97,7 @@ def test_a_time_series_is_cut_into_windows_and_its_y_is_no_label(tmp_path):
     ("text", "message"),
     [
         ("1,2,3\n\n4,n/a,6", r"t\.csv, line 3: 'n/a' is no plain number"),
+        ("time,a,b,c,label\n10:00,NaN,2,3,good\n10:01,4,5,6,worn", "line 2: 'NaN' is no plain number"),
         ('1,2,3\n4,"1,234",6', "line 2: '1,234' is no plain number"),
         ("1,2\n3,4", "has 2 column.s. of values, but input 'x' takes 3"),
     ],

@@ -32,7 +32,7 @@ def pictures(page, kind):
 
 
 def test_the_rung_to_take_is_the_fastest_that_holds_the_target():
-    cards = [rung(ladder("efficientnet-lite0"), name) for name in ("float", "dynamic", "int8")]
+    cards = [rung(ladder("efficientnet-lite0"), name) for name in ("float", "fp16", "int8")]
     assert advice(cards, 0.99, 0.9)[0].startswith("Take int8,")
     cards[2] = replace(cards[2], quality=0.95, quality_low=0.93, quality_high=0.97)
     first, *_, last = advice(cards, 0.99, 0.9)

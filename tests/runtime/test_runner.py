@@ -77,9 +77,10 @@ def test_every_real_model_gives_the_same_numbers_either_way(shared):
 
 def test_an_application_s_large_model_loads_in_the_background_and_still_takes_another_batch(tmp_path):
     rng, net = np.random.default_rng(0), GraphBuilder()
-    model = net.model(y=net.dense(net.input("x", (1, 512)), weights(rng, 512, 512), bias(rng, 512)))
-    ports = (*model.main.inputs, *model.main.outputs)
-    graph = model.main.substituted({port: replace(port, shape_signature=(-1, 512)) for port in ports})
+    x = net.input("x", (1, 512))
+    graph = (model := net.model(y=net.dense(x, weights(rng, 512, 512), bias(rng, 512)))).main
+    free = replace(x, shape_signature=(-1, 512))
+    graph = replace(graph.substituted({x: free}), inputs=(free,))
     batch = rng.random((3, 512), np.float32)
     with edgeq.Model(save(model.with_main(graph), tmp_path / "m.tflite")) as application:
         first = application(batch[:1])

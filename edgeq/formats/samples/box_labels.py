@@ -108,6 +108,10 @@ def _lines_of(pattern: str, text: str) -> list[int]:
     return lines
 
 
+def _size_of(picture: Path, stated: tuple[float, float]) -> tuple[float, float]:
+    return stated if all(0 < side < math.inf for side in stated) else upright_size(picture)
+
+
 def _voc_objects(file: Path, picture: Path) -> list[tuple[str, list[float], bool, str]]:
     text = _text(file).replace("\r\n", "\n").replace("\r", "\n")
     skipped_lines = text[: len(text) - len(text.lstrip())].count("\n")
@@ -127,8 +131,7 @@ def _voc_objects(file: Path, picture: Path) -> list[tuple[str, list[float], bool
     for element, line in zip(root.iter("object"), lines, strict=False):
         origin, name = f"{file}, line {line}", element.findtext("name", "").strip()
         try:
-            size = number(root, "size/width"), number(root, "size/height")
-            size = size if size[0] > 0 and size[1] > 0 else upright_size(picture)
+            size = _size_of(picture, (number(root, "size/width"), number(root, "size/height")))
             corners = [number(element, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
         except ValueError:
             corners = [math.nan]
@@ -184,7 +187,7 @@ def read_coco_boxes(path: Path) -> BoxLabels:
             ) from None
         if category not in names:
             raise InputError(f"{origin}: category {category} is not in 'categories'. Add it there.")
-        across, down = size if min(size) > 0 else upright_size(pictures[image])
+        across, down = _size_of(pictures[image], size)
         edges = left / across, top / down, (left + width) / across, (top + height) / down
         labels.add(pictures[image], (*edges, category, entry.get("iscrowd") in (1, "1")), origin)
     # Roboflow adds a category 0 that only groups the others.

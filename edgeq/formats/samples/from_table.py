@@ -6,6 +6,8 @@ import csv
 import io
 import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +25,7 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 MAX_TABLE_BYTES = 100_000_000
 LABEL_HEADINGS = ("y", "label", "class", "target")
 UNUSED_HEADINGS = ("", "id", "index", "time", "timestamp", "date", "datetime")
+TOTALS = ("total", "totals", "grand total", "sum")
 
 Line = tuple[int, list[str]]  # its number, and its cells
 
@@ -61,8 +64,14 @@ def _number(cell: str, has_decimal_commas: bool) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".:").split())
+
+
 def _classes(path: Path, cells: list[str], hints: Hints) -> tuple[np.typing.NDArray[np.int64] | None, Note]:
-    whole = [re.sub(r"[.,]0+$", "", cell) for cell in cells]
+    # A label that is spelled in several ways takes the commonest, which decides the alphabetical order.
+    commonest = {_plain(cell): cell for cell, _ in reversed(Counter(cells).most_common())}
+    whole = [re.sub(r"[.,]0+$", "", commonest[_plain(cell)]) for cell in cells]
     if found := class_numbers(sorted(set(whole)), hints):
         numbers, how = found
         return np.array([numbers[cell] for cell in whole]), note(
@@ -79,24 +88,38 @@ def _numbers_its_columns(cells: list[str]) -> bool:
     return len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]
 
 
+def _headings_and_rows(path: Path, lines: list[Line]) -> tuple[list[str], list[Line]]:
+    """Without a title, a row of units or a last row of totals."""
+    counts = [sum(_number(cell, True) is not None for cell in cells) for _, cells in lines]
+    if not (most := max(counts, default=0)):
+        raise InputError(f"{path}: holds no rows of numbers. Save one sample in each row.")
+    start = 1 if _numbers_its_columns(lines[0][1]) else [2 * count >= most for count in counts].index(True)
+    above = [[_plain(cell) for cell in cells] for _, cells in lines[:start]]
+    known = {*LABEL_HEADINGS, *UNUSED_HEADINGS} - {""}
+    headings = max(above, key=lambda cells: (len(known & set(cells)), sum(map(bool, cells))), default=[])
+    has_totals = _plain(next(filter(None, lines[-1][1]))) in TOTALS
+    return headings, lines[start : -1 if has_totals else None]
+
+
 def samples_from_table(path: Path, ports: Sequence[Port], hints: Hints) -> Samples:
     if len(ports) != 1:
         raise InputError(
             f"{path}: a table fills one input, and the model has {len(ports)}. Pass a .npz file."
         )
     (port,), (lines, has_decimal_commas) = ports, _lines(path)
-    is_data = [2 * sum(_number(cell, True) is not None for cell in cells) >= len(cells) for _, cells in lines]
-    if not any(is_data):
-        raise InputError(f"{path}: holds no rows of numbers. Save one sample in each row.")
-    first = lines[0][1]
-    start = 1 if _numbers_its_columns(first) else is_data.index(True)
-    headings = [cell.lower() for cell in lines[start - 1][1]] if start else []
-    lines, size = lines[start:], math.prod(port.shape)
+    every_column, size = range(len(lines[0][1]) if lines else 0), math.prod(port.shape)
+    headings, lines = _headings_and_rows(path, lines)
     widths = (size, port.shape[-1] if port.shape else 1)
-    columns = [n for n in range(len(first)) if not headings or headings[n] not in UNUSED_HEADINGS]
+    columns = [n for n in every_column if not headings or headings[n] not in UNUSED_HEADINGS]
     label = next((n for n in reversed(columns) if headings and headings[n] in LABEL_HEADINGS), None)
     label = None if len(columns) in widths else label  # the y of x, y and z is no label
     columns = [n for n in columns if n != label]
+    notes = []
+    if len(columns) not in widths:
+        numeric = [n for n in columns if any(_number(cells[n], True) is not None for _, cells in lines)]
+        text = "{count} column(s) of {file} hold only text, and are left out. Head labels 'label'."
+        notes.append(note("columns_skipped", text, count=len(columns) - len(numeric), file=path.name))
+        columns = numeric
     if len(columns) not in widths or not lines:
         raise InputError(
             f"{path}: has {len(columns)} column(s) of values, but input '{port.name}' takes {size}. "
@@ -114,7 +137,7 @@ def samples_from_table(path: Path, ports: Sequence[Port], hints: Hints) -> Sampl
     if len(values) < steps:
         raise InputError(f"{path}: has {len(values)} rows, and one sample takes {steps}. Record more.")
     windows = values[: len(values) // steps * steps].reshape(-1, *port.shape)
-    labels, notes = None, []
+    labels = None
     if label is not None:
         labels, matched = _classes(path, [cells[label] for _, cells in lines[steps - 1 :: steps]], hints)
         notes.append(matched)
