@@ -46,15 +46,16 @@ class ChargeLoop:
         self.share = max(least_share, self._integral + error + 0.5 / self._band)
         if percent <= self._reserve_percent:
             self.share = least_share
-        self._forecast(percent, on_line + self._surplus, now_s, self.share <= least_share)
+        # One low reading is worth a cut, but not an alarm.
+        self._forecast(on_line + self._surplus, now_s, self.share <= least_share)
 
-    def _forecast(self, percent: float, smoothed_percent: float, now_s: float, at_least_share: bool) -> None:
+    def _forecast(self, smoothed_percent: float, now_s: float, at_least_share: bool) -> None:
         if not at_least_share:
             self._least_share_since = self.runs_out_s = None
             return
         self._least_share_since = self._least_share_since or (now_s, smoothed_percent)
         since_s, percent_then = self._least_share_since
-        spent, left = percent_then - smoothed_percent, percent - self._reserve_percent
+        spent, left = percent_then - smoothed_percent, smoothed_percent - self._reserve_percent
         if left <= 0:
             self.runs_out_s = min(now_s, self.runs_out_s or now_s)
         elif spent >= MEASURABLE_POINTS:

@@ -92,3 +92,9 @@ def test_a_scenario_file_keeps_what_a_moment_leaves_out(tmp_path):
     path.write_text("moments:\n- {at: 2h}\n- {at: 1h}")
     with pytest.raises(InputError, match="line 3"):
         scenario(path)
+
+
+def test_one_low_reading_at_the_end_of_a_night_that_is_lasted_raises_no_alarm():
+    profile = replace(PROFILE, battery_last_until_s=6.5 * 3600)
+    night = simulate(CARDS, profile, scenario("long-night"), replace(Plant(), noise_percent=2.0))
+    assert night.summary().least_battery_percent > 10 and not night.unmet

@@ -70,7 +70,8 @@ def _plain(text: str) -> str:
 
 def _classes(path: Path, cells: list[str], hints: Hints) -> tuple[np.typing.NDArray[np.int64] | None, Note]:
     # A label that is spelled in several ways takes the commonest, which decides the alphabetical order.
-    commonest = {_plain(cell): cell for cell, _ in reversed(Counter(cells).most_common())}
+    counted = Counter(unicodedata.normalize("NFKC", cell) for cell in cells).most_common()
+    commonest = {_plain(cell): cell for cell, _ in reversed(counted)}
     whole = [re.sub(r"[.,]0+$", "", commonest[_plain(cell)]) for cell in cells]
     if found := class_numbers(sorted(set(whole)), hints):
         numbers, how = found
