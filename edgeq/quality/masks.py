@@ -29,6 +29,7 @@ COHERENT = 0.85  # of a mask's pixels have the class of the one beside them
 WATCHED_SIDE = 48  # the noise is taken on a grid of about this many points a side
 NEAR_TIE = 2.0  # in logits
 LEAST_SOURCE_MIOU = 0.05
+SPECK = 0.01  # of one photo
 
 
 class Expected(NamedTuple):
@@ -58,6 +59,8 @@ class Masks(Task):
         self._are_probabilities = is_bounded(evidence.stacks[position])
         self._channels_first = first.ndim == 3 and _has_channels_first(first.shape, evidence)
         self.classes = MOST_CLASSES if self._is_final else max(self._scores(evidence.answers[0]).shape[-1], 2)
+        self._is_steady = evidence.set_aside
+        self._speck_pixels = SPECK * self.mask(evidence.answers[0]).size
         self.names = evidence.class_names if len(evidence.class_names) >= self.classes else ()
 
     @classmethod
@@ -159,7 +162,13 @@ class Masks(Task):
         return ious
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
-        before, after = (np.nansum(ious, 1) for ious in self._ious(rows, resampled_weights(weights)))
+        """A set that the user chose gets its plain mIoU, which they can check."""
+        resampled, class_weights = resampled_weights(weights), np.ones(1)
+        if self._is_steady and not self.uses_labels:
+            # In a few photos many classes show only as the source's stray pixels, which any rounding flips.
+            areas = resampled.T @ np.array([row.before[0] for row in rows])
+            class_weights = np.minimum(areas / self._speck_pixels, 1)
+        before, after = (np.nansum(ious * class_weights, 1) for ious in self._ious(rows, resampled))
         noise = float(np.average([row.noise for row in rows], weights=weights))
         # The divergence of two classes at a tie is an eighth of their logits' variance.
         return bootstrap_score(after / np.maximum(before, 1e-9), len(rows), noise / 8)

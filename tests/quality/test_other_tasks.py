@@ -31,6 +31,15 @@ def test_masks_keep_their_mean_iou(order):
     assert (quality.metric, quality.value) == ("miou", (16 / 20 + 12 / 16) / 2)
 
 
+def test_a_stray_pixel_does_not_count_as_a_whole_class_in_the_few_photos_set_aside():
+    speckled = halves(16).copy()
+    speckled[0, 0, 0] = 2
+    plain, steady = (
+        judge(as_logits(speckled), as_logits(halves(16)), inputs=PICTURE, steady=x) for x in (False, True)
+    )
+    assert plain.value == pytest.approx(2 / 3, abs=0.001) and steady.value > 0.95
+
+
 def test_labelled_masks_leave_out_the_unlabelled_pixels():
     truth = halves(16)[0]
     truth[:, 16:18] = UNLABELLED
