@@ -17,7 +17,7 @@ from edgeq.units import format_duration, format_time_of_day
 
 # No application is stopped altogether, and one whose owner set no goal is slowed less.
 LEAST_SCALE_FOR_A_GOAL, LEAST_SCALE_BY_DEFAULT = 0.01, 0.1
-SMOOTHING_S = 30.0  # of the share that rungs are chosen by
+SMOOTHING_S = 180.0  # of the share that rungs are chosen by, which swings with a noisy sensor
 CLOCK_JUMP_S = 120.0
 ANOTHER_DAY_POINTS = 10.0  # with this much above the reserve at `last_until`, the next day's goal starts
 

@@ -34,8 +34,8 @@ class HeatLoop:
 
     @property
     def relaxed(self) -> bool:
-        """Whether there is clearly room for more work."""
-        return self.share >= 1 and (self._celsius or 0) < self.aim_celsius - RELAXED_CELSIUS
+        """Whether there is clearly room for more work. One low reading does not show that."""
+        return self.share >= 1 and self._mean_celsius < self.aim_celsius - RELAXED_CELSIUS
 
     def rescale(self, factor: float) -> None:
         """The work that a share of 1 stands for has changed, and the work allowed must not."""

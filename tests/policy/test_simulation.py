@@ -98,3 +98,10 @@ def test_one_low_reading_at_the_end_of_a_night_that_is_lasted_raises_no_alarm():
     profile = replace(PROFILE, battery_last_until_s=6.5 * 3600)
     night = simulate(CARDS, profile, scenario("long-night"), replace(Plant(), noise_percent=2.0))
     assert night.summary().least_battery_percent > 10 and not night.unmet
+
+
+def test_a_noisy_sensor_does_not_flap_between_int8_and_the_rung_below_it_under_a_goal():
+    cards = ladder("resnet18-with-inner-size")
+    day = simulate(cards, Profile(thermal_hold_celsius=70), scenario("heatwave", cards), Plant())
+    assert "int8-x0.85" in [switch.decision.card.name for switch in day.switches]
+    assert len(day.switches) < 20 and day.summary().peak_celsius <= 70
