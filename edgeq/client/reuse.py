@@ -37,6 +37,10 @@ class Reuse:
     """Call `earlier_answer`. Where that gives None, run the model and call `remember`."""
 
     def __init__(self, max_age_s: float) -> None:
+        # Only an application that reuses pays for the import, and not in the middle of a call.
+        from edgeq.quality.tasks import answer_agreement
+
+        self._agreement = answer_agreement
         self._max_age_s = max_age_s
         self._level = 1.0  # the distance up to which an answer is reused
         self._between_checks, self._since_check = FEWEST_BETWEEN_CHECKS, 0
@@ -75,7 +79,8 @@ class Reuse:
             return
         entry, prints = self._running
         if self._last and self._checked_distance is not None:
-            self._learn(self._checked_distance, _agreement(entry, self._last.outputs, outputs, metric))
+            earlier, now = _real_values(entry, self._last.outputs), _real_values(entry, outputs)
+            self._learn(self._checked_distance, self._agreement(metric, earlier, now))
         self._last = _Answer(entry, prints, [values.copy() for values in outputs], time.monotonic())
 
     def _count_change(self) -> None:
@@ -94,10 +99,5 @@ class Reuse:
             self._level = TIGHTENING * distance if distance else -1.0
 
 
-def _agreement(entry: EntryPoint, earlier: Arrays, now: Arrays, metric: str | None) -> float:
-    from edgeq.quality.tasks import answer_agreement  # only an application that reuses pays for the import
-
-    def real(outputs: Arrays) -> Arrays:
-        return [port.decode(values) for port, values in zip(entry.outputs, outputs, strict=True)]
-
-    return answer_agreement(metric, real(earlier), real(now))
+def _real_values(entry: EntryPoint, outputs: Arrays) -> Arrays:
+    return [port.decode(values) for port, values in zip(entry.outputs, outputs, strict=True)]
