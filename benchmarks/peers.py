@@ -1,7 +1,8 @@
-"""edgeq beside litert-quantizer and TensorFlow, on the same models and samples, taking turns.
+"""edgeq beside other quantizers, on the same models and samples, taking turns.
 
-FOLDER holds NAME.tflite (a float classifier), NAME.calibration.npz and NAME.evaluation.npz (x and y).
-Each peer is installed into its own environment under benchmarks/.work on the first run.
+FOLDER holds float classifiers as NAME.tflite or NAME.onnx, each beside NAME.calibration.npz and
+NAME.evaluation.npz (x, and y if there are labels). litert-quantizer and TensorFlow are installed into
+environments of their own under benchmarks/.work on the first run.
 """
 
 from __future__ import annotations
@@ -9,17 +10,19 @@ from __future__ import annotations
 import argparse
 import compileall
 import json
+import platform
 import shutil
-import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from peers_summary import plot, print_tables
-from processes import cost_of, seconds_of
+from machine import describe_machine
+from peers_summary import LEGEND, Figures, plot, print_tables
+from processes import CommandFailed, cost_of, seconds_of
 
-from edgeq.formats.samples import open_samples
+from edgeq.formats.samples import Samples, open_samples
 from edgeq.formats.tflite.graph import Signature
 from edgeq.formats.tflite.reader import read_model
 from edgeq.formats.tflite.writer import serialise
@@ -29,27 +32,35 @@ from edgeq.quantizer.verify import Reference
 
 HERE = Path(__file__).parent
 WORK = HERE / ".work"
-PACKAGES = {"litert": "litert-quantizer", "tensorflow": "tensorflow-cpu"}
+TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
+PACKAGES = {"litert": "litert-quantizer", "tensorflow": TENSORFLOW}
 EDGEQ = [sys.executable, "-m", "edgeq"]
 SAMPLES = 100
-RUNS = (
-    "edgeq int8 fast",
-    "litert int8",
-    "tensorflow int8",
-    "edgeq int8",
-    "edgeq dynamic",
-    "litert dynamic",
-    "edgeq int4",
-    "litert int4",
-)
-WATCHED = RUNS[:3]  # run a second time for their memory, since watching slows a process
+PARTS = ("calibration", "evaluation")
+RUNS = {
+    ".tflite": (
+        "edgeq int8 fast",
+        "litert int8",
+        "tensorflow int8",
+        "edgeq int8",
+        "edgeq dynamic",
+        "litert dynamic",
+        "edgeq int4",
+        "litert int4",
+    ),
+    ".onnx": ("edgeq int8 fast", "onnxruntime int8", "onnxruntime int8 per-channel", "edgeq int8"),
+}
+BEST_RUNS = ("edgeq int4 best", "edgeq mixed4_8 best")
+# These run a second time for their memory, since watching slows a process.
+WATCHED = ("edgeq int8 fast", "litert int8", "tensorflow int8", "onnxruntime int8 per-channel")
 
 
 def peer_python(peer: str) -> Path:
     environment = WORK / peer
     if not (environment / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([environment / "bin/pip", "install", "-q", PACKAGES[peer]], check=True)
+        print(f"Installing {PACKAGES[peer]} into {environment}.", file=sys.stderr)
+        seconds_of([sys.executable, "-m", "venv", environment])
+        seconds_of([environment / "bin/pip", "install", "-q", PACKAGES[peer]])
         (environment / "installed").touch()
     return environment / "bin/python"
 
@@ -65,41 +76,91 @@ def with_signature(source: Path) -> Path:
 
 
 def command_for(run: str, source: Path, samples: Path, output: Path) -> list[object]:
-    tool, precision, *effort = run.split()
+    tool, precision, *rest = run.split()
     if tool == "edgeq":
-        options = ["-p", precision, "--effort", *(effort or ["normal"]), "--min-quality", 0]
+        options = ["-p", precision, "--effort", *(rest or ["normal"]), "--min-quality", 0]
         return [*EDGEQ, "quantize", source, "-o", output, "--data", samples, *options]
     model = with_signature(source) if tool == "litert" else source
-    return [peer_python(tool), HERE / f"peer_{tool}.py", precision, model, output, samples]
+    python = peer_python(tool) if tool in PACKAGES else sys.executable
+    return [python, HERE / f"peer_{tool}.py", precision, model, output, samples, *rest]
 
 
-def measure(source: Path, evaluated: int) -> dict[str, dict[str, float]]:
-    samples, state = WORK / "samples.npz", WORK / "state"
-    with np.load(source.with_suffix(".calibration.npz")) as calibration:
-        np.savez(samples, x=calibration["x"][:SAMPLES], y=calibration["y"][:SAMPLES])
-    paths = {"source": source} | {run: WORK / f"{source.stem} {run}.tflite" for run in RUNS}
-    rows: dict[str, dict[str, float]] = {run: {} for run in (*paths, "edgeq add")}
-    for run in RUNS:
-        print(source.stem, run, file=sys.stderr)
-        command = command_for(run, source, samples, paths[run])
-        if run in WATCHED:
-            rows[run]["peak_bytes"] = cost_of(command).peak_bytes
-        rows[run]["seconds"] = seconds_of(command)
-    shutil.rmtree(state, ignore_errors=True)
-    add = [*EDGEQ, "add", "model", source, "--data", samples, "--state-dir", state, "--now"]
-    rows["edgeq add"]["seconds"] = seconds_of(add)
+def write_samples(samples: Samples, path: Path) -> Path:
+    """In the model's own layout, which the peers need."""
+    arrays = {"x": np.concatenate([inputs[0] for inputs in samples])}
+    if samples.labels is not None:
+        arrays["y"] = samples.labels
+    np.savez(path, **arrays)
+    return path
 
-    models = [open_model(path) for path in paths.values()]
-    evaluation = open_samples(source.with_suffix(".evaluation.npz"), models[0].inputs).first(evaluated)
-    reference = Reference(open_model(source), evaluation, Request(str(source), threads=2))
-    for (run, path), model, timing in zip(paths.items(), models, reference.time(models, 1.0), strict=True):
-        accuracy = np.mean([row.parts[0].after == row.parts[0].label for row in reference.rows_of(model)])
-        rows[run] |= {
-            "bytes": path.stat().st_size,
+
+def costs_of(run: str, source: Path, samples: Path, output: Path) -> Figures:
+    """Empty for a peer that cannot be installed here, or that refuses the model."""
+    print(source.name, run, file=sys.stderr)
+    try:
+        command = command_for(run, source, samples, output)
+        memory = {"peak_bytes": cost_of(command).peak_bytes} if run in WATCHED else {}
+        return memory | {"seconds": seconds_of(command)}
+    except CommandFailed as failure:
+        if run.startswith("edgeq"):
+            raise
+        print(f"'{run}' is left out. {failure}", file=sys.stderr)
+        return {}
+
+
+def judge(source: Path, paths: dict[str, Path], evaluated: int) -> dict[str, Figures]:
+    """With no labels, the source's own answers stand in for them."""
+    models = {run: open_model(path) for run, path in paths.items()}
+    evaluation = open_samples(source.with_suffix(".evaluation.npz"), models["source"].inputs).first(evaluated)
+    reference = Reference(open_model(source), evaluation, Request(str(source), threads=2, task="classes"))
+    rows = {run: reference.rows_of(model) for run, model in models.items()}
+    answers = {run: np.array([row.parts[0].after for row in rows[run]]) for run in rows}
+    key = "agreement" if evaluation.labels is None else "accuracy"
+    truth = answers["source"] if evaluation.labels is None else evaluation.labels
+    return {
+        run: {
+            "bytes": paths[run].stat().st_size,
             "latency_ms": timing.latency_ms,
-            "accuracy": float(accuracy),
+            "divergence": reference.judge.quality(rows[run], evaluation.weights).divergence,
+            key: float(np.mean(answers[run] == truth)),
         }
+        for run, timing in zip(models, reference.time(list(models.values()), 1.0), strict=True)
+    }
+
+
+def measure(source: Path, runs: Sequence[str], evaluated: int) -> dict[str, Figures]:
+    calibration = open_samples(source.with_suffix(".calibration.npz"), open_model(source).inputs).first(
+        SAMPLES
+    )
+    samples, state = write_samples(calibration, WORK / "samples.npz"), WORK / "state"
+    paths = {run: WORK / f"{source.stem} {run}{source.suffix}" for run in runs}
+    rows = {"source": {}} | {run: costs_of(run, source, samples, paths[run]) for run in runs}
+    if source.suffix == ".tflite":
+        shutil.rmtree(state, ignore_errors=True)
+        add = [*EDGEQ, "add", "model", source, "--data", samples, "--state-dir", state, "--now"]
+        rows["edgeq add"] = {"seconds": seconds_of(add)}
+
+    written = {"source": source} | {run: path for run, path in paths.items() if rows[run]}
+    for run, figures in judge(source, written, evaluated).items():
+        rows[run] |= figures
+    float_pass_s = len(calibration) * rows["source"]["latency_ms"] / 1000
+    for figures in rows.values():
+        if "seconds" in figures:
+            figures["float_passes"] = figures["seconds"] / float_pass_s
     return rows
+
+
+def sources_in(folder: Path, only: Sequence[str]) -> list[Path]:
+    models = [path for suffix in RUNS for path in sorted(folder.glob(f"*{suffix}"))]
+    sources = [path for path in models if path.stem in (only or [path.stem])]
+    if unknown := set(only) - {path.stem for path in models}:
+        sys.exit(f"{folder} holds no model named {', '.join(sorted(unknown))}.")
+    if not sources:
+        sys.exit(f"{folder} holds no .tflite or .onnx file.")
+    for path in (source.with_suffix(f".{part}.npz") for source in sources for part in PARTS):
+        if not path.exists():
+            sys.exit(f"{path} is missing. Save the inputs there as x, and any labels as y.")
+    return sources
 
 
 def main() -> None:
@@ -107,23 +168,30 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("--only", nargs="+", default=[], metavar="NAME")
+    parser.add_argument("--best", action="store_true", help="also int4 and mixed4_8 at --effort best")
     parser.add_argument("--evaluate", type=int, default=4000, metavar="N", help="at most this many samples")
     parser.add_argument("--plot", type=Path, default=WORK / "peers.svg")
     arguments = parser.parse_args()
-    sources = [
-        path
-        for path in sorted(arguments.folder.glob("*.tflite"))
-        if path.stem in (arguments.only or [path.stem])
-    ]
-    if not sources:
-        parser.error(f"{arguments.folder} holds no such .tflite file")
+    sources = sources_in(arguments.folder, arguments.only)
     WORK.mkdir(exist_ok=True)
     compileall.compile_dir(HERE.parent / "edgeq", quiet=1)  # as pip has done for the peers
-    results = {source.stem: measure(source, arguments.evaluate) for source in sources}
-    (WORK / "peers.json").write_text(json.dumps(results, indent=2))
-    print_tables(results)
-    arguments.plot.write_text(plot(results))
+    print(describe_machine(), LEGEND, sep="\n\n", flush=True)
+    everything = {}
+    for suffix, runs in RUNS.items():
+        runs += BEST_RUNS if arguments.best and suffix == ".tflite" else ()
+        results = {
+            source.stem if suffix == ".tflite" else source.name: measure(source, runs, arguments.evaluate)
+            for source in sources
+            if source.suffix == suffix
+        }
+        if results:
+            path = arguments.plot if suffix == ".tflite" else arguments.plot.with_suffix(".onnx.svg")
+            print_tables(results)
+            path.write_text(plot(results))
+            print(f"The plot is {path}.\n", flush=True)
+        everything |= results
+        (WORK / "peers.json").write_text(json.dumps(everything, indent=2))
 
 
 if __name__ == "__main__":

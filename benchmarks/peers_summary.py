@@ -5,17 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-Results = dict[str, dict[str, dict[str, float]]]
+Figures = dict[str, float]
+Results = dict[str, dict[str, Figures]]  # by model and run
 
-COLOURS = {"edgeq": "#d9480f", "litert": "#4c78a8", "tensorflow": "#7f8c8d"}
+COLOURS = {"edgeq": "#d9480f", "litert": "#4c78a8", "tensorflow": "#7f8c8d", "onnxruntime": "#4c78a8"}
+PRECISIONS = ("int8", "dynamic", "int4", "mixed4_8")
+FASTER_PEER = "faster peer's int8"
+LEGEND = """\
+Kept is accuracy over the source's. KL is the divergence from the source's probabilities; lower is closer.
+A float pass is the source's latency on one thread, times the number of calibration samples.
+"""
 # What is compared: the figure, the run on top and the run below.
 RATIOS = (
     ("seconds", "litert int8", "edgeq int8 fast"),
     ("seconds", "tensorflow int8", "edgeq int8 fast"),
     ("peak_bytes", "litert int8", "edgeq int8 fast"),
     ("seconds", "tensorflow int8", "edgeq int8"),
+    ("seconds", "litert int8", "edgeq int8"),
+    ("seconds", "onnxruntime int8 per-channel", "edgeq int8 fast"),
+    ("seconds", "onnxruntime int8 per-channel", "edgeq int8"),
+    ("peak_bytes", "onnxruntime int8 per-channel", "edgeq int8 fast"),
     ("seconds", "edgeq add", "edgeq int8"),
-    ("latency_ms", "faster peer's int8", "edgeq int8"),
+    ("latency_ms", FASTER_PEER, "edgeq int8"),
     ("latency_ms", "litert int4", "edgeq int4"),
     ("latency_ms", "litert dynamic", "edgeq dynamic"),
 )
@@ -26,19 +37,30 @@ PANELS = {
     "seconds": ("time to quantize, s", "{:.1f}", 1),
     "peak_bytes": ("peak memory, MB", "{:.0f}", 1e6),
 }
-PANEL_WIDTH, LABEL_WIDTH, ROW_HEIGHT = 150, 120, 22
+COLUMNS = PANELS | {
+    "float_passes": ("time, in float passes", "{:,.1f}", 1),
+    "divergence": ("KL", "{:.4f}", 1),
+}
+PANEL_WIDTH, LABEL_WIDTH, ROW_HEIGHT = 150, 180, 22
 
 
-def _figure(rows: dict[str, dict[str, float]], run: str, key: str) -> float | None:
-    if run == "faster peer's int8":
-        return min(rows[f"{peer} int8"][key] for peer in ("litert", "tensorflow"))
-    if key == "kept" and "accuracy" in rows[run]:
-        return rows[run]["accuracy"] / rows["source"]["accuracy"]
-    return rows[run].get(key)
+def _figure(rows: dict[str, Figures], run: str, key: str) -> float | None:
+    if run == FASTER_PEER:
+        peers = (name for name in rows if " int8" in name and not name.startswith("edgeq"))
+        return min((rows[name][key] for name in peers if rows[name]), default=None)
+    figures = rows.get(run, {})
+    if key == "kept" and "accuracy" in figures:
+        return figures["accuracy"] / rows["source"]["accuracy"]
+    return figures.get("agreement" if key == "kept" else key)
 
 
 def _shown(value: float | None, key: str) -> str:
-    return "" if value is None else PANELS[key][1].format(value / PANELS[key][2])
+    return "" if value is None else COLUMNS[key][1].format(value / COLUMNS[key][2])
+
+
+def _ratio(rows: dict[str, Figures], key: str, above: str, below: str) -> float | None:
+    top, bottom = _figure(rows, above, key), _figure(rows, below, key)
+    return top / bottom if top and bottom else None
 
 
 def _means(results: Results, run: str) -> dict[str, float]:
@@ -58,24 +80,28 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None
 
 def print_tables(results: Results) -> None:
     _print_table(
-        ["task", "run", *(title for title, *_ in PANELS.values())],
+        ["task", "run", *(title for title, *_ in COLUMNS.values())],
         (
-            [task, run, *(_shown(_figure(rows, run, key), key) for key in PANELS)]
+            [task, run, *(_shown(_figure(rows, run, key), key) for key in COLUMNS)]
             for task, rows in results.items()
             for run in rows
         ),
     )
+    if unlabelled := [task for task, rows in results.items() if "agreement" in rows["source"]]:
+        print(f"With no labels, 'kept' is how often an answer is the source's: {', '.join(unlabelled)}.\n")
     lines = []
     for key, above, below in RATIOS:
-        ratios = [_figure(rows, above, key) / _figure(rows, below, key) for rows in results.values()]
-        name = f"{PANELS[key][0].partition(',')[0]}: {above} ÷ {below}"
-        lines.append([name, *(f"{ratio:.2f}" for ratio in (*ratios, geometric_mean(ratios)))])
+        ratios = [_ratio(rows, key, above, below) for rows in results.values()]
+        if any(ratios):
+            ratios.append(geometric_mean(ratios) if all(ratios) else None)
+            name = f"{COLUMNS[key][0].partition(',')[0]}: {above} ÷ {below}"
+            lines.append([name, *(f"{ratio:.2f}" if ratio else "" for ratio in ratios)])
     _print_table(["ratio", *results, "geometric mean"], lines)
 
 
 def plot(results: Results) -> str:
     runs = [run for run in next(iter(results.values())) if run not in ("source", "edgeq add")]
-    runs.sort(key=lambda run: (("int8", "dynamic", "int4").index(run.split()[1]), run))
+    runs.sort(key=lambda run: (PRECISIONS.index(run.split()[1]), run))
     means = {run: _means(results, run) for run in runs}
     width, height = LABEL_WIDTH + PANEL_WIDTH * len(PANELS), ROW_HEIGHT * (len(runs) + 2) + 12
     parts = [f'<text x="8" y="{height - 8}" fill="#666">Geometric means over {len(results)} models</text>']

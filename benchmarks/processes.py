@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -13,6 +12,10 @@ import psutil
 
 POLL_S = 0.02
 BRIEF_S = 30  # a longer run is read less often, so that watching does not slow it
+
+
+class CommandFailed(SystemExit):
+    pass
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def _run(command: list[object], watch_memory: bool) -> Cost:
             time.sleep(POLL_S if time.perf_counter() - start < BRIEF_S else 5 * POLL_S)
         if process.wait():
             log.seek(0)
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-2000:]}")
+            raise CommandFailed(f"{' '.join(map(str, command))} failed:\n{log.read()[-2000:]}")
         output.seek(0)
         return Cost(time.perf_counter() - start, peak, output.read())
 
