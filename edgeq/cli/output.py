@@ -46,6 +46,12 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
         print(line.rstrip())
 
 
+def time_left(progress: Progress) -> str:
+    if (seconds := progress.seconds_left) is None:
+        return ""
+    return f"about {f'{seconds:.0f} s' if seconds < 100 else f'{seconds / 60:.0f} min'} left in this step"
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[Progress], None]]:
     """A receiver for a job's progress, which draws a bar when stderr is a terminal."""
@@ -56,13 +62,20 @@ def progress() -> Iterator[Callable[[Progress], None]]:
     from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
     from rich.progress import Progress as Bar
 
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[left]}"),
+    )
     with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("starting", total=None)
+        task = bar.add_task("starting", total=None, left="")
 
         def show(progress: Progress) -> None:
             # A full bar would stop the clock, and another stage follows.
             stage, total = printable(progress.stage), progress.total + 1
-            bar.update(task, description=stage, completed=progress.done, total=total)
+            bar.update(
+                task, description=stage, completed=progress.done, total=total, left=time_left(progress)
+            )
 
         yield show

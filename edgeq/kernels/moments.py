@@ -6,6 +6,7 @@ lead with a groups axis, which is 1 for a dense layer and the channels for a dep
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -52,7 +53,8 @@ class Moments:
             self.hessian[:, start:end, :end] += transposed(quantized[..., start:end]) @ quantized[..., :end]
 
         longest_first = range(0, quantized.shape[-1], PANEL)[::-1]
-        in_threads([add_to_drift, *(partial(add_to_hessian, n) for n in longest_first)], self._threads)
+        tasks: list[Callable[[], None]] = [add_to_drift, *(partial(add_to_hessian, n) for n in longest_first)]
+        in_threads(tasks, self._threads)
 
     def finish(self) -> None:
         """Turn the sums into covariances."""

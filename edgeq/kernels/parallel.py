@@ -6,6 +6,9 @@ BLAS's own threads spin instead. With one core busy elsewhere, that made a produ
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 ALIGNMENT = 64  # a cut here leaves BLAS the same tiles, so the sums do not depend on the threads
 
@@ -15,14 +18,11 @@ def spans(length: int, threads: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, length, step)]
 
 
-def in_threads(tasks: Sequence[Callable[[], None]], threads: int) -> None:
+def in_threads(tasks: Sequence[Callable[[], Result]], threads: int) -> list[Result]:
     """No thread outlives the call, so the process can still fork."""
     if min(threads, len(tasks)) < 2:
-        for task in tasks:
-            task()
-        return
+        return [task() for task in tasks]
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(threads) as pool:
-        for future in [pool.submit(task) for task in tasks]:
-            future.result()
+        return [future.result() for future in [pool.submit(task) for task in tasks]]

@@ -29,7 +29,7 @@ CONVERSIONS_BYTES = 600
 FIRST_LOOK_SAMPLES, FAR_MISS, MOST_SLOWDOWN = 12, 3, 1.1
 # These place things in a picture, so no pooling averages the noise of their activations away.
 FRAGILE_TASKS = ("boxes", "masks", "keypoints", "custom")
-PREFIXES = (2, 4, 6, 9, 13, 19, 28)  # how many layers are tried in float
+MOST_FRAGILE, TRIED_SHARES = 28, (0.15, 0.4, 0.7, 1)  # layers that may go float, and the shares of them timed
 
 
 def searched(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
@@ -125,27 +125,29 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
     first = Reference(backend.float_model(), backend.samples.first(FIRST_LOOK_SAMPLES), backend.request)
     allowed_loss = 1 - backend.request.target_quality
 
-    def loss(candidate: Recipe) -> float:
-        return first.expected_loss(
-            first.noise_of(backend.draft(replace(candidate, io=None)), FIRST_LOOK_SAMPLES)
-        )
-
-    if loss(recipe_8) < FAR_MISS * allowed_loss:
+    noise = first.noise_of(backend.draft(replace(recipe_8, io=None)), FIRST_LOOK_SAMPLES)
+    if first.expected_loss(noise) < FAR_MISS * allowed_loss:
         return recipe
-    noises = sensitivity.of_whole_layers(backend, recipe_8, free)
-    steps = [Step(name, "activations", "float", noises[name], CONVERSIONS_BYTES) for name in free]
-    steps = by_value(_timed(backend, recipe_8, steps))
+    noises = sensitivity.of_whole_layers(backend, first, recipe_8, free)
+    noisiest = sorted(free, key=noises.__getitem__, reverse=True)[: min(MOST_FRAGILE, len(free) // 2)]
+    extra_ms = backend.extra_float_ms(recipe_8, noisiest)
+    steps = [
+        Step(name, "activations", "float", noises[name], 1, 1000 * extra_ms.get(name, 0)) for name in noisiest
+    ]
+    steps, per_gain = by_value(steps), noise / max(sum(noises.values()), 1e-30)
+    for count, step in enumerate(steps):
+        if first.expected_loss(noise) <= SAFETY * allowed_loss:
+            steps = steps[:count]
+            break
+        noise = max(noise - step.gain * per_gain, 0)
     why = "int8 activations there cost the most quality"
-    counts = [count for count in PREFIXES if count < len(steps) / 2]
-    options = [recipe_8, *(taken(planner, recipe_8, steps[:count], why) for count in counts)]
-    base_ms, *latencies_ms = backend.latencies_ms(options)
-    chosen = 0
-    for count, option, latency_ms in zip(counts, options[1:], latencies_ms, strict=True):
-        if latency_ms <= MOST_SLOWDOWN * base_ms:
-            chosen = count
-            if loss(option) <= allowed_loss:
-                break
-    return taken(planner, recipe, steps[:chosen], why)
+    counts = sorted({math.ceil(len(steps) * share) for share in TRIED_SHARES})
+    options = [taken(planner, recipe_8, steps[:count], why) for count in counts]
+    base_ms, *latencies_ms = backend.latencies_ms([recipe_8, *options])
+    affordable = (
+        count for count, ms in zip(counts, latencies_ms, strict=True) if ms <= MOST_SLOWDOWN * base_ms
+    )
+    return taken(planner, recipe, steps[: max(affordable, default=0)], why)
 
 
 def _steps_to_int8(

@@ -36,7 +36,7 @@ class Reference:
     """A source's answers to a set of samples, against which other models are judged as they run."""
 
     def __init__(self, source: RunnableModel, samples: Samples, request: Request) -> None:
-        self.source, self.samples, self._threads = source, samples, request.threads
+        self.source, self.samples, self.threads = source, samples, request.threads
         self._takes_shortcuts = effort_of(request).takes_shortcuts
         self._limits = request.min_quality, request.target_quality
         self.unsquashed: tuple[int, ...] = ()
@@ -59,7 +59,7 @@ class Reference:
         positions = self._without_state(range(len(self.source.outputs)))
         judged = model.for_judging([positions[n] for n in self.unsquashed])
         return map(
-            self._without_state, real_outputs(judged.loadable(), self.source.inputs, samples, self._threads)
+            self._without_state, real_outputs(judged.loadable(), self.source.inputs, samples, self.threads)
         )
 
     def _without_state(self, outputs: Sequence[Result]) -> list[Result]:

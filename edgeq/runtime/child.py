@@ -20,6 +20,7 @@ from typing import cast
 from edgeq.device.android import why_killed
 from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError, error_for
+from edgeq.progress import Progress, StageClock
 from edgeq.runtime.activity import activity, used_bytes
 from edgeq.runtime.job import Emit, Failed, Finished, Job, Result, decode, encode
 from edgeq.units import format_bytes
@@ -53,7 +54,7 @@ def run_job(
     assert child.stdout and child.stderr
     events, log = child.stdout.fileno(), child.stderr.fileno()
     unread = {events: b"", log: b""}
-    limiter = _Limiter(child.pid, limits)
+    limiter, clock = _Limiter(child.pid, limits), StageClock()
     try:
         while True:
             for descriptor in select.select([events, log], [], [], POLL_S)[0]:
@@ -68,7 +69,7 @@ def run_job(
                     return cast(Result, message.result)
                 if isinstance(message, Failed):
                     raise error_for(message.exit_code, message.message)
-                on_event(message)
+                on_event(clock.timed(message, time.monotonic()) if isinstance(message, Progress) else message)
             if should_cancel():
                 raise JobDied("The job was cancelled.")
             limiter.enforce(should_pause())

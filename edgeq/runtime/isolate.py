@@ -7,9 +7,10 @@ import os
 import pickle
 import signal
 import warnings
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.worker import Killed, die_with_parent
@@ -25,6 +26,30 @@ def _return_free_memory() -> None:
 
 def isolated(work: Callable[[], Result]) -> Result:
     _return_free_memory()
+    result: Result = _finish(*_start(work))
+    return result
+
+
+def isolated_each(works: Sequence[Callable[[], Result]], at_once: int) -> Iterator[Result]:
+    """The results in order, from several forks that run side by side."""
+    _return_free_memory()
+    running: deque[tuple[int, int]] = deque()
+    try:
+        for work in works:
+            if len(running) >= at_once:
+                yield _finish(*running.popleft())
+            running.append(_start(work))
+        while running:
+            yield _finish(*running.popleft())
+    finally:
+        for child, reading in running:
+            os.kill(child, signal.SIGKILL)
+            os.close(reading)
+            os.waitpid(child, 0)
+
+
+def _start(work: Callable[[], object]) -> tuple[int, int]:
+    """The fork's id, and the pipe on which it answers."""
     reading, writing = os.pipe()
     parent = os.getpid()
     with warnings.catch_warnings():
@@ -43,6 +68,10 @@ def isolated(work: Callable[[], Result]) -> Result:
         finally:
             os._exit(0)
     os.close(writing)
+    return child, reading
+
+
+def _finish(child: int, reading: int) -> Any:
     with os.fdopen(reading, "rb") as pipe:
         answer = pipe.read()
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -50,7 +79,6 @@ def isolated(work: Callable[[], Result]) -> Result:
         raise Killed
     if code or not answer:
         raise ModelRefused(f"the runtime crashed ({signal.strsignal(-code) if code < 0 else code})")
-    result: Result
     result, failure = pickle.loads(answer)
     if failure is not None:
         raise failure

@@ -14,6 +14,6 @@ def test_a_bounded_number_of_probes_finds_the_noisy_layers_at_any_depth(depth):
         probed.append(group)
         return Noise(sum(truth[name] for name in group))
 
-    noises = apportioned(list(truth), probe, MOST_PROBES)
+    noises = apportioned(list(truth), lambda groups: list(map(probe, groups)), MOST_PROBES)
     assert len(probed) <= MOST_PROBES
     assert {name: noise.weights for name, noise in noises.items()} == pytest.approx(truth)

@@ -24,6 +24,7 @@ from edgeq.notes import Note
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM")
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 1_000_000  # resizing takes memory for each row and column, however few the pixels
+KEPT_PIXEL_BYTES = 40_000_000  # several passes read each picture, and decoding can take longer than the model
 LETTERBOX_GREY = 114
 RESIZED = {"stretch": "resized", "letterbox": "letterboxed", "crop": "cropped"}
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -149,8 +150,13 @@ def samples_from_pictures(
     if len(ports) != 1 or channel_axis(ports[0]) is None:
         raise InputError(f"{origin}: holds images, but the model does not take one image. Pass a .npz file.")
 
+    decoded: dict[int, NDArray[np.uint8]] = {}
+
     def pixels(index: int) -> NDArray[np.uint8]:
-        return load_pixels(pictures[index], ports[0], hints)
+        found = decoded[index] if index in decoded else load_pixels(pictures[index], ports[0], hints)
+        if (len(decoded) + 1) * found.nbytes <= KEPT_PIXEL_BYTES:
+            decoded[index] = found
+        return found
 
     return Samples(
         lambda index: [prepared(pixels(index), ports[0], hints)],
@@ -169,4 +175,7 @@ def prepared(pixels: NDArray[Any], port: Port, hints: Hints) -> NDArray[Any]:
         pixels -= 128 * (port.dtype == np.int8)
         return np.moveaxis(pixels, -1, axis).astype(port.dtype, order="C").reshape(port.shape)
     mean, deviation = (np.array(part, np.float32) for part in hints.normalisation or DEFAULT_NORMALISATION)
-    return np.ascontiguousarray(port.encode(np.moveaxis((pixels - mean) / deviation, -1, axis)))
+    rows = pixels.reshape(len(pixels), -1)  # NumPy is slow along an axis of three values
+    mean, deviation = (np.tile(part, rows.shape[1] // part.size) for part in (mean, deviation))
+    normalised = ((rows - mean) / deviation).reshape(pixels.shape)
+    return np.ascontiguousarray(port.encode(np.moveaxis(normalised, -1, axis)))

@@ -37,6 +37,15 @@ def _in_float(
     )
 
 
+def _for_kleidiai(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
+    """Arm's fastest 4-bit kernels take dense layers that scale their input at run time, by channel."""
+    dense = (op for op in weighted(planner.builder.whole) if op.kind == "FULLY_CONNECTED" or is_pointwise(op))
+    why = "4-bit dense layers run faster here when they scale their input at run time"
+    reasons = [(operator, why) for operator in dense if recipe.plan[operator.name].weights == "int4"]
+    changed = planner.changed_operators(recipe, reasons, activations="dynamic", granularity="channel")
+    return recipe if changed == recipe else planner.tidied(replace(changed, pointwise_as_dense=True))
+
+
 def _candidates(planner: TFLitePlanner, recipe: Recipe) -> Iterator[Rewrite]:
     graph = planner.builder.graph
     if "pointwise_as_dense" not in planner.rules.settings and planner.can_use_dense(recipe):
@@ -47,6 +56,10 @@ def _candidates(planner: TFLitePlanner, recipe: Recipe) -> Iterator[Rewrite]:
         yield Rewrite(_in_float(planner, stem, why, weights="int8"))
         if thin != stem and recipe.effort != "fast":
             yield Rewrite(_in_float(planner, thin, why, weights="int8"), usual=False)
+    if "pointwise_as_dense" not in planner.rules.settings and planner.can_use_dense(
+        _for_kleidiai(planner, recipe)
+    ):
+        yield Rewrite(partial(_for_kleidiai, planner), usual=False)
     dynamic = (op for op in weighted(planner.builder.whole) if recipe.plan[op.name].activations == "dynamic")
     depthwise = [operator for operator in dynamic if operator.kind == "DEPTHWISE_CONV_2D"]
     yield Rewrite(
@@ -86,7 +99,7 @@ def _with_faster_rewrites(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
     planner.backend.progress(Progress("timing rewrites"))
     usual, *others = (applied(flipped) for flipped in ([], *([one] for one in rewrites)))
     draft: Callable[[Recipe], Model] = builder.draft
-    if recipe.effort == "fast" or builder.effort.takes_shortcuts:
+    if recipe.effort == "fast":
         draft = partial(builder.opening, operators=_opening_length(builder.graph, usual, others))
     drafts = [TFLiteModel(draft(each)) for each in (usual, *others)]
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.tflite.graph import Graph, Model, Tensor
 from edgeq.formats.tflite.writer import serialise
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.parallel import in_threads
 from edgeq.kernels.statistics import Statistics
 from edgeq.progress import Progress
 from edgeq.quantizer.tflite.graph.operators import RELU, RELU6, fused_activation, row_of
@@ -21,6 +23,7 @@ from edgeq.runtime.interpreter import Session
 
 HISTOGRAM_VALUES = 12_000  # of each tensor, from each sample
 MOMENT_ROWS = 64
+WORTH_THREADS = 30_000  # values in the average tensor
 KEPT_PEAKS = 160  # samples; later ones are merged into the last, so that memory stays flat
 SETTLING_SAMPLES, SETTLED_GROWTH = (
     64,
@@ -134,10 +137,17 @@ def observe_channels(
     shares, spans, seen = (samples.weights / len(samples)).tolist(), _spans(observed), 0
     # A sequence's later steps are unlike its first, and samples that the user weighted all count.
     until_settled &= not (graph.has_state or samples.carried) and samples.all_weights is None
-    with np.errstate(all="ignore"):  # a mask may hold infinities; the plan leaves such tensors float
-        for number, look in _run_samples(context, graph, samples, list(observed), "calibrating"):
-            for tensor, channels in observed.items():
-                _record(channels, look(tensor), number % 2, shares[number], tensor in rectified)
+    tensors = list(observed)
+    threads = context.threads if sum(t.size for t in tensors) >= WORTH_THREADS * len(tensors) else 1
+
+    def record(part: list[Tensor], number: int, look: Callable[[Tensor], NDArray[Any]]) -> None:
+        with np.errstate(all="ignore"):  # a mask may hold infinities; the plan leaves such tensors float
+            for tensor in part:
+                _record(observed[tensor], look(tensor), number % 2, shares[number], tensor in rectified)
+
+    with np.errstate(all="ignore"):
+        for number, look in _run_samples(context, graph, samples, tensors, "calibrating"):
+            in_threads([partial(record, tensors[n::threads], number, look) for n in range(threads)], threads)
             seen = number + 1
             if until_settled and not seen % SETTLING_SAMPLES:
                 before, spans = spans, _spans(observed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
+from edgeq.kernels.parallel import in_threads
 from edgeq.progress import Progress
 from edgeq.quantizer.layer import FLOAT_LAYER, Plan
 from edgeq.quantizer.tflite.graph.observe import Context
-from edgeq.quantizer.tflite.graph.patches import pool_before, unfolder
+from edgeq.quantizer.tflite.graph.patches import Unfold, pool_before, unfolder
 from edgeq.quantizer.tflite.graph.weights import (
     Rounded,
     bias_of,
@@ -25,11 +27,13 @@ from edgeq.quantizer.tflite.graph.weights import (
     matrix_of,
     matrix_shape,
     weighted,
+    weights_of,
 )
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.rounding import round_compensated
 
 BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
+LAYER_OVERHEAD = 200_000  # in weights
 FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
 
 
@@ -93,6 +97,17 @@ class Replay:
         return plain and 4 * sum(tensor.size for tensor in tensors) * len(self._samples) <= self._held_bytes
 
 
+def _batches(values: Iterator[Floats], unfold: Unfold, rows: int) -> Iterator[list[Floats]]:
+    batch: list[Floats] = []
+    for seed, sample in enumerate(values):
+        batch.append(unfold(sample, rows, seed))
+        if len(batch) * batch[-1].size >= BATCH_VALUES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
 def _moments(
     graph: Graph,
     operator: Operator,
@@ -107,21 +122,16 @@ def _moments(
     rows = max(budget.rows // (4 if groups > 1 else 1), budget.rows_per_input * inputs)
     each = -(-rows // len(samples))
     watched, unfold = unfolder(graph, operator, len(samples))
-    batch: list[tuple[Floats, Floats, Floats]] = []
-
-    def flush() -> None:
-        quantized, source, weights = zip(*batch, strict=True)
-        batch.clear()
-        moments.add(np.concatenate(quantized, 1), np.concatenate(source, 1), np.concatenate(weights))
-
-    streams = zip(*(replay.values(watched) for replay in replays), samples.weights, strict=True)
-    for seed, (*values, weight) in enumerate(streams):
-        quantized, source = (unfold(x, each, seed) for x in values)
-        batch.append((quantized, source, np.full(source.shape[1], weight, np.float32)))
-        if len(batch) * source.size >= BATCH_VALUES:
-            flush()
-    if batch:
-        flush()
+    streams = [_batches(replay.values(watched), unfold, each) for replay in replays]
+    weights, done = samples.weights.astype(np.float32), 0
+    while done < len(samples):
+        quantized, source = in_threads([partial(next, stream) for stream in streams], threads)
+        counts = [rows.shape[1] for rows in source]
+        row_weights = np.repeat(weights[done : done + len(counts)], counts)
+        moments.add(np.concatenate(quantized, 1), np.concatenate(source, 1), row_weights)
+        done += len(counts)
+    for stream in streams:
+        next(stream, None)  # a replay keeps what it has computed only once it has ended
     moments.finish()
     return moments
 
@@ -143,12 +153,20 @@ def round_in_order(
     rounded = dict(lowering.rounded)
     so_far = replace(lowering, rounded=rounded, widen=True)
     replays = [
-        Replay(context, graph, samples, budget.held_bytes // 2, prepare)
+        Replay(
+            replace(context, threads=max(context.threads // 2, 1)),
+            graph,
+            samples,
+            budget.held_bytes // 2,
+            prepare,
+        )
         for prepare in (lambda stretch: lower(stretch, so_far), lambda stretch: stretch)
     ]
     chosen = [op for op in graph.operators if op.name in rounded and lowering.plan[op.name].is_compensated]
-    for done, operator in enumerate(chosen):
-        context.progress(Progress("rounding weights", done, len(chosen)))
+    # A layer's time grows with its weights, and each has a share that does not.
+    work = [weights_of(operator).size + LAYER_OVERHEAD for operator in chosen]
+    for position, operator in enumerate(chosen):
+        context.progress(Progress("rounding weights", sum(work[:position]), sum(work)))
         centred = correct_bias and bias_of(operator) is not None
         moments = _moments(graph, operator, replays, samples, budget, centred, context.threads)
         # Inputs that overflow, or that are too alike for float32, leave the plain rounding in place.
