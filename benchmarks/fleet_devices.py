@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from edgeq import __version__
 from edgeq.card import Card
 from edgeq.files import sha256_of
-from edgeq.fleet.actions import Document, Progress
+from edgeq.fleet.actions import Calls, Document, Files, Progress, Stored
 from edgeq.fleet.credentials import Credentials
 from edgeq.fleet.device.endpoint import Endpoint
 from edgeq.fleet.loop import Loop, Spawn
@@ -51,25 +52,30 @@ class SimulatedDevice:
     """It builds nothing and measures nothing, so the benchmark times the protocol alone."""
 
     def __init__(self, loop: Loop, settings: FleetSettings, folder: Path, spawn: Spawn) -> None:
-        self.calls: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._loop, self._live = loop, "0" * 64
+        self._staged: str | None = None
         self.endpoint = Endpoint(loop, settings, Credentials(), folder, self, spawn)
-        self.endpoint.reporter.state(state(self._live))
+        self.endpoint.on_state(state(self._live))
 
     def benchmark(self, name: str, progress: Progress) -> Document:
-        self.calls["benchmark"] += 1
+        self.counts["benchmark"] += 1
         return {"latency_ms": LADDER[-1]["latency_ms"]}
 
-    def stage(self, name: str, model: Path, data: Path | None, progress: Progress) -> Document:
-        return {"sha256": sha256_of(model), "variants": LADDER, "refused": {}, "chosen": LADDER[-1]}
+    def stage(self, name: str, files: Files, is_wanted: Callable[[], bool]) -> Document:
+        self._staged = sha256_of(files.model)
+        return {"release": self._staged, "variants": LADDER, "refused": {}, "chosen": LADDER[-1]}
 
-    def activate(self, name: str, sha256: str) -> None:
-        self.calls["activate"] += 1
-        self._live = sha256
-        self._loop.call(lambda: self.endpoint.reporter.state(state(sha256)))
+    def activate(self, name: str, release: str) -> None:
+        self.counts["activate"] += 1
+        self._live = release
+        self._loop.call(lambda: self.endpoint.on_state(state(release)))
 
-    def live_sha256(self, name: str) -> str | None:
-        return self._live
+    def stored(self, name: str) -> Stored:
+        return Stored(self._live, self._live, staged=self._staged)
+
+    def calls(self, name: str) -> Calls:
+        return Calls()
 
 
 def host_devices(
@@ -83,7 +89,7 @@ def host_devices(
 
     def totals() -> Document:
         calls = Counter(
-            f"{name} ×{count}" for device in devices for name, count in list(device.calls.items())
+            f"{name} ×{count}" for device in devices for name, count in list(device.counts.items())
         )
         settled = sum(d.endpoint.link.connected and not d.endpoint.reporter.has_backlog for d in devices)
         return {"settled": settled, **calls}

@@ -29,7 +29,7 @@ import psutil
 from fleet_devices import host_devices
 from fleet_idle import bytes_per_day
 
-from edgeq.api.fleet import read_settings
+from edgeq.api.fleet.connection import read_settings
 from edgeq.units import format_bytes
 
 DEVICES_PER_PROCESS = 5000

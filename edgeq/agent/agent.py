@@ -16,6 +16,7 @@ from edgeq.agent.reports import goal_documents, metrics_document, state_document
 from edgeq.agent.status import Document, describe, unknown_models
 from edgeq.errors import EdgeqError
 from edgeq.store.control import ask_daemon
+from edgeq.store.disk import disk_problem, free_bytes
 from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
 
@@ -88,9 +89,11 @@ class Agent:
         return advice
 
     def state(self) -> Document:
-        return state_document(self.monitor.snapshot, self.monitor.profile, self.switcher)
+        state = state_document(self.monitor.snapshot, self.monitor.profile, self.switcher)
+        return state | {"disk_problem": disk_problem(self.store.root)}
 
     def metrics(self) -> Document:
         decisions = self.switcher.decisions
         usage = {name: usage_document(self.switcher, name) for name in decisions}
-        return metrics_document(self.monitor.snapshot, decisions, usage)
+        metrics = metrics_document(self.monitor.snapshot, decisions, usage)
+        return metrics | {"disk_free_bytes": free_bytes(self.store.root)}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeq.agent.config import Config
+from edgeq.agent.own_profile import path_of
 from edgeq.device.probe import Probe
 from edgeq.policy.building import obstacle_to_building
 from edgeq.policy.pressure import assess
@@ -18,10 +19,17 @@ FLEET_CHOICES = "choices.json"  # the profile and strategy that the fleet's oper
 
 
 def fleet_choices(state_dir: Path) -> dict[str, str]:
+    """A profile of the operator's own comes with its "document". If that file has changed, none counts."""
     try:
-        return read_checksummed(state_dir / FLEET_CHOICES, dict)
-    except Damaged:
+        chosen: dict[str, str] = read_checksummed(state_dir / FLEET_CHOICES, dict)
+        if (
+            "document" in chosen
+            and path_of(state_dir, chosen["profile"]).read_bytes() != chosen["document"].encode()
+        ):
+            return {}
+    except (Damaged, OSError):
         return {}
+    return chosen
 
 
 class Monitor:
@@ -46,7 +54,9 @@ class Monitor:
 
     def _profile(self, config: Config) -> Profile:
         chosen = fleet_choices(config.state_dir) if self._fleet_rules else {}
-        if reference := chosen.get("profile") or config.profile_flag:
+        if "document" in chosen:
+            profile = load_profile(str(path_of(config.state_dir, chosen["profile"]).absolute()))
+        elif reference := chosen.get("profile") or config.profile_flag:
             profile = load_profile(reference)
         else:
             folder = config.path.parent if config.path else Path()

@@ -10,6 +10,8 @@ from edgeq.errors import EdgeqError, suggest
 from edgeq.policy.ladder import ladder_of
 from edgeq.store.checksummed import NewerStore
 from edgeq.store.control import ask_daemon
+from edgeq.store.disk import disk_problem, free_bytes
+from edgeq.store.locks import is_held
 from edgeq.store.records import Entry, Release
 from edgeq.store.savings import read_totals
 from edgeq.store.set_aside import read_set_aside
@@ -30,6 +32,7 @@ def describe_model(entry: Entry, release: Release) -> Document:
         "variants": [card.to_json() for card in release.cards],
         "ladder": [card.name for card in ladder_of(release.cards)],
         "refused": release.refused,
+        "failed": release.failed,
     }
 
 
@@ -67,8 +70,12 @@ def describe(store: Store, live: Document | None = None, configured: Iterable[st
             raise
         except EdgeqError as error:
             problems |= {name: str(error)} if store.folder(name).exists() else {}
+    problem = disk_problem(store.root)
+    # On such a disk a daemon may have no socket, and only its lock shows that it runs.
+    is_mute = not live and problem is not None and is_held(store.models)
     return (
-        {"version": __version__, "state_dir": str(store.root), "daemon": False}
+        {"version": __version__, "state_dir": str(store.root), "daemon": is_mute}
+        | {"disk_problem": problem, "disk_free_bytes": free_bytes(store.root)}
         | {"goals": [], "rejected_reload": None, "unknown_models": unknown_models(store, configured)}
         | live
         | {

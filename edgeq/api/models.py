@@ -13,7 +13,7 @@ from edgeq.agent.config import Config, service_user_of
 from edgeq.agent.config_loader import load_config
 from edgeq.agent.events import Event
 from edgeq.agent.monitor import Monitor
-from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
+from edgeq.api.arguments import DataArgument, Files, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
 from edgeq.api.foreground import OnProgress
 from edgeq.api.options import checked
@@ -21,10 +21,11 @@ from edgeq.card import NEEDS_SAMPLES, PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName
+from edgeq.fleet.device.ledger import desired_on
 from edgeq.formats.datasets import splits
-from edgeq.notes import Note, note
+from edgeq.notes import Note, note, warning
 from edgeq.progress import Progress
-from edgeq.store.arrival import Given
+from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.control import ask_daemon
 from edgeq.store.location import parse_local_name
 from edgeq.store.removal import noticing_removal
@@ -71,6 +72,21 @@ def _split(data: str | None, evaluation: str | None) -> tuple[Path | None, Path 
         whole, part = splits(Path(evaluation))
         validation = part or whole
     return train, validation
+
+
+def smaller_models(files: Files, also: ModelArgument | Sequence[ModelArgument]) -> dict[str, Path]:
+    models = [also] if isinstance(also, str | bytes | os.PathLike) else also
+    return by_rung_name([files.model(each, f"also{n}") for n, each in enumerate(models, 1)])
+
+
+def _deployed_notes(state_dir: Path, name: str) -> list[Note]:
+    if not any(release.name == name for release in desired_on(state_dir).releases):
+        return []
+    text = (
+        "The fleet's operator deployed '{name}', so the daemon brings that release back. "
+        "Change it with 'edgeq fleet', or leave it with 'edgeq rollback {name}'."
+    )
+    return [warning("deployed", text, name=name)]
 
 
 def add(
@@ -123,21 +139,23 @@ def add(
     with noticing_removal(agent.store, name):
         with argument_files() as files:
             effort = options.get("effort", monitor.profile.build_effort)
-            smaller = also if isinstance(also, list | tuple) else [also]
             given = Given(
                 files.model(model),
                 *_split(files.data(data, effort), files.eval(eval, effort)),
                 files.metric(metric),
-                tuple(files.model(each, f"also{n}") for n, each in enumerate(smaller, 1)),  # type: ignore[arg-type]
+                smaller_models(files, also),
             )
             release_id, assumed = builder.stage(name, given, options, job, promote=True)
-        notes += assumed
+        notes += [*assumed, *_deployed_notes(agent.store.root, name)]
         if not now and (why := monitor.obstacle()):
             builder.verify_source(name, release_id, job)
             if builder.missing(agent.store.release(name, release_id)):
                 text = "The ladder is left to the daemon, as {why}. To build it anyway, add --now."
                 notes.append(note("deferred", text, why=why))
         else:
+            if builder.build_draft(name, release_id, job, precisions):
+                agent.go_live(name, release_id)
+                show(Progress("a first int8 is ready; building the rest"))
             for what, why in builder.complete(name, release_id, job, precisions).items():
                 text = "{what} failed, and the daemon tries it again: {why}"
                 notes.append(note("build_failed", text, what=what, why=why))
@@ -150,13 +168,25 @@ def pin(name: str, variant: str | None, **device: PathName | None) -> Status:
     notes: list[Note] = []
     agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
     agent.switcher.pin(name, variant)
+    if (held := desired_on(agent.store.root).pin_of(name)) and held != variant:
+        text = "The fleet's operator pinned '{name}' to {held}, so the daemon pins it there again."
+        notes.append(warning("pinned_by_fleet", text, name=name, held=held))
     status = Status.from_json(agent.settle(), name, tuple(notes))
     if variant and (problem := status.problems.get(name)):
         raise EdgeqError(problem)
     return status
 
 
-def remove(name: str, **device: PathName | None) -> None:
+def rollback(name: str, **device: PathName | None) -> Status:
+    """Return to the model that was live before, and drop the one that is live now."""
+    notes: list[Note] = []
+    agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
+    agent.switcher.roll_back(name)
+    return Status.from_json(agent.settle(), name, tuple(notes))
+
+
+def remove(name: str, **device: PathName | None) -> list[Note]:
     store = _open_agent(load_config(**device), []).store  # type: ignore[arg-type]
     store.remove(name)
     ask_daemon(store.root, "refresh")
+    return _deployed_notes(store.root, name)

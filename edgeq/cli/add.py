@@ -36,8 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_store_options(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     become_service_user(**device_keywords(arguments))
     with progress() as show:
         status = add(**all_keywords(arguments), progress=show)
     print_result(status, arguments.json)
+    return int(any(note.kind == "build_failed" for note in status.notes))

@@ -24,6 +24,7 @@ COMMANDS = {
     "savings": "show what the applications' calls saved against the source",
     "pin": "hold a model on one variant",
     "unpin": "let the strategy choose again",
+    "rollback": "return to the model that was live before",
     "remove": "delete a model from the store",
     "run": "the daemon",
     "service": "install the daemon under systemd or Termux",

@@ -6,7 +6,7 @@ import argparse
 
 from edgeq.api.models import remove
 from edgeq.cli.options import device_keywords
-from edgeq.cli.output import print_json, say
+from edgeq.cli.output import print_json, say, warn
 from edgeq.cli.store_access import add_store_options, become_service_user
 
 EXAMPLE = "edgeq remove meter"
@@ -19,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     become_service_user(**(device := device_keywords(arguments)))
-    remove(arguments.name, **device)
+    for note in remove(arguments.name, **device):
+        warn(note)
     if arguments.json:
         print_json({"removed": arguments.name})
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 
 from edgeq.agent.agent import Agent
 from edgeq.agent.config_loader import load_config
@@ -35,6 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
             warn("A daemon runs on this store, so this is its decision, by its own profile and sensors.")
         print_status(status, arguments.json)
         return
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("edgeq.fleet").setLevel(logging.INFO)  # connections and releases
     agent = Agent(config, log_event)
     log_event({"message": f"Starting on {agent.store.root} with the profile '{agent.monitor.profile.name}'."})
     Daemon(agent, lambda: load_config(**device)).run()

@@ -64,6 +64,8 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
             say("Judged by an earlier edgeq's measure, not by its task's; the daemon judges them again.")
         for precision, reason in model["refused"].items():
             say(f"No {precision}: {reason}")
+        for what, reason in model["failed"].items():
+            say(f"{what} failed, and the daemon tries it again: {reason}")
         say()
     unapplied = [name for name, model in models.items() if model["unapplied"]]  # its reason has told
     notes = [f"{name}: {problem}" for name, problem in status["problems"].items() if name not in unapplied]
@@ -79,7 +81,12 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
         notes.append(f"Building waits, as {why}.")
     if problem := status.get("broker_problem"):
         notes.append(f"Not reporting: {problem}")
-    if status["daemon"]:
+    if problem := status["disk_problem"]:
+        fix = "Free some space" if problem == "full" else "Check the card, and mount it for writing"
+        notes.append(f"The store's disk is {problem}, so nothing can be built. {fix}.")
+    if status["daemon"] and "profile" not in status:
+        notes.append("The daemon runs, but has no socket on this disk. Its log tells its decisions.")
+    elif status["daemon"]:
         job = f", and is busy with: {status['job']}" if status.get("job") else ""
         notes.append(f"The daemon runs with the profile '{status['profile']}'{job}.")
     else:

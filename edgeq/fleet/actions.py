@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,8 +11,61 @@ Document = dict[str, Any]
 Progress = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class Files:
+    """A release, as it has arrived on the device."""
+
+    model: Path
+    data: Path | None = None
+    eval: Path | None = None
+    also: Mapping[str, Path] = field(default_factory=dict)
+    options: Mapping[str, str | int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What is on disk under a model's name. The ids are the store's own, which follow from the content."""
+
+    live: str | None = None
+    sha256: str | None = None  # of the live source
+    previous: str | None = None
+    staged: str | None = None
+    staged_variants: int = 0  # how far the staged release's build has come
+    rolled_back: str | None = None  # the release that a rollback left
+    pinned: str | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The profile and strategy that the operator set."""
+
+    profile: str | None = None
+    document: str | None = None  # of a profile that is not bundled
+    strategy: str | None = None
+
+
+@dataclass(frozen=True)
+class Calls:
+    """The applications' use of a model's live release. The counts only rise while the daemon runs."""
+
+    answered: int = 0
+    errors: int = 0
+    latency_ms: float | None = None  # the latest median
+    rate_hz: float | None = None  # None while no application calls the model
+    rate_scale: float = 1.0  # the share of their own rate that the applications are allowed
+
+
 class Actions(Protocol):
-    """Each call blocks until it is done, may come from any thread, and fails with EdgeqError."""
+    """Each call blocks until it is done, may come from any thread, and fails with EdgeqError.
+
+    `stored`, `choices` and `calls` only read, and are quick.
+    """
+
+    def stored(self, name: str) -> Stored: ...
+
+    def choices(self) -> Choices: ...
+
+    def calls(self, name: str) -> Calls: ...
 
     def probe(self) -> Document: ...
 
@@ -25,8 +79,8 @@ class Actions(Protocol):
 
     def unpin(self, name: str) -> None: ...
 
-    def set_profile(self, profile: str) -> None:
-        """Choose a bundled profile by name, never by path. It outlives a restart."""
+    def set_profile(self, profile: str, document: str | None = None) -> None:
+        """A bundled profile by name, or the document of another; never a path. It outlives a restart."""
 
     def set_strategy(self, strategy: str) -> None: ...
 
@@ -35,17 +89,19 @@ class Actions(Protocol):
     def cancel(self) -> None:
         """End the running job, whose own call then fails."""
 
-    def stage(self, name: str, model: Path, data: Path | None, progress: Progress) -> Document:
-        """Store a model beside the live one and build its ladder, without switching.
+    def stage(self, name: str, files: Files, is_wanted: Callable[[], bool]) -> Document:
+        """Store a release beside the live one and build its ladder, without switching.
 
-        Returns {"sha256", "variants": cards, "refused": {precision: reason}, "chosen": the card
-        that would go live}. Staging the same files again builds nothing.
+        Returns {"release": the store's id, "variants": cards, "refused": {precision: reason},
+        "chosen": the card that would go live}. Staging the same files again builds nothing.
+        The job ends early once `is_wanted` is false.
         """
 
-    def activate(self, name: str, sha256: str) -> None:
-        """Make the staged or previous model with this hash live, keeping the live one for rollback."""
+    def discard(self, name: str) -> None:
+        """Drop what `stage` stored."""
 
-    def live_sha256(self, name: str) -> str | None: ...
+    def activate(self, name: str, release: str) -> None:
+        """Make the staged or previous release live, keeping the live one for a rollback."""
 
     def roll_back(self, name: str) -> None:
-        """Return to the previous model."""
+        """Return to the previous release, and drop the live one."""

@@ -8,7 +8,7 @@ import socket
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
@@ -17,7 +17,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edgeq.fleet.credentials import Credentials
 from edgeq.fleet.loop import Loop, Task
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import MAX_MESSAGE_BYTES
+from edgeq.fleet.wire import MAX_MESSAGE_BYTES, topic
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 60.0
@@ -32,6 +32,12 @@ class Listener(Protocol):
     def on_connect(self) -> None: ...
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None: ...
+
+
+class _Request(NamedTuple):
+    topic: str | None  # of a publication
+    then: Task | None
+    refused: Task | None
 
 
 def retry_delay_s(failures: int, chance: random.Random) -> float:
@@ -83,7 +89,8 @@ class Link:
         self._turn = self._chance.randrange(len(settings.brokers))
         self._client: _BoundedClient | None = None
         self._descriptor = -1
-        self._awaited: dict[int, Task | None] = {}
+        self._awaited: dict[int, _Request] = {}
+        self._refused_topic: str | None = None
         self._closed = False
 
     @property
@@ -117,21 +124,38 @@ class Link:
             self._keep_alive(client)
             self._pump()
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False, then: Task | None = None) -> None:
-        """Does nothing while disconnected. `then` runs once the broker has the message."""
+    def publish(
+        self,
+        topic: str,
+        payload: bytes,
+        retain: bool = False,
+        then: Task | None = None,
+        refused: Task | None = None,
+    ) -> None:
+        """Does nothing while disconnected. `then` runs once the broker has the message, and only then."""
         if self._client and self.connected:
-            self._awaited[self._client.publish(topic, payload, 1, retain).mid] = then
+            self._awaited[self._client.publish(topic, payload, 1, retain).mid] = _Request(
+                topic, then, refused
+            )
             self._watch()
 
     def subscribe(self, topics: Sequence[str], qos: int = 0, then: Task | None = None) -> None:
         if self._client and self.connected:
-            self._awaited[self._client.subscribe([(topic, qos) for topic in topics])[1] or 0] = then
+            number = self._client.subscribe([(topic, qos) for topic in topics])[1]
+            self._awaited[number or 0] = _Request(None, then, then)
             self._watch()
 
     def unsubscribe(self, topics: Sequence[str], then: Task | None = None) -> None:
         if self._client and self.connected:
-            self._awaited[self._client.unsubscribe(list(topics))[1] or 0] = then
+            self._awaited[self._client.unsubscribe(list(topics))[1] or 0] = _Request(None, then, then)
             self._watch()
+
+    def after_backlog(self, then: Task) -> None:
+        """Run `then` once all that the broker has queued for this client so far has arrived.
+
+        The broker answers in order, so the answer to a request that changes nothing marks that moment.
+        """
+        self.unsubscribe([topic(self._settings.name, self._settings.device, "none")], then)
 
     def close(self) -> None:
         """With messages still unconfirmed, leave without a goodbye, so that the will is sent."""
@@ -195,7 +219,7 @@ class Link:
         if reason.is_failure:
             self._refusal = f"refused the login ({reason}). Check 'username', the password and 'protocol'"
             return
-        if self.problem:
+        if not self.quiet:
             log.info("fleet: connected to %s", self._broker)
         self.connected, self.problem = True, None
         self._loop.later(STEADY_S, lambda: self._end_back_off(client))
@@ -209,12 +233,17 @@ class Link:
         self._listener.on_message(message.topic, bytes(message.payload), bool(message.retain))
 
     def _on_answer(self, client: Client, _: Any, mid: int, reasons: Any, properties: Any) -> None:
-        for reason in reasons if isinstance(reasons, list) else [reasons]:
-            if reason.is_failure:
-                self._report(f"refused a topic ({reason}). Check its ACL against the user, fleet and device")
-        then = self._awaited.pop(mid, None)
-        if then:
-            then()
+        request = self._awaited.pop(mid, _Request(None, None, None))
+        refusal = next(
+            (each for each in (reasons if isinstance(reasons, list) else [reasons]) if each.is_failure), None
+        )
+        if refusal:
+            self._refused_topic = request.topic
+            self._report(f"refused a topic ({refusal}). Check its ACL against the user, fleet and device")
+        elif request.topic and request.topic == self._refused_topic:
+            self.problem = self._refused_topic = None
+        if task := request.refused if refusal else request.then:
+            task()
 
     def _report(self, problem: str) -> None:
         problem = f"{self._broker}: {problem}."

@@ -9,6 +9,7 @@ from pathlib import Path
 from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.credentials import load_credentials
 from edgeq.fleet.device.endpoint import Endpoint
+from edgeq.fleet.device.ledger import FOLDER
 from edgeq.fleet.loop import Loop, Task
 from edgeq.fleet.settings import FleetSettings
 
@@ -25,7 +26,7 @@ class Node:
     def __init__(self, settings: FleetSettings, state_dir: Path, actions: Actions | None) -> None:
         credentials = load_credentials(settings)
         self._loop = Loop()
-        self._endpoint = Endpoint(self._loop, settings, credentials, state_dir / "fleet", actions, _spawn)
+        self._endpoint = Endpoint(self._loop, settings, credentials, state_dir / FOLDER, actions, _spawn)
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="fleet", daemon=True)
         self._thread.start()
@@ -36,7 +37,7 @@ class Node:
         return self._endpoint.link.problem
 
     def state(self, document: Document) -> None:
-        self._loop.call(lambda: self._endpoint.reporter.state(document))
+        self._loop.call(lambda: self._endpoint.on_state(document))
 
     def metrics(self, document: Document) -> None:
         self._loop.call(lambda: self._endpoint.reporter.metrics(document))

@@ -1,12 +1,15 @@
-"""What an operator may order: the table of commands, and a release."""
+"""What an operator may order: the table of commands, and the desired state."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import re
+from collections.abc import Container, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from edgeq.fleet.actions import Document
 from edgeq.fleet.wire import SHA256, Rejected, dig, is_name, need
+from edgeq.quantizer.request import CHANNEL_ORDERS, RESIZES, TASKS
 from edgeq.store.location import is_local_name
 
 # Each command's arguments; '?' marks an optional one. Every argument is a name, never a path.
@@ -23,9 +26,27 @@ COMMANDS: dict[str, tuple[str, ...]] = {
     "remove": ("model",),
     "cancel": (),
 }
-SUFFIXES = (".tflite", ".npz", ".npy")
+SUFFIXES = (".tflite", ".onnx", ".npz", ".npy")
 MAX_MODELS = 32
 MAX_WITHDRAWN = 32
+MAX_SETTINGS = 96
+MAX_SMALLER_MODELS = 4
+MAX_LABEL = 80
+MAX_PROFILE_BYTES = 8000
+# All that a release may tell the quantizer. None of it names a file, so no order can carry a metric.
+OPTIONS: dict[str, Container[object]] = {
+    "task": TASKS,
+    "resize": RESIZES,
+    "channels": CHANNEL_ORDERS,
+    "sample_rate": range(100, 768_001),
+}
+PIN, REMOVAL, PROFILE, STRATEGY = "pin", "removal", "profile", "strategy"  # the kinds of setting
+# A release's statuses on a device.
+PASSED = ("ready", "switching")  # its gates
+RUNNING = ("probation", "live")
+GIVEN_UP = ("rejected", "failed", "reverted", "stuck")  # only a new release takes its place
+
+_RUNG_PREFIX = re.compile(r"[a-z0-9_]{1,24}")
 
 
 def usage(command: str) -> str:
@@ -73,33 +94,129 @@ class Gates:
 
 
 @dataclass(frozen=True)
+class Probation:
+    """What the applications must show after the switch, or the device goes back."""
+
+    seconds: float = 60.0
+    max_errors: float = 0.05  # the share of calls that may raise, on top of the share that did before
+
+
+@dataclass(frozen=True)
 class Release:
+    """A model with its samples and options."""
+
     id: str
     name: str
     model: Blob
     data: Blob | None
     gates: Gates
+    label: str | None = None
+    options: dict[str, str | int] = field(default_factory=dict, hash=False)
+    eval: Blob | None = None
+    also: dict[str, Blob] = field(default_factory=dict, hash=False)
+    probation: Probation | None = None
 
     @property
     def blobs(self) -> list[Blob]:
-        return [self.model, self.data] if self.data else [self.model]
+        return list(dict.fromkeys(filter(None, (self.model, self.data, self.eval, *self.also.values()))))
+
+    @property
+    def beyond_first_protocol(self) -> str | None:
+        """What a device of the first protocol would refuse, or would leave out in silence."""
+        features = {
+            "ONNX": self.model.suffix == ".onnx",
+            "--also": self.also,
+            "--task": self.options.get("task", "auto") != "auto",
+            "samples that are split for validation": self.eval,
+        }
+        return next((feature for feature, is_used in features.items() if is_used), None)
 
     def to_json(self) -> Document:
         return asdict(self)
 
     @classmethod
     def from_json(cls, document: object) -> Release:
-        data = dig(document, dict, "data")
+        def blob(key: str) -> Blob | None:
+            found = dig(document, dict, key)
+            return None if found is None else Blob.from_json(found)
+
         gates = Gates(
             need(document, float, "gates", "min_quality"),
             dig(document, float, "gates", "max_latency_ms"),
             dig(document, float, "gates", "max_slowdown"),
         )
         identity, name = need(document, str, "id"), need(document, str, "name")
-        if not is_name(identity) or not is_local_name(name):
+        options, also = dig(document, dict, "options") or {}, dig(document, dict, "also") or {}
+        if (
+            not is_name(identity)
+            or not is_local_name(name)
+            or not all(
+                type(value) in (str, int) and value in OPTIONS.get(key, ()) for key, value in options.items()
+            )
+            or len(also) > MAX_SMALLER_MODELS
+            or not all(map(_RUNG_PREFIX.fullmatch, also))
+        ):
             raise Rejected("malformed")
-        model = Blob.from_json(dig(document, dict, "model"))
-        return cls(identity, name, model, None if data is None else Blob.from_json(data), gates)
+        probation = None
+        if watch := dig(document, dict, "probation"):
+            probation = Probation(need(watch, float, "seconds"), need(watch, float, "max_errors"))
+        return cls(
+            identity,
+            name,
+            Blob.from_json(dig(document, dict, "model")),
+            blob("data"),
+            gates,
+            (dig(document, str, "label") or "")[:MAX_LABEL] or None,
+            options,
+            blob("eval"),
+            {prefix: Blob.from_json(each) for prefix, each in also.items()},
+            probation,
+        )
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A pin, a removal, the profile or the strategy. A pin with no value lifts the pin."""
+
+    id: str  # of the change that made it
+    kind: str
+    model: str | None = None
+    value: str | None = None
+    document: str | None = None  # of a profile that is not bundled
+
+    @property
+    def subject(self) -> tuple[str, str | None]:
+        """A later setting of the same subject replaces this one."""
+        return self.kind, self.model
+
+    @classmethod
+    def from_json(cls, document: object) -> Setting:
+        texts = (dig(document, str, key) for key in ("model", "value", "document"))
+        setting = cls(need(document, str, "id"), need(document, str, "kind"), *texts)
+        names: list[str | None] = [setting.kind]
+        if setting.model is not None or setting.kind in (PIN, REMOVAL):
+            names.append(setting.model)
+        if setting.value is not None or setting.kind in (PROFILE, STRATEGY):
+            names += names_in("variant" if setting.kind == PIN else "name", setting.value)
+        if (
+            not is_name(setting.id)
+            or not all(map(is_local_name, names))
+            or len(setting.document or "") > MAX_PROFILE_BYTES
+        ):
+            raise Rejected("malformed")
+        return setting
+
+
+def setting_for(
+    identity: str, command: str, words: Sequence[str], document: str | None = None
+) -> Setting | None:
+    """The setting that a command stands for, if it stands for one."""
+    if command in ("pin", "unpin"):
+        return Setting(identity, PIN, *words)
+    if command == "remove":
+        return Setting(identity, REMOVAL, words[0])
+    kind = {"set-profile": PROFILE, "set-strategy": STRATEGY}.get(command)
+    return Setting(identity, kind, None, words[0], document) if kind else None
 
 
 @dataclass(frozen=True)
@@ -108,23 +225,34 @@ class Desired:
 
     revision: int = 0
     releases: tuple[Release, ...] = ()
-    withdrawn: tuple[str, ...] = ()  # halted releases: a device that took one goes back
-    profile: str | None = None
+    withdrawn: tuple[str, ...] = ()  # halted or rolled back: a device that took one goes back
+    profile: str | None = None  # the first protocol's only setting
+    settings: tuple[Setting, ...] = ()
+
+    def pin_of(self, name: str) -> str | None:
+        return next((each.value for each in self.settings if each.subject == (PIN, name)), None)
 
     def to_json(self) -> Document:
-        releases = [release.to_json() for release in self.releases]
-        return {**asdict(self), "releases": releases, "withdrawn": list(self.withdrawn)}
+        return {
+            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
+        }
 
     @classmethod
     def from_json(cls, document: object) -> Desired:
         releases, withdrawn = need(document, list, "releases"), need(document, list, "withdrawn")
-        profile = dig(document, str, "profile")
+        profile, settings = dig(document, str, "profile"), dig(document, list, "settings") or []
         if (
             len(releases) > MAX_MODELS
             or len(withdrawn) > MAX_WITHDRAWN
+            or len(settings) > MAX_SETTINGS
             or not all(map(is_name, withdrawn))
             or not (profile is None or is_local_name(profile))
         ):
             raise Rejected("malformed")
-        revision = need(document, int, "revision")
-        return cls(revision, tuple(map(Release.from_json, releases)), tuple(withdrawn), profile)
+        return cls(
+            need(document, int, "revision"),
+            tuple(map(Release.from_json, releases)),
+            tuple(withdrawn),
+            profile,
+            tuple(map(Setting.from_json, settings)),
+        )

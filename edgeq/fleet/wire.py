@@ -11,6 +11,7 @@ from edgeq.errors import InputError
 from edgeq.fleet.actions import Document
 
 VERSION = 1
+PROTOCOL = 2  # what a device understands within this version; the first edgeq did not say, and counts as 1
 MAX_MESSAGE_BYTES = 120_000  # hosted brokers stop near 128 KB
 CHUNK_BYTES = 64 * 1024
 WINDOW_CHUNKS = 8

@@ -125,6 +125,10 @@ def _made_up(model: RunnableModel, request: Request) -> Samples:
     return made_up_samples(model.inputs, 2 * MADE_UP_SAMPLES, hints_for(model, request))
 
 
+def set_aside_count(samples: int) -> int:
+    return min(max(round(samples * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
+
+
 def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
     """Samples to calibrate and search on, and others to verify on. Made-up ones fill in for absent ones."""
     if not request.data:
@@ -137,7 +141,7 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
         return _mixed(_without(samples, verification, other), model), verification
     if len(samples) < 2:
         raise InputError(f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen.")
-    aside = min(max(round(len(samples) * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
+    aside = set_aside_count(len(samples))
     # A sequence is split in time, as neighbouring frames are too alike to verify each other.
     return _mixed(samples.after(aside), model), replace(samples.first(aside), set_aside=True)
 

@@ -124,6 +124,11 @@ class PackJob(Job[tuple[Note, ...]]):
     request: Request
     output: Path
 
+    @property
+    def validation_output(self) -> Path:
+        """Written only for samples that must be kept apart from the others."""
+        return self.output.with_name("validation.npz")
+
 
 @dataclass(frozen=True)
 class ConvertJob(Job[None]):

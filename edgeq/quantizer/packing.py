@@ -1,4 +1,4 @@
-"""Turn a folder of samples into the one file that a transfer carries. It runs in a child process."""
+"""Turn samples of any kind into the files that a transfer carries. It runs in a child process."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
+from edgeq.formats.port import Port
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stored_annotations import annotation_arrays
 from edgeq.notes import Note
 from edgeq.quantizer.backends import open_model
-from edgeq.quantizer.inputs import checked_samples
+from edgeq.quantizer.inputs import checked_samples, set_aside_count
 from edgeq.quantizer.jobs import PackJob
 from edgeq.runtime.job import Emit
 
@@ -21,15 +22,30 @@ from edgeq.runtime.job import Emit
 def pack(job: PackJob, emit: Emit) -> tuple[Note, ...]:
     asked = job.request
     model = open_model(Path(asked.model))
-    samples, ports = checked_samples(str(splits(Path(asked.data or ""))[0]), model, asked), model.inputs
-    with zipfile.ZipFile(job.output, "w", zipfile.ZIP_DEFLATED) as archive:
+    train, validation = splits(Path(asked.data or ""))
+    samples = checked_samples(str(train), model, asked)
+    notes, apart = samples.notes, None
+    if validation:
+        apart = checked_samples(str(validation), model, asked)
+        notes = tuple(dict.fromkeys((*notes, *apart.notes)))
+    elif samples.in_sequence and len(samples) > 1:
+        # Once packed they no longer show as a sequence, and neighbouring frames cannot verify each other.
+        count = set_aside_count(len(samples))
+        samples, apart = samples.after(count), samples.first(count)
+    _write(job.output, samples, model.inputs, str(asked.data))
+    if apart is not None:
+        _write(job.validation_output, apart, model.inputs, str(asked.data))
+    return notes
+
+
+def _write(path: Path, samples: Samples, ports: tuple[Port, ...], origin: str) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for position, port in enumerate(ports):
-            _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, str(asked.data))
+            _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, origin)
         labels = [] if samples.labels is None else [("y", samples.labels)]
         for name, values in (*labels, *annotation_arrays(samples)):
             with archive.open(f"{name}.npy", "w", force_zip64=name == "masks") as member:
                 np.save(member, values)
-    return samples.notes
 
 
 def _write_rows(archive: zipfile.ZipFile, name: str, samples: Samples, position: int, origin: str) -> None:

@@ -6,8 +6,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +26,16 @@ class Given:
     samples: Path | None = None
     eval: Path | None = None
     metric: str | None = None  # FILE:FUNCTION
-    also: tuple[Path, ...] = ()  # smaller models
+    also: Mapping[str, Path] = field(
+        default_factory=dict
+    )  # smaller models, by the name that their rungs take
 
-    @property
-    def also_by_name(self) -> dict[str, Path]:
-        named = {re.sub(r"[^a-z0-9_]+", "_", path.stem.lower())[:24]: path for path in self.also}
-        if len(named) < len(self.also):
-            raise InputError("Two --also models have the same name, which their rungs take. Rename one.")
-        return named
+
+def by_rung_name(smaller: Sequence[Path]) -> dict[str, Path]:
+    named = {re.sub(r"[^a-z0-9_]+", "_", path.stem.lower())[:24]: path for path in smaller}
+    if len(named) < len(smaller):
+        raise InputError("Two --also models have the same name, which their rungs take. Rename one.")
+    return named
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def identify(given: Given, options: dict[str, Any]) -> Arrival:
         file, _, function = given.metric.rpartition(":")
         options["metric"] = f"{place('metric', Path(file))}:{function}"
     if given.also:
-        options["also"] = {name: place(f"also-{name}", path) for name, path in given.also_by_name.items()}
+        options["also"] = {name: place(f"also-{name}", path) for name, path in given.also.items()}
     inputs = json.dumps([sampled, options, *([digests] if digests else [])], sort_keys=True)
     source = sha256_of(given.model)
     release_id = f"{source[:12]}-{hashlib.sha256(inputs.encode()).hexdigest()[:8]}"

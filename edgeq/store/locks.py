@@ -36,3 +36,13 @@ def holding(folder: Path, wait_s: float = 0) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def is_held(folder: Path) -> bool:
+    try:
+        with holding(folder):
+            return False
+    except Busy:
+        return True
+    except OSError:
+        return False

@@ -24,6 +24,7 @@ class Variant:
     measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
     spec: Spec = SOURCE_SPEC
+    is_draft: bool = False  # built at the lowest effort so as to be live soon; the full build replaces it
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def with_quality(self, quality: Quality) -> Variant:
@@ -57,6 +58,7 @@ class Release:
     attachments: dict[str, str] = field(
         default_factory=dict
     )  # other paths that `options` name: their digests
+    failed: dict[str, str] = field(default_factory=dict)  # what crashed and is tried again: why
     can_scale: bool = False  # the default ladder tries a smaller inner resolution
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -109,6 +111,7 @@ class Entry:
     pinned: str | None = None
     active: Active | None = None
     pinned_variant: str | None = None  # runs on the CPU while the pinned rung's back end is gone
+    rolled_back: str | None = None  # the release that a rollback left, so that no fleet brings it back
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def pinned_to(self, card: Card | None) -> Entry:

@@ -5,6 +5,7 @@
     models/NAME/current.tflite     a link to the active variant; current.onnx for ONNX
     models/NAME/releases/ID/       source.tflite, samples/, variants, recipes, release.json, origin.json
     models/NAME/captured/          real inputs, where the owner turned that on
+    reserve                        room for records on a full disk
     work/, quarantine/, cache/     unfinished files, damaged files, the runtime's self-test
 
 Readers take no lock, since every file is replaced whole. Writers hold `locked()`, briefly.
@@ -22,6 +23,7 @@ from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.files import sync_directory, temporary_beside
 from edgeq.records import record_to_json
 from edgeq.store.checksummed import Damaged, read_checksummed, write_checksummed
+from edgeq.store.disk import write_using_reserve
 from edgeq.store.location import is_local_name, parse_local_name
 from edgeq.store.locks import holding
 from edgeq.store.records import Entry, Release
@@ -115,6 +117,9 @@ class Store:
 
     def save_entry(self, name: str, entry: Entry) -> None:
         """After a cut between the record and the link, the link is whole and the next decision moves it."""
+        write_using_reserve(self.root, lambda: self._write_entry(name, entry))
+
+    def _write_entry(self, name: str, entry: Entry) -> None:
         if entry.active and self.linked_file(name) is None:
             self.point_at(name, entry.active.file)  # no model is ever live without one
         write_checksummed(self.entry_path(name), record_to_json(entry))

@@ -1,4 +1,5 @@
-"""A device with the real fleet code and no quantizer. Its store is files, so it outlives a kill.
+"""A device with the real fleet code and no quantizer, for tests of the protocol alone.
+ Its store is files, so it outlives a kill.
 
 A pretend model is a TFLite header, a line of JSON that says how it measures, and padding.
 """
@@ -8,11 +9,13 @@ import random
 import sys
 import threading
 import time
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from edgeq.documents import read_document
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of, write_atomically
+from edgeq.fleet.actions import Calls, Choices, Stored
 from edgeq.fleet.node import connect
 from edgeq.fleet.settings import read_fleet_settings
 
@@ -46,7 +49,7 @@ class Pretend:
             self.node.close(30)
         self.node = None
 
-    def calls(self, name=None):
+    def log(self, name=None):
         log = self.folder / "calls"
         calls = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
         return [call for call in calls if name in (None, call[0])]
@@ -73,18 +76,24 @@ class Pretend:
         if variant == "missing":
             raise EdgeqError("\x1b[31m[bold]no such variant")
         self._log("pin", name, variant)
+        self._change(name, pinned=variant)
 
     def unpin(self, name):
         self._log("unpin", name)
+        self._change(name, pinned=None)
 
-    def set_profile(self, profile):
+    def set_profile(self, profile, document=None):
         self._log("set_profile", profile)
+        self._choose(Choices(profile, document))
 
     def set_strategy(self, strategy):
         self._log("set_strategy", strategy)
+        self._choose(replace(self.choices(), strategy=strategy))
 
     def roll_back(self, name):
         self._log("roll_back", name)
+        if previous := (stored := self.stored(name)).previous:
+            self._change(name, live=previous, sha256=previous, previous=None, rolled_back=stored.live)
 
     def cancel(self):
         self._log("cancel")
@@ -92,27 +101,53 @@ class Pretend:
 
     def remove(self, name):
         self._log("remove", name)
-        (self.folder / f"{name}.live").unlink(missing_ok=True)
+        (self.folder / f"{name}.stored").unlink(missing_ok=True)
         self._report()
 
-    def stage(self, name, model, data, progress):
+    def stage(self, name, files, is_wanted):
+        model, data = files.model, files.data
         self._log("stage", name, data and sha256_of(data))
         self._wait()
         figures = json.loads(model.read_bytes()[len(HEADER) :].partition(b"\n")[0])
         card = {"name": "int8", "precision": "int8", "bytes": 1, **figures}
         card["quality_basis"] = "agreement" if data else "made-up inputs"
         write_atomically(self.folder / sha256_of(model), json.dumps(card).encode())
-        return {"sha256": sha256_of(model), "variants": [card], "refused": {}, "chosen": card}
+        self._change(name, staged=sha256_of(model))
+        return {"release": sha256_of(model), "variants": [card], "refused": {}, "chosen": card}
 
     def activate(self, name, sha256):
         assert (self.folder / sha256).exists()
         self._log("activate", name, sha256)
-        write_atomically(self.folder / f"{name}.live", sha256.encode())
-        self._report()
+        if (live := self.live_sha256(name)) != sha256:
+            self._change(name, live=sha256, sha256=sha256, previous=live, staged=None, rolled_back=None)
+
+    def discard(self, name):
+        self._change(name, staged=None)
+
+    def stored(self, name):
+        return Stored(**self._read(f"{name}.stored"))
+
+    def choices(self):
+        return Choices(**self._read("choices"))
+
+    def calls(self, name):
+        return Calls()
 
     def live_sha256(self, name):
-        live = self.folder / f"{name}.live"
-        return live.read_text() if live.exists() else None
+        return self.stored(name).live
+
+    def _read(self, file):
+        return json.loads((self.folder / file).read_text()) if (self.folder / file).exists() else {}
+
+    def _change(self, name, **facts):
+        write_atomically(
+            self.folder / f"{name}.stored", json.dumps(asdict(self.stored(name)) | facts).encode()
+        )
+        self._report()
+
+    def _choose(self, choices):
+        write_atomically(self.folder / "choices", json.dumps(asdict(choices)).encode())
+        self._report()
 
     def _log(self, *words):
         with (self.folder / "calls").open("a") as log:
@@ -126,18 +161,13 @@ class Pretend:
 
     def _report(self):
         models = {}
-        for live in self.folder.glob("*.live"):
-            card = json.loads((self.folder / live.read_text()).read_text())
-            models[live.stem] = {
-                "sha256": live.read_text(),
-                "active": "int8",
-                "reason": "",
-                "variants": [card],
-            }
+        for name in (path.stem for path in self.folder.glob("*.stored")):
+            if live := self.live_sha256(name):
+                card = json.loads((self.folder / live).read_text())
+                models[name] = {"sha256": live, "active": "int8", "reason": "", "variants": [card]}
+        chosen = {"profile": self.choices().profile or "p", "strategy": self.choices().strategy or "s"}
         if self.node:
-            self.node.state(
-                {"version": "0", "hardware": {}, "profile": "p", "strategy": "s", "models": models}
-            )
+            self.node.state({"version": "0", "hardware": {}, **chosen, "models": models})
 
 
 if __name__ == "__main__":

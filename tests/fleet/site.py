@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from edgeq.api.fleet import read_settings
+from edgeq.api.fleet.connection import read_settings
 from edgeq.cli.main import main
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.session import Session

@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from edgeq.api.fleet import read_settings
+from edgeq.api.fleet.connection import read_settings
 from edgeq.cli.fleet import SUBCOMMANDS, parse
 from edgeq.cli.fleet.watch import frame
 from edgeq.cli.main import main

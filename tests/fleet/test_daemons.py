@@ -2,7 +2,7 @@
 
 import pytest
 
-from edgeq.api.fleet import read_settings
+from edgeq.api.fleet.connection import read_settings
 from edgeq.files import sha256_of
 from edgeq.fleet.operator.session import Session
 from edgeq.fleet.wire import encode

@@ -11,9 +11,8 @@ from jsonschema import Draft202012Validator
 
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.device.ledger import Ledger
-from edgeq.fleet.operator.desired_states import desired_states
 from edgeq.fleet.operator.home import Home
-from edgeq.fleet.operator.journal import open_journal
+from edgeq.fleet.operator.intents import intent_of
 from edgeq.fleet.orders import COMMANDS, Desired
 from edgeq.fleet.signing import Signer, open_order
 from tests.fleet.pretend import write_model
@@ -50,8 +49,8 @@ def test_stored_orders_ledger_journal_and_key_are_still_read(tmp_path):
     assert (Desired.from_json(entries.desired), entries.keys, entries.epoch) == (desired, keys, "")
     with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
         database.executescript((STORED / "journal.sql").read_text())
-    with open_journal(tmp_path / "journal.sqlite", "default") as journal:
-        assert desired_states(journal)["pi-1"].releases == desired.releases
+    with Home(tmp_path).journal("default") as journal:
+        assert intent_of(journal, "pi-1").desired(journal).releases == desired.releases
     (tmp_path / "signing.key").chmod(0o600)
     assert Home(tmp_path).read_signer().public_key == keys[FIRST_KEY]
 
@@ -59,13 +58,13 @@ def test_stored_orders_ledger_journal_and_key_are_still_read(tmp_path):
 def test_a_newer_or_damaged_journal_or_key_is_refused_untouched(tmp_path):
     home = Home(tmp_path)
     with closing(sqlite3.connect(home.journal_file)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = home.journal_file.read_bytes()
-    with pytest.raises(InputError, match="newer"), open_journal(home.journal_file, "default"):
+    with pytest.raises(InputError, match="newer"), home.journal("default"):
         pass
     assert home.journal_file.read_bytes() == before
     home.journal_file.write_text("rot" * 100)
-    with pytest.raises(EdgeqError, match="backup"), open_journal(home.journal_file, "default"):
+    with pytest.raises(EdgeqError, match="backup"), home.journal("default"):
         pass
     home.key_file.touch(0o600)
     for content, complaint in (({"version": 2}, "newer"), ({"version": 1, "seed": "AA=="}, "backup")):

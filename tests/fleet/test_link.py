@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from edgeq.api.fleet import read_settings
+from edgeq.api.fleet.connection import read_settings
 from edgeq.errors import EdgeqError
 from edgeq.fleet.link import LONGEST_RETRY_S, retry_delay_s
 from edgeq.fleet.operator.session import Message, Session

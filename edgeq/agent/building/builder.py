@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from edgeq.files import sha256_of, sync_directory, write_atomically
 from edgeq.notes import Note, warning
 from edgeq.policy.building import wanted_precisions
 from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
+from edgeq.quantizer.request import EFFORTS
 from edgeq.runtime.backends import runtime_stamp
 from edgeq.spec import SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
 from edgeq.store import intake
@@ -30,6 +31,9 @@ from edgeq.store.records import EVICTED, Release, Variant
 from edgeq.store.removal import Removed, noticing_removal
 from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
+
+INT8, LEAST_EFFORT = Spec("int8"), EFFORTS[0]
+MEASURING = "measuring"  # stands for a variant's name among the failures
 
 
 class Builder:
@@ -100,7 +104,11 @@ class Builder:
         if release.can_scale and not asked:
             wanted.append(SCALED_INT8)
         wanted += [variant.spec for variant in release.variants.values()]
-        done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
+        done = {
+            key
+            for key, each in release.variants.items()
+            if each.samples == release.samples and not each.is_draft
+        }
         done.update(release.refusals(runtime_stamp()) if release.refused else ())
         return [spec for spec in dict.fromkeys(wanted) if spec.name not in done]
 
@@ -118,8 +126,34 @@ class Builder:
             except Cancelled:
                 raise
             except EdgeqError as error:
-                failures["measuring"] = str(error)
+                failures[MEASURING] = str(error)
+            self._record_failures(name, release_id, failures)
         return failures
+
+    def build_draft(self, name: str, release_id: str, job: JobRunner, asked: Sequence[str] = ()) -> bool:
+        """Start a new ladder with an int8 of the least effort. Returns whether that can go live."""
+        with self.working_on(name, release_id, job):
+            release = self._store.release(name, release_id)
+            if release.variants or not release.samples or INT8 not in self.missing(release, asked):
+                return False
+            is_draft = release.options.get("effort") != LEAST_EFFORT
+
+            def on_event(update: object) -> None:
+                job.on_event(update)
+                if isinstance(update, Built) and isinstance(update.source_card, Card):
+                    source = Built(SOURCE_SPEC, update.path.with_name(FLOAT), update.source_card)
+                    self._keep(name, release, source)
+                    self._keep(name, release, update, is_draft)
+
+            request = stored_request(self._store, name, release, job.limits.memory_bytes)
+            try:
+                with self._store.scratch() as scratch:
+                    job.run(BuildJob(replace(request, effort=LEAST_EFFORT), (INT8,), scratch), on_event)
+            except Cancelled:
+                raise
+            except EdgeqError:  # the full build meets the same fault, and reports it
+                return False
+            return INT8.name in self._store.release(name, release_id).variants
 
     def verify_source(self, name: str, release_id: str, job: JobRunner) -> None:
         """Only the float rung, which is all that a hot or empty device can afford."""
@@ -163,7 +197,7 @@ class Builder:
                 raise
             except EdgeqError as error:
                 if SOURCE_SPEC in remaining and isinstance(error, InputError):
-                    self._discard(name, release_id)
+                    self.discard(name, release_id)
                 if SOURCE_SPEC in remaining or not self._store.release_folder(name, release_id).exists():
                     raise
                 # One variant that kills the job must not keep the later ones from being built.
@@ -205,7 +239,7 @@ class Builder:
                 on_event,
             )
 
-    def _keep(self, name: str, built_from: Release, built: Built) -> None:
+    def _keep(self, name: str, built_from: Release, built: Built, is_draft: bool = False) -> None:
         store, folder = self._store, self._store.release_folder(name, built_from.id)
         key, file, card = built.spec.name, built.path, built.card
         assert isinstance(card, Card)
@@ -220,7 +254,12 @@ class Builder:
         sha256 = sha256_of(file)
         # The hash in the name keeps a rebuild from overwriting the file that an application has open.
         variant = Variant(
-            f"{key}-{sha256[:8]}{built_from.suffix}", sha256, (card,), built_from.samples, spec=built.spec
+            f"{key}-{sha256[:8]}{built_from.suffix}",
+            sha256,
+            (card,),
+            built_from.samples,
+            spec=built.spec,
+            is_draft=is_draft,
         )
         with store.locked():
             release = store.release(name, built_from.id)
@@ -242,8 +281,15 @@ class Builder:
             self._store.save_release(name, replace(release, refused=refused, refused_by=runtime))
         self._report(event("refusal", name, f"No {key} variant: {reason}", variant=key))
 
-    def _discard(self, name: str, release_id: str) -> None:
-        """A staged model that the runtime cannot run leaves no trace."""
+    def _record_failures(self, name: str, release_id: str, failures: dict[str, str]) -> None:
+        """So that `status` can show them. On a full disk, the caller's report must do."""
+        with suppress(EdgeqError), self._store.locked():
+            release = self._store.release(name, release_id)
+            if release.failed != failures:
+                self._store.save_release(name, replace(release, failed=failures))
+
+    def discard(self, name: str, release_id: str) -> None:
+        """A staged model that will not go live leaves no trace."""
         with self._store.locked():
             entry = self._store.entry(name)
             if entry.releases == [release_id] and not entry.live:

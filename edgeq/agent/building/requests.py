@@ -13,7 +13,7 @@ from edgeq.store.store import Store
 def request_for(given: Given, options: dict[str, Any]) -> Request:
     """Before its files are stored."""
     samples, evaluation = (str(path) if path else None for path in (given.samples, given.eval))
-    also = {name: str(path) for name, path in given.also_by_name.items()}
+    also = {name: str(path) for name, path in given.also.items()}
     return Request(str(given.model), samples, evaluation, metric=given.metric, also=also, **options)
 
 

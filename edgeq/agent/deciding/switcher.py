@@ -92,8 +92,11 @@ class Switcher:
             reason = f"{self.troubles[name]}{still_on}"
         return {"reason": reason, "unapplied": self.unapplied.get(name)}
 
-    def go_live(self, name: str, release_id: str) -> None:
-        """One write makes a built release live on its best rung, and keeps the old one for a rollback."""
+    def go_live(self, name: str, release_id: str, is_rollback: bool = False) -> None:
+        """One write makes a built release live on its best rung, and keeps the old one for a rollback.
+
+        A rollback drops the release that it leaves, so a second one cannot bring that back.
+        """
         with self._store.locked():
             entry = self._store.entry(name)
             if entry.live == release_id:
@@ -102,13 +105,23 @@ class Switcher:
             if not live.cards:
                 raise EdgeqError(f"'{name}' has no verified variant of that model. Add it again.")
             entry = entry.pinned_to(live.release.card(entry.pinned))
-            entry = replace(entry, live=release_id, previous=entry.live)
+            if is_rollback:
+                entry = replace(entry, live=release_id, previous=None, rolled_back=entry.live)
+            else:
+                entry = replace(entry, live=release_id, previous=entry.live, rolled_back=None)
             if entry.staged == release_id:
                 entry = replace(entry, staged=None, promote=False)
             live = replace(live, entry=entry)
             active = self._active(live, self._want(name, live))
             self._store.save_entry(name, replace(entry, active=active))
             sweep(self._store)
+
+    def roll_back(self, name: str) -> None:
+        self._store.require(name)
+        with self._store.locked():
+            if (previous := self._store.entry(name).previous) is None:
+                raise InputError(f"'{name}' has no previous model. Add or deploy the one that you want.")
+            self.go_live(name, previous, is_rollback=True)
 
     def pin(self, name: str, rung: str | None) -> None:
         self._store.require(name)

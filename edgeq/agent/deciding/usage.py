@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -87,7 +88,7 @@ class _ModelUsage:
 
     def present(self) -> list[_Application]:
         now_s = time.monotonic()
-        return [each for each in self.applications.values() if now_s < each.gone_at_s]
+        return [each for each in list(self.applications.values()) if now_s < each.gone_at_s]
 
 
 class Usage:
@@ -146,20 +147,27 @@ class Usage:
         rungs = reversed(self._model(name).rungs.values())
         return next((each for each in rungs if sha256 in (None, each.sha256)), None)
 
+    def healths(self, name: str, files: Collection[str]) -> list[Health]:
+        """Of the rungs with these hashes, and of applications that name none. The last one ran last."""
+        return [each for each in list(self._model(name).rungs.values()) if each.sha256 in (None, *files)]
+
     def wanted_hz(self, name: str) -> float:
         return sum(each.wanted_hz for each in self._model(name).present())
+
+    def rate_hz(self, name: str) -> float | None:
+        present = self._model(name).present()
+        return float(f"{sum(each.rate_hz for each in present):.4g}") if present else None
 
     def slowdown(self, name: str) -> float:
         return (self._model(name).slowdown or 1.0) if self._recent(name) else 1.0
 
     def figures(self, name: str) -> dict[str, float | None]:
         model, health = self._model(name), self._recent(name)
-        present = model.present()
         return {
             "latency_ms": health.latency_ms if health else None,
             "latency_p95_ms": health.latency_p95_ms if health else None,
-            "rate_hz": float(f"{sum(each.rate_hz for each in present):.4g}") if present else None,
-            "applications": len(present),
+            "rate_hz": self.rate_hz(name),
+            "applications": len(model.present()),
             "errors": model.errors if model.rungs else None,
         }
 

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 
 from edgeq.agent.agent import Agent
 from edgeq.agent.building.queue import JobQueue, JobRunner
 from edgeq.agent.events import event
 from edgeq.agent.monitor import FLEET_CHOICES, fleet_choices
+from edgeq.agent.own_profile import store_own_profile
 from edgeq.agent.status import Document, describe
 from edgeq.card import PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
-from edgeq.fleet.actions import Progress
+from edgeq.fleet.actions import Calls, Choices, Files, Progress, Stored
 from edgeq.policy.decide import decide
 from edgeq.policy.profile import STRATEGIES
 from edgeq.policy.profile_file import bundled_profiles
 from edgeq.spec import SOURCE_SPEC, Spec
 from edgeq.store.arrival import Given
 from edgeq.store.checksummed import write_checksummed
+from edgeq.store.disk import write_using_reserve
 from edgeq.store.quota import used_bytes
 from edgeq.store.records import Release
 
@@ -28,6 +30,38 @@ from edgeq.store.records import Release
 class RemoteActions:
     def __init__(self, agent: Agent, jobs: JobQueue, refresh: Callable[[], None]) -> None:
         self._agent, self._store, self._jobs, self._refresh = agent, agent.store, jobs, refresh
+
+    def stored(self, name: str) -> Stored:
+        if not self._store.folder(name).is_dir():
+            return Stored()
+        entry = self._store.entry(name)
+        return Stored(
+            entry.live,
+            self._store.release(name, entry.live).sha256 if entry.live else None,
+            entry.previous,
+            entry.staged,
+            len(self._store.release(name, entry.staged).variants) if entry.staged else 0,
+            entry.rolled_back,
+            entry.pinned,
+        )
+
+    def choices(self) -> Choices:
+        chosen = fleet_choices(self._store.root)
+        return Choices(chosen.get("profile"), chosen.get("document"), chosen.get("strategy"))
+
+    def calls(self, name: str) -> Calls:
+        switcher = self._agent.switcher
+        if (live := switcher.live_models.get(name)) is None:
+            return Calls()
+        healths = switcher.usage.healths(name, [each.sha256 for each in live.release.variants.values()])
+        decision = switcher.decisions.get(name)
+        return Calls(
+            sum(each.calls for each in healths),
+            sum(each.errors for each in healths),
+            healths[-1].latency_ms if healths else None,
+            switcher.usage.rate_hz(name),
+            (decision.rate_scale if decision else None) or 1.0,
+        )
 
     def probe(self) -> Document:
         self._refresh()
@@ -69,8 +103,14 @@ class RemoteActions:
         self._agent.switcher.pin(name, None)
         self._refresh()
 
-    def set_profile(self, profile: str) -> None:
-        self._choose({"profile": one_of(*bundled_profiles())(profile)})
+    def set_profile(self, profile: str, document: str | None = None) -> None:
+        if document is None:
+            self._choose({"profile": one_of(*bundled_profiles())(profile)})
+        else:
+            write_using_reserve(
+                self._store.root, lambda: store_own_profile(self._store.root, profile, document)
+            )
+            self._choose({"profile": profile, "document": document})
 
     def set_strategy(self, strategy: str) -> None:
         self._choose(fleet_choices(self._store.root) | {"strategy": one_of(*STRATEGIES)(strategy)})
@@ -83,44 +123,45 @@ class RemoteActions:
     def cancel(self) -> None:
         self._jobs.cancel()
 
-    def stage(self, name: str, model: Path, data: Path | None, progress: Progress) -> Document:
-        builder = self._agent.builder
-        with self._job(f"stage {name}", progress) as job:
-            release_id, _ = builder.stage(name, Given(model, data), {}, job, promote=False)
+    def stage(self, name: str, files: Files, is_wanted: Callable[[], bool]) -> Document:
+        builder, given = self._agent.builder, Given(files.model, files.data, files.eval, also=files.also)
+        with self._job(f"stage {name}", lambda stage: None, is_wanted) as job:
+            release_id, _ = builder.stage(name, given, dict(files.options), job, promote=False)
             failures = builder.complete(name, release_id, job)
         return self._ladder(name, self._store.release(name, release_id), failures)
 
-    def activate(self, name: str, sha256: str) -> None:
-        entry = self._store.entry(name)
-        for release_id in filter(None, (entry.staged, entry.live, entry.previous)):
-            if self._store.release(name, release_id).sha256 == sha256:
-                return self._go_live(name, release_id)
-        raise InputError(f"'{name}' has no model with the hash {sha256[:12]}. Deploy it first.")
+    def discard(self, name: str) -> None:
+        with self._store.locked():
+            entry = self._store.entry(name) if self._store.folder(name).is_dir() else None
+            if entry and entry.staged and not entry.promote:  # one to promote is the device owner's
+                self._agent.builder.discard(name, entry.staged)
 
-    def live_sha256(self, name: str) -> str | None:
-        live = self._store.entry(name).live if name in self._store.names() else None
-        return self._store.release(name, live).sha256 if live else None
+    def activate(self, name: str, release: str) -> None:
+        if release not in self._store.entry(name).releases:
+            raise InputError(f"'{name}' has no release {release}. Deploy it first.")
+        self._agent.go_live(name, release)
+        self._refresh()
 
     def roll_back(self, name: str) -> None:
-        if (previous := self._store.entry(name).previous) is None:
-            raise InputError(f"'{name}' has no previous model. Deploy the one that you want.")
-        self._go_live(name, previous)
-
-    def _go_live(self, name: str, release_id: str) -> None:
-        self._agent.go_live(name, release_id)
+        with self._agent.lock:
+            self._agent.switcher.roll_back(name)
         self._refresh()
 
     def _choose(self, choices: dict[str, str]) -> None:
         with self._agent.lock:
             with self._store.locked():
-                write_checksummed(self._store.root / FLEET_CHOICES, choices)
+                path = self._store.root / FLEET_CHOICES
+                write_using_reserve(self._store.root, lambda: write_checksummed(path, choices))
             self._agent.monitor.obey_fleet()
         self._refresh()
 
     @contextmanager
-    def _job(self, label: str, progress: Progress) -> Iterator[JobRunner]:
+    def _job(
+        self, label: str, progress: Progress, is_wanted: Callable[[], bool] = lambda: True
+    ) -> Iterator[JobRunner]:
         try:
-            with self._jobs.turn(label, progress) as job:
+            with self._jobs.turn(label, progress) as turn:
+                job = replace(turn, should_cancel=lambda: turn.should_cancel() or not is_wanted())
                 job.wait_while(self._agent.monitor.obstacle)
                 yield job
         except OSError as error:
@@ -133,6 +174,7 @@ class RemoteActions:
         if not release.cards:
             raise EdgeqError(f"'{name}' has no verified variant. Deploy it again.")
         return {
+            "release": release.id,
             "sha256": release.sha256,
             "variants": [card.to_json() for card in release.cards],
             "refused": release.refused | failures,

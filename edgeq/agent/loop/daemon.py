@@ -16,12 +16,13 @@ from edgeq.agent.building.queue import JobQueue
 from edgeq.agent.config import Config
 from edgeq.agent.deciding.usage import UsageReport
 from edgeq.agent.events import event
-from edgeq.agent.interfaces.control import ControlServer
 from edgeq.agent.interfaces.remote import RemoteActions
 from edgeq.agent.loop.maintenance import Maintenance
 from edgeq.agent.loop.notify import Notifier
+from edgeq.agent.loop.seat import Seat
 from edgeq.agent.status import Document, describe, unknown_model_note, unknown_models
 from edgeq.errors import EdgeqError
+from edgeq.store.disk import disk_problem, fill_reserve
 from edgeq.store.locks import Busy, holding
 
 TYPE_CHECKING = False  # paho and ssl are loaded only where there is a broker
@@ -80,6 +81,7 @@ class Daemon:
         self._agent, self._reload_config = agent, reload_config
         self._wakes = _Wakes()
         self._notifier = Notifier()
+        self._seat = Seat(agent, self._answer)
         self._jobs = JobQueue(agent.monitor, agent.report, on_done=lambda: self._wakes.put(0))
         self._maintenance = Maintenance(
             agent.store, agent.monitor, agent.builder, agent.switcher.integrity, agent.go_live, agent.report
@@ -93,14 +95,9 @@ class Daemon:
         agent = self._agent
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _: self._wakes.put(number))
-        agent.store.create()
         with ExitStack() as stack:
-            try:
-                stack.enter_context(holding(agent.store.models, wait_s=1))
-            except Busy:
-                raise EdgeqError(
-                    f"A daemon already runs on {agent.store.root}. Stop it, or use another --state-dir."
-                ) from None
+            stack.callback(self._seat.unlock)
+            self._seat.lock()
             with agent.lock:  # no order from the fleet is obeyed before the store is checked
                 stack.callback(self._jobs.close)
                 self._node = _connect(agent, RemoteActions(agent, self._jobs, self.poll))
@@ -109,11 +106,8 @@ class Daemon:
                 agent.recover()
                 self._report_unknown_models()
                 self.poll()
-            try:
-                shared = agent.monitor.config.share_with_group
-                stack.callback(ControlServer(agent.store.root, shared, self._answer).close)
-            except OSError as error:
-                agent.report(event("failure", None, f"Running with no control socket: {error}."))
+            stack.callback(self._seat.stop_listening)
+            self._seat.listen()
             self._notifier.send("READY=1")
             self._loop()
             self._notifier.send("STOPPING=1")
@@ -139,6 +133,8 @@ class Daemon:
         agent = self._agent
         with agent.lock:
             try:
+                self._seat.renew_if_deleted()
+                fill_reserve(agent.store.root)
                 agent.monitor.read()
                 agent.switcher.update()
                 for name in agent.switcher.live_models:
@@ -166,6 +162,8 @@ class Daemon:
             dict(agent.switcher.unapplied),
             [(goal.text, bool(goal.unmet)) for goal in agent.switcher.pacing.allowance.goals],
             len(agent.monitor.snapshot.npus),
+            disk_problem(agent.store.root),
+            self._seat.renewals,
         )
         changed = news != self._published
         if changed:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgeq.agent.config import Config
@@ -27,7 +27,6 @@ from edgeq.store.store import Store
 from edgeq.units import format_bytes
 
 LEAST_FREE_BYTES = 100_000_000
-BROKER_PATIENCE_S = 3.0
 OK, LIMITED, BROKEN = "ok", "limited", "broken"
 
 
@@ -194,14 +193,9 @@ def _daemon_and_broker(config: Config) -> Iterator[Finding]:
         fix = "Run 'edgeq run', or 'edgeq service install'."
         yield Finding("daemon", LIMITED, "does not answer, so nothing switches", fix)
     if config.fleet:
-        import socket
+        from edgeq.fleet.broker_check import check_broker
 
         for broker in config.fleet.brokers:
-            try:
-                socket.create_connection((broker.host, broker.port), BROKER_PATIENCE_S).close()
-                yield Finding(
-                    "broker", OK, f"{broker} takes connections; 'edgeq status' says if it lets us in"
-                )
-            except OSError as error:
-                fix = "Check its address and the network. Local work goes on without it."
-                yield Finding("broker", LIMITED, f"{broker}: {error.strerror or error}", fix)
+            for ability in check_broker(replace(config.fleet, brokers=(broker,))):
+                verdict, verb = (LIMITED, "fails") if ability.fix else (OK, "passes")
+                yield Finding("broker", verdict, f"{broker} {verb}: {ability.what}", ability.fix)

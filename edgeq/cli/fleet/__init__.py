@@ -17,12 +17,13 @@ SUBCOMMANDS = {
     "watch": "a live view of heat, battery, rung and latency",
     "send": "run a command on devices",
     "deploy": "roll a model out in waves, behind quality and latency gates",
-    "resume": "finish what an interrupted send or deploy began",
-    "halt": "take back an interrupted rollout",
+    "resume": "finish an interrupted send or deploy, and restock the broker",
+    "approve": "let a paused rollout go on to its next wave",
+    "halt": "take back an interrupted or paused rollout",
     "history": "who changed what, and each device's outcome",
     "prometheus": "print or serve the fleet as Prometheus metrics",
     "rotate-key": "replace the signing key",
-    "forget": "drop a retired device from the list",
+    "forget": "drop a retired or lost device, and revoke its login",
 }
 
 

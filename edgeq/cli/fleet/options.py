@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from edgeq.api.fleet import Connection, connect
+from edgeq.api.fleet.connection import Connection
 from edgeq.cli.options import add_shared, argument
-from edgeq.cli.output import progress
 from edgeq.errors import InputError
 from edgeq.fleet.operator.home import HOME_VARIABLE, default_home
-from edgeq.fleet.operator.tracking import Operator
 from edgeq.fleet.settings import DEFAULT_FLEET
 from edgeq.fleet.wire import parse_name
 
@@ -59,6 +55,10 @@ def add_targets(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="every device")
 
 
+def add_rollout_id(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", nargs="?", help="which one, where there are several")
+
+
 def check_targets(arguments: argparse.Namespace) -> None:
     if arguments.all and (arguments.device or arguments.tag):
         raise InputError("--all contradicts --device and --tag. Keep one.")
@@ -66,9 +66,3 @@ def check_targets(arguments: argparse.Namespace) -> None:
 
 def connection_from(arguments: argparse.Namespace) -> Connection:
     return Connection(arguments.home, arguments.broker, arguments.fleet, arguments.config)
-
-
-@contextmanager
-def operating(arguments: argparse.Namespace) -> Iterator[Operator]:
-    with progress() as show, connect(connection_from(arguments), progress=show) as operator:
-        yield operator

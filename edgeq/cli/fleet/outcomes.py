@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timezone
-
+from edgeq.api.fleet.connection import Result
 from edgeq.card import MADE_UP, quality_text
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.fleet.actions import Document
-from edgeq.fleet.operator.commanding import NO_ANSWER
 from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.tracking import tally
 
@@ -23,23 +21,6 @@ def counts_text(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
-def describe(change: Change, outcomes: dict[str, Document]) -> Document:
-    return {
-        "id": change.id,
-        "time": datetime.fromtimestamp(change.time, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "who": change.who,
-        "key": change.key,
-        "what": change.summary,
-        "status": change.status,
-        "reason": change.plan.get("reason"),
-        "counts": tally(outcomes),
-        "unanswered": [
-            name for name, outcome in outcomes.items() if outcome["status"] in (NO_ANSWER, "sent")
-        ],
-        "devices": outcomes,
-    }
-
-
 def _quality(change: Change, outcome: Document) -> str | None:
     if outcome.get("quality") is None:
         return None
@@ -48,7 +29,8 @@ def _quality(change: Change, outcome: Document) -> str | None:
     return quality_text(outcome["quality"], outcome.get("quality_basis") or assumed)
 
 
-def print_outcomes(change: Change, outcomes: dict[str, Document], limit: int | None = MAX_ROWS) -> None:
+def print_outcomes(result: Result, limit: int | None = MAX_ROWS) -> None:
+    change, outcomes = result.change, result.outcomes
     ranked = sorted(outcomes.items(), key=lambda item: (item[1]["status"] in WELL, item[0]))[:limit]
     if change.kind == "rollout":
         rows = [
@@ -68,18 +50,14 @@ def print_outcomes(change: Change, outcomes: dict[str, Document], limit: int | N
     say(f"{change.summary} ({change.id}): {counts_text(tally(outcomes))}.")
     if "reason" in change.plan:
         say(f"Halted. {change.plan['reason']}")
+    elif change.status == "paused":
+        say(f"Wave {change.plan['wave']} has passed. Run 'edgeq fleet approve' or 'edgeq fleet halt'.")
 
 
-def report(change: Change, outcomes: dict[str, Document], as_json: bool) -> int:
+def report(result: Result, as_json: bool) -> int:
     """Print, and return the exit code."""
     if as_json:
-        print_json(describe(change, outcomes))
+        print_json(result.to_json())
     else:
-        print_outcomes(change, outcomes)
-    return exit_code(change, outcomes)
-
-
-def exit_code(change: Change, outcomes: dict[str, Document]) -> int:
-    if change.kind == "rollout":
-        return int(change.status != "done")
-    return int(any(outcome["status"] != "done" for outcome in outcomes.values()))
+        print_outcomes(result)
+    return int(not result.ok)

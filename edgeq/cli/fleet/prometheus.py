@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from prometheus_client import generate_latest, start_http_server
 
+from edgeq.api.fleet.viewing import watching
 from edgeq.cli.fleet.options import add_connection, connection_from
 from edgeq.cli.options import argument
 from edgeq.cli.output import warn
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.operator.prometheus import fleet_registry
-from edgeq.fleet.operator.session import Session
 
 EXAMPLE = "edgeq fleet prometheus --listen 9477 --broker mqtt://localhost:1883"
 
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Session(connection_from(arguments).settings()) as session:
+    with watching(connection_from(arguments)) as session:
         registry = fleet_registry(session.fleet, session.devices)
         if not arguments.listen:
             sys.stdout.write(generate_latest(registry).decode())

@@ -2,11 +2,10 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.cli.fleet.options import add_connection, operating
-from edgeq.cli.fleet.outcomes import describe, exit_code, print_outcomes
-from edgeq.cli.output import print_json, say
-from edgeq.fleet.operator.commanding import run_command
-from edgeq.fleet.operator.rollout import Rollout
+from edgeq.api.fleet.steering import resume
+from edgeq.cli.fleet.options import add_connection, connection_from
+from edgeq.cli.fleet.outcomes import print_outcomes
+from edgeq.cli.output import print_json, progress, say, warn
 
 EXAMPLE = "edgeq fleet resume"
 
@@ -16,21 +15,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with operating(arguments) as operator, operator.home.exclusive():
-        commands = [change for change in operator.journal.changes("command") if change.is_unfinished]
-        finished = [(change, run_command(operator, change)) for change in commands]
-        for latest in operator.journal.changes("rollout")[-1:]:
-            rollout = Rollout(operator, latest)
-            if latest.is_unfinished:
-                rollout.run()
-                finished.append((latest, rollout.outcomes))
-            else:
-                rollout.restore()  # in case the broker has lost what absent devices need
+    with progress() as show:
+        results = resume(connection=connection_from(arguments), on_note=warn, progress=show)
     if arguments.json:
-        print_json({"changes": [describe(*each) for each in finished]})
+        print_json({"changes": [result.to_json() for result in results]})
     else:
-        for change, outcomes in finished:
-            print_outcomes(change, outcomes)
-        if not finished:
+        for result in results:
+            print_outcomes(result)
+        if not results:
             say("Nothing was interrupted. The broker holds what absent devices need.")
-    return max((exit_code(*each) for each in finished), default=0)
+    return int(not all(result.ok for result in results))

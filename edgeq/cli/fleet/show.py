@@ -2,16 +2,16 @@ from __future__ import annotations
 
 import argparse
 
+from edgeq.api.fleet.viewing import show
 from edgeq.card import Card
 from edgeq.cli.cards import print_cards
 from edgeq.cli.fleet.options import add_connection, connection_from
 from edgeq.cli.fleet.outcomes import counts_text, figure
 from edgeq.cli.options import argument
 from edgeq.cli.output import print_json, print_table, say
-from edgeq.errors import InputError
 from edgeq.fleet.operator.devices import Device
-from edgeq.fleet.operator.session import Session
 from edgeq.fleet.wire import dig, parse_name
+from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq fleet show pi-1 --broker mqtt://localhost:1883"
 
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _print_device(device: Device) -> None:
-    state = device.state
+    state, free_bytes = device.state, dig(device.metrics, int, "disk_free_bytes")
     facts = {
         device.id: "online" if device.online else "offline",
         "edgeq": dig(state, str, "version"),
@@ -31,6 +31,7 @@ def _print_device(device: Device) -> None:
         "strategy": dig(state, str, "strategy"),
         "heat": figure(device.celsius, "{:.1f} °C"),
         "battery": figure(device.battery_percent, "{:.0f}%"),
+        "free disk": None if free_bytes is None else format_bytes(free_bytes),
         "revision": device.revision or None,
         "obeys": ", ".join(map(str, dig(state, list, "keys") or ["no key"])),
         "rejected": counts_text(device.rejected) or None,
@@ -38,9 +39,13 @@ def _print_device(device: Device) -> None:
     print_table(("", ""), list(facts.items()))
     if state.get("duplicate_id"):
         say("Two devices claim this id. Give each its own 'device'.")
+    for remark in (*(f"Differs: {each}" for each in device.differences), *device.troubles):
+        say(remark)
     for name, model in (dig(state, dict, "models") or {}).items():
         say()
         say(f"{name} ({(dig(model, str, 'sha256') or '')[:12]}): {dig(model, str, 'reason') or ''}")
+        if errors := device.models[name]["errors"]:
+            say(f"{errors:,} of the applications' calls failed.")
         try:
             print_cards([Card.from_json(card) for card in model["variants"]], model.get("active"))
         except (KeyError, TypeError, ValueError, OverflowError, AttributeError):
@@ -48,19 +53,14 @@ def _print_device(device: Device) -> None:
     if releases := dig(state, dict, "releases"):
         say()
         rows = [
-            (key, *(dig(releases, str, key, part) for part in ("name", "status", "message")))
+            (key, *(dig(releases, str, key, part) for part in ("name", "label", "status", "message")))
             for key in releases
         ]
-        print_table(("release", "model", "outcome", ""), rows)
+        print_table(("release", "model", "label", "outcome", ""), rows)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Session(connection_from(arguments).settings(), only=arguments.device) as session:
-        device = session.devices.get(arguments.device)
-    if device is None:
-        raise InputError(
-            f"No device is called '{arguments.device}' in '{session.fleet}'. See 'edgeq fleet list'."
-        )
+    device = show(arguments.device, connection=connection_from(arguments))
     if arguments.json:
         print_json(device.to_json() | {"state": device.state, "metrics": device.metrics})
     else:

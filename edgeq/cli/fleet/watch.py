@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from edgeq.cli.fleet.listing import headcount, table_lines, tagged
+from edgeq.api.fleet.viewing import tagged, watching
+from edgeq.cli.fleet.listing import headcount, table_lines
 from edgeq.cli.fleet.options import add_connection, add_names, connection_from
 from edgeq.cli.fleet.outcomes import counts_text
 from edgeq.cli.options import positive
@@ -63,7 +64,7 @@ def frame(session: Session, tags: list[str], order: str, height: int) -> str:
 def run(arguments: argparse.Namespace) -> None:
     console = Console()
     with (
-        Session(connection_from(arguments).settings()) as session,
+        watching(connection_from(arguments)) as session,
         Live(console=console, auto_refresh=False, screen=console.is_terminal, redirect_stdout=False) as live,
         suppress(KeyboardInterrupt),
     ):

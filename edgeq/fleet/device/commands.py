@@ -22,7 +22,7 @@ MAX_REMEMBERED = 48
 KEPT_OUTPUTS = 4  # older answers lose their output, which keeps the ledger small
 MAX_OUTPUT_BYTES = 100_000
 PROGRESS_GAP_S = 2.0
-JUMP_THE_QUEUE = ("probe", "diagnostics", "cancel")
+JUMP_THE_QUEUE = ("probe", "diagnostics", "cancel")  # these store nothing, so they work on any disk
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +65,16 @@ def _answer(identity: str, record: Document) -> Document:
 
 class Commands:
     def __init__(
-        self, loop: Loop, spawn: Spawn, ledger: Ledger, reporter: Reporter, actions: Actions
+        self,
+        loop: Loop,
+        spawn: Spawn,
+        ledger: Ledger,
+        reporter: Reporter,
+        actions: Actions,
+        give_up: Callable[[str], None],
     ) -> None:
         self._loop, self._spawn, self._ledger = loop, spawn, ledger
-        self._reporter, self._actions = reporter, actions
+        self._reporter, self._actions, self._give_up = reporter, actions, give_up
         self._queue: deque[str] = deque()  # the first is running
 
     def summary(self) -> Document:
@@ -100,7 +106,7 @@ class Commands:
             raise Rejected("replayed")
         busy = sum(not _is_finished(record) for record in known.commands.values()) >= MAX_UNFINISHED
         try:
-            with self._ledger.change() as entries:
+            with self._ledger.change(must_write=command not in JUMP_THE_QUEUE) as entries:
                 entries.counter, entries.keys = counter, keys
                 entries.commands[identity] = {"command": command, "arguments": words, "status": "accepted"}
         except EdgeqError as error:
@@ -138,9 +144,11 @@ class Commands:
                 self._reporter.result({"id": identity, "status": "progress", "message": message[:MAX_TEXT]})
 
         try:
-            with self._ledger.change() as entries:
-                record = entries.commands[identity]
-                record["status"] = "running"
+            record = self._ledger.entries.commands[identity]
+            with self._ledger.change(must_write=record["command"] not in JUMP_THE_QUEUE) as entries:
+                entries.commands[identity]["status"] = "running"
+            if record["command"] == "remove":  # from an operator whose desired state goes on naming the model
+                self._give_up(record["arguments"][0])
             output = _perform(self._actions, record["command"], record["arguments"], progress)
             outcome: Document = {"status": "done"} | ({} if output is None else {"output": output})
         except Exception as error:

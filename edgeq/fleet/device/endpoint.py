@@ -60,6 +60,12 @@ class Endpoint:
             with suppress(Rejected):
                 self._on_status(decode(payload))
 
+    def on_state(self, document: Document) -> None:
+        """The store has changed, and may no longer be what the operator wants."""
+        self.reporter.state(document)
+        if self._inbox:
+            self._inbox.converge()
+
     def stop_work(self) -> None:
         """From any thread. A build that ends badly after this is taken up again at the next start."""
         if self._inbox:

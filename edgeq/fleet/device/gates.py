@@ -47,14 +47,18 @@ def check_gates(staged: Document, gates: Gates, live_latency_ms: float | None) -
             f"Quality is {quality_text(quality, basis)} here, under the gate of {gates.min_quality:g}."
         )
         return GateResult(quality, latency_ms, objection, basis)
-    return GateResult(quality, latency_ms, _latency_failure(latency_ms, gates, live_latency_ms), basis)
+    return GateResult(quality, latency_ms, latency_failure(latency_ms, gates, live_latency_ms), basis)
 
 
-def _latency_failure(latency_ms: float | None, gates: Gates, live_ms: float | None) -> str | None:
+def latency_failure(
+    latency_ms: float | None, gates: Gates, live_ms: float | None, where: str = "here"
+) -> str | None:
     if latency_ms is None:
         return "Latency could not be measured here." if gates.max_latency_ms else None
     if gates.max_latency_ms and latency_ms > gates.max_latency_ms:
-        return f"Latency is {latency_ms:.3g} ms here, over the gate of {gates.max_latency_ms:g} ms."
+        return f"Latency is {latency_ms:.3g} ms {where}, over the gate of {gates.max_latency_ms:g} ms."
     if gates.max_slowdown and live_ms and latency_ms > live_ms * gates.max_slowdown + LATENCY_NOISE_MS:
-        return f"Latency is {latency_ms:.3g} ms here, over {gates.max_slowdown:g}× the live {live_ms:.3g} ms."
+        return (
+            f"Latency is {latency_ms:.3g} ms {where}, over {gates.max_slowdown:g}× the live {live_ms:.3g} ms."
+        )
     return None

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.device.commands import Commands
+from edgeq.fleet.device.convergence import Convergence
 from edgeq.fleet.device.ledger import Ledger
 from edgeq.fleet.device.rate_limit import TokenBucket
-from edgeq.fleet.device.releases import Releases
 from edgeq.fleet.device.reporter import Reporter
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.signing import open_order
-from edgeq.fleet.wire import SHARED_CHUNKS, Rejected, decode, split_topic
+from edgeq.fleet.wire import PROTOCOL, SHARED_CHUNKS, Rejected, decode, split_topic
 
 ORDERS_PER_SECOND = 20
 ORDER_BURST = 200
@@ -37,34 +37,37 @@ class Inbox:
     ) -> None:
         self._loop, self._settings, self._reporter = loop, settings, reporter
         self._ledger = Ledger(folder)
-        self._commands = Commands(loop, spawn, self._ledger, reporter, actions)
-        self._releases = Releases(loop, spawn, link, settings, folder, self._ledger, reporter, actions)
+        self._convergence = Convergence(loop, spawn, link, settings, folder, self._ledger, reporter, actions)
+        self._releases = self._convergence.releases
+        self._commands = Commands(loop, spawn, self._ledger, reporter, actions, self._releases.give_up)
         self._rate_limit = TokenBucket(ORDERS_PER_SECOND, ORDER_BURST)
         self._rejected: Counter[str] = Counter()
         self._count_delay_s = 0.1
         self._count_is_due = False
         if settings.trusted_keys:
             loop.call(self._commands.resume)
-            loop.call(self._releases.advance)
 
     def summary(self) -> Document:
         return {
-            "revision": self._ledger.entries.applied_revision,
+            "protocol": PROTOCOL,
             "epoch": self._ledger.entries.epoch,
             "keys": sorted(set(self._keys().values())),
             "commands": self._commands.summary(),
-            "releases": self._releases.summary(),
+            **self._convergence.summary(),
             "rejected": dict(self._rejected),
         }
 
     def stop(self) -> None:
-        self._releases.stopping = True
+        self._convergence.stop()
+
+    def converge(self) -> None:
+        if self._settings.trusted_keys:
+            self._convergence.advance()
 
     def on_connect(self) -> None:
         if self._releases.download:
             self._releases.download.ask()
-        elif self._settings.trusted_keys:
-            self._releases.advance()
+        self.converge()
 
     def take(self, topic: str, payload: bytes, retained: bool) -> None:
         source, kind = split_topic(topic)
@@ -90,7 +93,7 @@ class Inbox:
         if not self._rate_limit.take(1, time.monotonic()):
             raise Rejected("too_fast")
         sha256 = hashlib.sha256(payload).hexdigest()
-        if kind == "desired" and sha256 == self._ledger.entries.desired_sha256:
+        if kind == "desired" and self._convergence.has_taken(sha256):
             if not retained:  # the operator is asking again, so it missed the answer
                 self._reporter.state_changed()
             return
@@ -101,7 +104,7 @@ class Inbox:
         if kind == "cmd":
             self._commands.take(order, keys)
         else:
-            self._releases.take(order, keys, sha256)
+            self._convergence.take(order, keys, sha256)
 
     def _count(self, reason: str) -> None:
         """Counts go out ever less often, so that a flood cannot make the device flood in turn."""

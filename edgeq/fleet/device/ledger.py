@@ -17,8 +17,11 @@ from edgeq.errors import EdgeqError, InputError
 from edgeq.files import TEMPORARY_PREFIX, write_atomically
 from edgeq.fleet.actions import Document
 from edgeq.fleet.orders import Desired
+from edgeq.fleet.wire import Rejected
+from edgeq.store.disk import write_using_reserve
 
 VERSION = 1
+FOLDER, FILE = "fleet", "ledger.json"  # in the state folder
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ class Entries:
     applied_revision: int = 0
     applied_profile: str | None = None
     releases: dict[str, Document] = field(default_factory=dict)
+    applied_settings: list[str] = field(default_factory=list)  # by id
 
 
 def _checksum(entries: object) -> str:
@@ -41,18 +45,40 @@ def _checksum(entries: object) -> str:
     return hashlib.sha256(b" " * (VERSION - 1) + json.dumps(entries).encode()).hexdigest()
 
 
+def desired_on(state_dir: Path) -> Desired:
+    """For a command that runs beside the daemon, and must write nothing here."""
+    try:
+        return Desired.from_json(json.loads((state_dir / FOLDER / FILE).read_bytes())["entries"]["desired"])
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, Rejected):
+        return Desired()
+
+
 class Ledger:
     """`entries` is replaced, never changed in place, so any thread may read it."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "ledger.json"
+        self._path = folder / FILE
         self._lock = threading.Lock()
         self.entries = Entries()
+        self._parsed: tuple[Document, Desired] = ({}, Desired())
         for leftover in folder.glob(f"{TEMPORARY_PREFIX}*"):
             with suppress(OSError):
                 leftover.unlink()
         with suppress(FileNotFoundError, NotADirectoryError):
             self._load(self._path.read_bytes())
+
+    @property
+    def desired(self) -> Desired:
+        document = self.entries.desired
+        if (parsed := self._parsed)[0] != document:
+            parsed = self._parsed = (document, Desired.from_json(document))
+        return parsed[1]
+
+    def restore_file(self) -> None:
+        """The state folder may have been deleted, and the counters must not go with it."""
+        if self.entries != Entries() and not self._path.exists():
+            with self.change(must_write=False):
+                pass
 
     @contextmanager
     def change(self, must_write: bool = True) -> Iterator[Entries]:
@@ -65,7 +91,9 @@ class Ledger:
             try:
                 with suppress(OSError):  # the write below reports it
                     self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                write_atomically(self._path, content.encode(), 0o600)
+                write_using_reserve(
+                    self._path.parent.parent, lambda: write_atomically(self._path, content.encode(), 0o600)
+                )
             except EdgeqError:
                 if must_write:
                     raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,10 +47,11 @@ class Outbox:
                 self._delete(min(self._waiting, key=lambda each: (each.endswith("result"), each)))
                 self.dropped += 1
 
-    def oldest(self, count: int) -> list[tuple[str, str, bytes]]:
-        """Each one's handle, kind and payload."""
+    def oldest(self, count: int, but: Container[str] = ()) -> list[tuple[str, str, bytes]]:
+        """Each one's handle, kind and payload. `but` names kinds to leave out."""
         with self._lock:
-            return [(name, name[13:], self._waiting[name]) for name in list(self._waiting)[:count]]
+            names = [name for name in self._waiting if name[13:] not in but]
+            return [(name, name[13:], self._waiting[name]) for name in names[:count]]
 
     def confirm(self, handle: str) -> None:
         with self._lock:

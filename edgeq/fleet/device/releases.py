@@ -1,207 +1,289 @@
-"""Bring the device to the desired state, one step at a time: revert, fetch, build, judge, switch.
+"""Bring each model to its desired release, one step at a time: revert, fetch, build, judge, switch.
 
-The next step is always worked out from the ledger and the files, so a restart carries on unaided.
+The next step is always worked out from the ledger and the store, so a restart carries on unaided,
+and a model that is removed or replaced on the device comes back.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of
-from edgeq.fleet.actions import Actions, Document
+from edgeq.fleet.actions import Actions, Calls, Stored
 from edgeq.fleet.device.commands import explain
 from edgeq.fleet.device.download import Download
 from edgeq.fleet.device.gates import active_latency_ms, check_gates
 from edgeq.fleet.device.ledger import Ledger
+from edgeq.fleet.device.probation import Watch
+from edgeq.fleet.device.release_records import FIGURES, ReleaseRecords
 from edgeq.fleet.device.reporter import Reporter
 from edgeq.fleet.device.transfers import Transfers
+from edgeq.fleet.device.worker import Worker
 from edgeq.fleet.link import Link
-from edgeq.fleet.loop import Loop, Spawn
-from edgeq.fleet.orders import Desired, Release
+from edgeq.fleet.loop import Loop
+from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, Release
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import MAX_TEXT, Rejected, chunk_topic
+from edgeq.fleet.wire import MAX_TEXT
+from edgeq.store.removal import Removed
 
-MAX_ATTEMPTS = 5  # a release that keeps taking the device down is given up
-MAX_OLD_RECORDS = 8
-SETTLED = ("live", "rejected", "failed", "reverted", "stuck")
-PASSED = ("ready", "switching")
-FIGURES = ("quality", "quality_basis", "latency_ms")
-REPORTED = ("name", "status", "message", *FIGURES)
+MAX_ATTEMPTS = 5  # in a row that finish nothing: a release that keeps taking the device down is given up
+WATCH_EVERY_S = 0.5
 
 
 class Releases:
     def __init__(
         self,
         loop: Loop,
-        spawn: Spawn,
+        worker: Worker,
         link: Link,
         settings: FleetSettings,
         folder: Path,
         ledger: Ledger,
+        records: ReleaseRecords,
         reporter: Reporter,
         actions: Actions,
     ) -> None:
-        self._loop, self._spawn, self._link, self._settings = loop, spawn, link, settings
-        self._ledger, self._reporter, self._actions = ledger, reporter, actions
-        self._transfers = Transfers(folder / "transfers", settings.max_transfer_bytes)
-        self._working = False
-        self.stopping = False
         self.download: Download | None = None
+        self._loop, self._worker, self._link, self._settings = loop, worker, link, settings
+        self._ledger, self._records, self._reporter, self._actions = ledger, records, reporter, actions
+        self._transfers = Transfers(folder / "transfers", settings.max_transfer_bytes)
+        self._in_hand: str | None = None  # the model that the worker has
+        self._building: str | None = None  # the release whose attempt is counted
+        self._watches: dict[str, Watch] = {}
+        self._objections: dict[str, str] = {}  # why a release failed its probation
+        self._is_stopping = False
 
-    def summary(self) -> Document:
-        records = self._ledger.entries.releases.items()
-        return {identity: {k: record[k] for k in REPORTED if k in record} for identity, record in records}
-
-    def take(self, order: Document, keys: dict[str, str], sha256: str) -> None:
-        desired = Desired.from_json(order)
-        if desired.revision <= self._desired().revision:
-            raise Rejected("replayed")
-        # On a full disk a halt must still be obeyed, and the broker retains the order anyway.
-        with self._ledger.change(must_write=False) as entries:
-            entries.desired, entries.desired_sha256, entries.keys = desired.to_json(), sha256, keys
-            wanted = {release.id for release in desired.releases}
-            for old in [each for each in entries.releases if each not in wanted][:-MAX_OLD_RECORDS]:
-                del entries.releases[old]
-        self.advance()
-
-    def advance(self) -> None:
-        if self._working or self.stopping:
-            return None
-        if self.download:
+    def advance(self, may_start: bool) -> bool:
+        """Whether nothing is left to do."""
+        desired, records = self._ledger.desired, self._records
+        self._compare_with_store()
+        for release in desired.releases:
+            self._watch(release)
+        if self._worker.is_busy or not may_start:
+            return False
+        for identity in (*self._objections, *desired.withdrawn):
+            if records.status(identity) not in (None, *GIVEN_UP):
+                self._work(identity, partial(self._revert, identity), "stuck")
+                return False
+        self._objections.clear()
+        due = next(
+            (each for each in desired.releases if records.status(each.id) not in RUNNING + GIVEN_UP), None
+        )
+        if self.download and (due is None or self.download.blob not in due.blobs):
             self.download.stop()
             self.download = None
-        desired, known = self._desired(), self._ledger.entries
-        for identity in desired.withdrawn:
-            if self._status(identity) not in (None, "rejected", "failed", "reverted", "stuck"):
-                return self._work(identity, partial(self._revert, identity), "stuck")
-        for release in desired.releases:
-            if self._status(release.id) not in SETTLED:
-                return self._advance_release(release)
-        if desired.profile and desired.profile != known.applied_profile:
-            return self._work(None, partial(self._set_profile, desired.profile))
-        self._transfers.clear()
-        if known.applied_revision != desired.revision:
-            with self._ledger.change(must_write=False) as entries:
-                entries.applied_revision = desired.revision
-            self._reporter.state_changed()
-        return None
+        if due is None:
+            self._transfers.clear()
+        elif not self.download:
+            self._advance_release(due)
+        return due is None
 
-    def _desired(self) -> Desired:
-        return Desired.from_json(self._ledger.entries.desired)
+    def give_up(self, name: str) -> None:
+        """From any thread: do not bring this model back."""
+        for release in self._ledger.desired.releases:
+            if release.name == name:
+                self._records.note(
+                    release.id, "reverted", name=name, message="The operator removed the model."
+                )
 
-    def _status(self, identity: str) -> str | None:
-        return self._ledger.entries.releases.get(identity, {}).get("status")
+    def stop(self) -> None:
+        """From any thread. A build that the daemon's own stop ends is no failure."""
+        self._is_stopping = True
+        if (identity := self._building) and self._records.status(identity) == "building":
+            self._records.note(identity, "building", attempts=self._records[identity]["attempts"] - 1)
 
-    def _record(self, identity: str, status: str, **facts: object) -> None:
-        with self._ledger.change(must_write=status == "switching") as entries:
-            record = entries.releases.setdefault(identity, {})
-            record.update(facts, status=status)
-        if status in SETTLED:
-            message = f"Release {identity}: {status}. {record.get('message', '')}".strip()
-            self._reporter.event({"kind": "release", "model": record["name"], "message": message})
-        self._reporter.state_changed()
+    def _compare_with_store(self) -> None:
+        """The ledger says what was done. Only the store says what runs now."""
+        records, desired = self._records, self._ledger.desired
+        for identity in dict.fromkeys(
+            [*records.running(), *(each.id for each in desired.releases), *desired.withdrawn]
+        ):
+            name = records[identity].get("name")
+            if name is None or (self._worker.is_busy and name == self._in_hand):
+                continue
+            if records.status(identity) not in (*PASSED, *RUNNING):
+                continue
+            try:
+                stored = self._actions.stored(name)
+            except EdgeqError:  # damaged; the daemon mends it, and its next state leads here again
+                continue
+            records.upgrade(identity, stored)
+            if records.status(identity) in RUNNING and stored.live != (own := records[identity]["stored"]):
+                if stored.rolled_back == own:
+                    records.note(identity, "reverted", message="It was rolled back on the device.")
+                else:
+                    records.note(identity, "replaced")
 
-    def _work(self, identity: str | None, step: Callable[[], None], on_error: str = "failed") -> None:
+    def _work(self, identity: str, step: Callable[[], None], on_error: str = "failed") -> None:
         def run() -> None:
             try:
                 step()
             except Exception as error:
-                if self.stopping:  # the daemon ended the job; the next start takes it up
-                    return
-                if identity:
-                    self._record(identity, on_error, message=explain(error))
-                else:
-                    self._reporter.event({"kind": "failure", "message": explain(error)})
-            finally:
-                self._loop.call(finish)
+                if not self._is_stopping and self._records.status(identity) not in GIVEN_UP:
+                    self._give_up_on(identity, on_error, message=explain(error))
 
-        def finish() -> None:
-            self._working = False
-            self.advance()
+        self._in_hand = self._records[identity]["name"]
+        self._worker.start(run)
 
-        self._working = True
-        self._spawn(run)
+    def _give_up_on(self, identity: str, status: str, **facts: object) -> None:
+        with suppress(EdgeqError, OSError):
+            self._actions.discard(self._records[identity]["name"])
+        self._records.note(identity, status, **facts)
+
+    def _is_wanted(self, release: Release) -> bool:
+        is_desired = any(each.id == release.id for each in self._ledger.desired.releases)
+        return is_desired and self._records.status(release.id) not in GIVEN_UP
 
     def _advance_release(self, release: Release) -> None:
-        if self._status(release.id) in PASSED:
-            # It may have been halted while this device was off or cut off. The broker answers in order,
-            # so once it has answered any request, such a halt has arrived.
-            unused = chunk_topic(self._settings.name, release.model.sha256, 0)
-            self._link.unsubscribe([unused], then=partial(self._switch_if_wanted, release))
+        records = self._records
+        if records.status(release.id) in (*PASSED, "replaced") and self._is_in_store(release):
+            # It may have been halted while this device was off or cut off.
+            self._link.after_backlog(partial(self._switch_if_wanted, release))
             return
-        if self._status(release.id) is None:
-            self._record(release.id, "fetching", name=release.name, sha256=release.model.sha256, attempts=0)
+        if records.status(release.id) not in ("fetching", "building"):
+            records.start(release, "It is gone from the store." if records.status(release.id) else "")
         try:
             missing = self._transfers.missing(release)
             if not missing:
                 self._work(release.id, partial(self._build, release))
                 return
-            self._transfers.make_room(release, self._desired().releases)
-            finished = partial(self._on_download, release)
-            self.download = Download(
-                self._loop, self._link, self._settings, missing[0], self._transfers.path(missing[0]), finished
-            )
+            self._transfers.make_room(release, self._ledger.desired.releases)
+            path, finished = self._transfers.path(missing[0]), partial(self._on_download, release)
+            self.download = Download(self._loop, self._link, self._settings, missing[0], path, finished)
         except (EdgeqError, OSError) as error:
             self._on_download(release, error)
 
+    def _stored(self, name: str) -> Stored:
+        try:
+            return self._actions.stored(name)
+        except EdgeqError:  # staging the release again mends it
+            return Stored()
+
+    def _is_in_store(self, release: Release) -> bool:
+        stored, own = self._stored(release.name), self._records[release.id].get("stored")
+        is_built = stored.staged == own and self._records.status(release.id) in PASSED
+        return own is not None and (is_built or own in (stored.live, stored.previous))
+
     def _on_download(self, release: Release, error: Exception | None) -> None:
         self.download = None
-        if error:
-            self._record(release.id, "failed", message=str(error)[:MAX_TEXT])
-        self._loop.call(self.advance)
+        if error and not isinstance(error, FileNotFoundError):  # what was deleted is fetched again
+            self._records.note(release.id, "failed", message=str(error)[:MAX_TEXT])
+        self._loop.call(self._worker.after_each)
 
     def _switch_if_wanted(self, release: Release) -> None:
-        is_free = not (self._working or self.stopping or self.download)
-        if is_free and release in self._desired().releases and self._status(release.id) in PASSED:
+        is_free = not (self._worker.is_busy or self._is_stopping or self.download)
+        if is_free and self._is_wanted(release) and self._records.status(release.id) in (*PASSED, "replaced"):
             self._work(release.id, partial(self._switch, release))
 
+    def _watch(self, release: Release) -> None:
+        """Start its probation, or after a restart start it over."""
+        record, terms = self._records[release.id], release.probation
+        is_due = record.get("baseline") and record["status"] in RUNNING and release.id not in self._objections
+        if terms and is_due and release.id not in self._watches:
+            first, baseline = self._actions.calls(release.name), Calls(**record["baseline"])
+            self._watches[release.id] = Watch(terms, release.gates, baseline, first, time.monotonic())
+            self._loop.later(WATCH_EVERY_S, partial(self._look_in_on, release))
+
+    def _look_in_on(self, release: Release) -> None:
+        watch = self._watches.pop(release.id)
+        if self._is_stopping or self._records.status(release.id) not in RUNNING:
+            return
+        if objection := watch.objection(self._actions.calls(release.name), time.monotonic()):
+            self._objections[release.id] = f"It failed its probation. {objection}"
+            self._worker.after_each()
+        elif watch.is_over:
+            self._records.note(release.id, "live", baseline=None, is_proven=True)
+        else:
+            self._watches[release.id] = watch
+            self._loop.later(WATCH_EVERY_S, partial(self._look_in_on, release))
+
     def _build(self, release: Release) -> None:
-        """On a worker thread, as are the steps below."""
-        attempts = self._ledger.entries.releases[release.id]["attempts"] + 1
+        """On the worker's thread, as are the steps below."""
+        record, built = self._records[release.id], self._stored(release.name).staged_variants
+        attempts = 1 if built > record.get("built", built) else record["attempts"] + 1
         if attempts > MAX_ATTEMPTS:
             raise EdgeqError(f"It arrived damaged or was interrupted {MAX_ATTEMPTS} times. Deploy it again.")
-        self._record(release.id, "building", attempts=attempts)
+        self._records.note(release.id, "building", attempts=attempts, built=built)
+        self._building, was_dropped = release.id, False
+
+        def is_wanted() -> bool:
+            nonlocal was_dropped
+            was_dropped = was_dropped or not self._is_wanted(release)
+            return not was_dropped
+
+        try:
+            if self._are_files_whole(release):
+                self._stage_and_judge(release, is_wanted)
+        except (EdgeqError, OSError) as error:
+            was_deleted = isinstance(error, Removed) or self._transfers.missing(release)  # so it starts over
+            if is_wanted() and not was_deleted:
+                raise
+        finally:
+            self._building = None
+        if was_dropped and not self._is_stopping:
+            status = self._records[release.id]["status"]
+            self._give_up_on(release.id, status if status in GIVEN_UP else "replaced")
+
+    def _are_files_whole(self, release: Release) -> bool:
         for blob in release.blobs:
             if sha256_of(self._transfers.path(blob)) != blob.sha256:
                 self._transfers.path(blob).unlink()
-                return
-        data = self._transfers.path(release.data) if release.data else None
-        staged = self._actions.stage(
-            release.name, self._transfers.path(release.model), data, lambda message: None
-        )
-        verdict = check_gates(
-            staged, release.gates, active_latency_ms(self._reporter.latest_state, release.name)
-        )
+                return False
+        return True
+
+    def _stage_and_judge(self, release: Release, is_wanted: Callable[[], bool]) -> None:
+        staged = self._actions.stage(release.name, self._transfers.files(release), is_wanted)
+        # A release that has run here before is not measured against whatever stands in for it now.
+        has_run = "replaces" in self._records[release.id]
+        live_ms = None if has_run else active_latency_ms(self._reporter.latest_state, release.name)
+        verdict = check_gates(staged, release.gates, live_ms)
         figures = {key: getattr(verdict, key) for key in FIGURES}
+        if not is_wanted():
+            return
         if verdict.objection:
-            self._record(release.id, "rejected", message=verdict.objection[:MAX_TEXT], **figures)
+            self._give_up_on(release.id, "rejected", message=verdict.objection[:MAX_TEXT], **figures)
         else:
-            self._record(release.id, "ready", **figures)
+            self._records.note(release.id, "ready", stored=staged["release"], message="", **figures)
 
     def _switch(self, release: Release) -> None:
-        live = self._actions.live_sha256(release.name)
-        if self._status(release.id) == "ready":
-            self._record(release.id, "switching", previous=live)
-        if live != release.model.sha256 or release.data:  # the same model may come with new samples
-            self._actions.activate(release.name, release.model.sha256)
-        self._record(release.id, "live")
+        records = self._records
+        if not self._is_in_store(release):
+            return
+        if records.status(release.id) != "switching":
+            live = self._stored(release.name).live
+            is_known = records[release.id].get("is_proven") or live == records[release.id]["stored"]
+            needs_watching = release.probation and not is_known
+            baseline = asdict(self._actions.calls(release.name)) if needs_watching else None
+            records.note(release.id, "switching", replaces=live, baseline=baseline)
+        record = records[release.id]
+        try:
+            self._actions.activate(release.name, record["stored"])
+        except (EdgeqError, OSError):
+            if self._is_in_store(release):
+                raise
+            return
+        # Where no application is calling, no wave waits for one. The device still watches.
+        is_in_use = record["baseline"] and record["baseline"]["rate_hz"] is not None
+        records.note(release.id, "probation" if is_in_use else "live")
 
     def _revert(self, identity: str) -> None:
-        record = self._ledger.entries.releases[identity]
-        name, live = record["name"], self._actions.live_sha256(record["name"])
-        if "previous" in record and live == record["sha256"] != record["previous"]:
-            if record["previous"] is None:
-                self._actions.remove(name)
+        record = self._records[identity]
+        name, stored = record["name"], self._actions.stored(record["name"])
+        has_switched = record["status"] in ("switching", *RUNNING) and stored.live == record.get("stored")
+        if has_switched and record["replaces"] != stored.live:
+            if record["replaces"] and stored.previous:
+                self._actions.roll_back(name)
             else:
-                self._actions.activate(name, record["previous"])
-        self._record(identity, "reverted")
-
-    def _set_profile(self, profile: str) -> None:
-        try:
-            self._actions.set_profile(profile)
-        finally:  # tried once: a profile that this device lacks must not block what follows
-            with self._ledger.change(must_write=False) as entries:
-                entries.applied_profile = profile
+                self._actions.remove(name)
+        if objection := self._objections.get(identity):
+            self._records.note(identity, "failed", message=objection[:MAX_TEXT])
+        elif record["status"] in ("building", *PASSED):
+            self._give_up_on(identity, "reverted")
+        else:
+            self._records.note(identity, "reverted")

@@ -24,7 +24,10 @@ def _discrete_state(metrics: Document) -> object:
     return (
         dig(metrics, bool, "snapshot", "thermal", "throttled"),
         dig(metrics, bool, "snapshot", "battery", "charging"),
-        {name: dig(model, str, "active") for name, model in (dig(metrics, dict, "models") or {}).items()},
+        {
+            name: (dig(model, str, "active"), bool(dig(model, int, "errors")))
+            for name, model in (dig(metrics, dict, "models") or {}).items()
+        },
     )
 
 

@@ -20,6 +20,7 @@ from edgeq.fleet.wire import MAX_MESSAGE_BYTES, MAX_TEXT, encode, topic
 
 WINDOW = 8  # messages in flight, so that a backlog does not bury a slow link
 MAX_WAITING_METRICS = 64
+REFUSED_RETRY_S = 30.0  # after the broker's ACL refuses a message, which is kept
 STATE_DELAY_S = 0.05  # changes that come together go out as one message
 
 
@@ -54,6 +55,7 @@ class Reporter:
         self._waiting_metrics: list[bytes] = []  # in memory: an idle device writes nothing
         self._outbox = Outbox(folder / "outbox")
         self._sending: set[object] = set()
+        self._refused_kinds: set[str] = set()
         self._sequences = {"metrics": itertools.count(1), "event": itertools.count(1)}
 
     @property
@@ -63,6 +65,7 @@ class Reporter:
     def on_connect(self) -> None:
         """The broker may have lost all that it retained."""
         self._sending.clear()
+        self._refused_kinds.clear()
         self._announced.clear()
         self._send_state()
         if self._latest_metrics and not self._waiting_metrics:
@@ -121,7 +124,7 @@ class Reporter:
 
     def _send_state(self) -> None:
         self._state_is_due = False
-        if not self.latest_state or not self._link.connected:
+        if not self.latest_state or not self._link.connected or "state" in self._refused_kinds:
             return
         state = self._stamped(self.latest_state | self._fleet_state() | {"dropped": self._outbox.dropped})
         payload = encode(state)
@@ -129,7 +132,9 @@ class Reporter:
             payload = encode(
                 state | {"models": {n: m | {"variants": []} for n, m in state["models"].items()}}
             )
-        self._link.publish(self._topic("state"), payload, retain=True)
+        self._link.publish(
+            self._topic("state"), payload, True, refused=partial(self._on_refusal, "state", None)
+        )
         if self._settings.home_assistant:
             wanted = discovery(self._settings, state)
             for name in wanted.keys() | self._announced.keys():
@@ -140,15 +145,31 @@ class Reporter:
     def _send_backlog(self) -> None:
         if not self._link.connected:
             return
-        for handle, kind, payload in self._outbox.oldest(WINDOW):
-            if handle not in self._sending:
-                self._sending.add(handle)
-                self._link.publish(self._topic(kind), payload, then=partial(self._confirm, handle))
-        for payload in self._waiting_metrics[:WINDOW]:
-            if payload not in self._sending:
-                self._sending.add(payload)
-                # Retained, so that a viewer need not wait minutes for a quiet device's next reading.
-                self._link.publish(self._topic("metrics"), payload, True, partial(self._confirm, payload))
+        for handle, kind, payload in self._outbox.oldest(WINDOW, but=self._refused_kinds):
+            self._send(kind, payload, handle)
+        if "metrics" not in self._refused_kinds:
+            for payload in self._waiting_metrics[:WINDOW]:
+                self._send("metrics", payload, payload)
+
+    def _send(self, kind: str, payload: bytes, key: str | bytes) -> None:
+        if key not in self._sending:
+            self._sending.add(key)
+            # A reading is retained, so that a viewer need not wait minutes for a quiet device's next one.
+            answers = partial(self._confirm, key), partial(self._on_refusal, kind, key)
+            self._link.publish(self._topic(kind), payload, kind == "metrics", *answers)
+
+    def _on_refusal(self, kind: str, key: str | bytes | None) -> None:
+        def retry() -> None:
+            self._refused_kinds.discard(kind)
+            if kind == "state":
+                self._send_state()
+            self._send_backlog()
+
+        self._sending.discard(key)
+        if kind not in self._refused_kinds:
+            self._refused_kinds.add(kind)
+            self._loop.later(REFUSED_RETRY_S, retry)
+            self._send_backlog()
 
     def _confirm(self, sent: str | bytes) -> None:
         self._sending.discard(sent)

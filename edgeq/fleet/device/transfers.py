@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgeq.errors import EdgeqError
+from edgeq.fleet.actions import Files
 from edgeq.fleet.device.download import size_of
 from edgeq.fleet.orders import Blob, Release
 from edgeq.units import format_bytes
@@ -20,6 +21,11 @@ class Transfers:
 
     def path(self, blob: Blob) -> Path:
         return self._folder / blob.file_name
+
+    def files(self, release: Release) -> Files:
+        data, evaluation = (self.path(blob) if blob else None for blob in (release.data, release.eval))
+        also = {name: self.path(blob) for name, blob in release.also.items()}
+        return Files(self.path(release.model), data, evaluation, also, release.options)
 
     def missing(self, release: Release) -> list[Blob]:
         return [blob for blob in release.blobs if size_of(self.path(blob)) < blob.bytes]

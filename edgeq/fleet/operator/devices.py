@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from edgeq.errors import InputError, suggest
 from edgeq.fleet.actions import Document
+from edgeq.fleet.orders import RUNNING
 from edgeq.fleet.wire import dig
 
 REPORTS = ("status", "state", "metrics")
@@ -23,6 +24,7 @@ class Device:
     status: Document = field(default_factory=dict)
     state: Document = field(default_factory=dict)
     metrics: Document = field(default_factory=dict)
+    desired_revision: int = 0  # the operator's latest for it, where a view has looked that up
 
     @property
     def online(self) -> bool:
@@ -45,22 +47,76 @@ class Device:
         return dig(self.state, int, "revision") or 0
 
     @property
+    def protocol(self) -> int:
+        return dig(self.state, int, "protocol") or 1
+
+    @property
+    def taken_revision(self) -> int:
+        """The device has this one, though a release of it may still be on its way."""
+        return max(self.revision, dig(self.state, int, "settings_revision") or 0)
+
+    @property
+    def disk_problem(self) -> str | None:
+        return dig(self.state, str, "disk_problem")
+
+    def release_status(self, identity: str) -> str | None:
+        return dig(self.state, str, "releases", identity, "status")
+
+    @property
+    def differences(self) -> list[str]:
+        """How it differs from what is desired, and why."""
+        found = []
+        if self.desired_revision > self.taken_revision:
+            found.append(
+                "It has not applied the latest desired state."
+                if self.online
+                else "Changes wait for its return."
+            )
+        for identity in dig(self.state, list, "desired_releases") or []:
+            record = dig(self.state, dict, "releases", str(identity))
+            if (status := dig(record, str, "status") or "waiting") not in RUNNING:
+                name, label, message = (dig(record, str, key) for key in ("name", "label", "message"))
+                found.append(f"{name or 'release'} {label or identity}: {status}. {message or ''}".strip())
+        return found + [str(why) for why in (dig(self.state, dict, "unmet_settings") or {}).values()]
+
+    @property
+    def troubles(self) -> list[str]:
+        """What is wrong on it, whatever is desired."""
+        found = [f"Its disk is {self.disk_problem}."] if self.disk_problem else []
+        for name, model in self.models.items():
+            if model["unapplied"]:
+                found.append(f"{name} cannot switch to {model['unapplied']}.")
+            if model["errors"] and model["rate_hz"] is not None and model["latency_ms"] is None:
+                found.append(f"The application's calls of {name} are failing.")
+        return found
+
+    @property
     def rejected(self) -> dict[str, int]:
         counts = dig(self.state, dict, "rejected") or {}
         return {reason: dig(counts, int, reason) or 0 for reason in counts}
 
     @property
     def models(self) -> dict[str, Document]:
-        return {
-            name: {
-                "sha256": dig(model, str, "sha256"),
-                "active": dig(model, str, "active"),
-                "latency_ms": dig(self.metrics, float, "models", name, "latency_ms")
-                or dig(self.metrics, float, "models", name, "card_latency_ms"),  # no application reports
-                "rate_hz": dig(self.metrics, float, "models", name, "rate_hz"),
-            }
-            for name, model in (dig(self.state, dict, "models") or {}).items()
+        records = dig(self.state, dict, "releases") or {}
+        running = {
+            dig(each, str, "name"): key
+            for key, each in records.items()
+            if dig(each, str, "status") in RUNNING
         }
+        models = {}
+        for name, model in (dig(self.state, dict, "models") or {}).items():
+            figures, release = dig(self.metrics, dict, "models", name), running.get(name)
+            latency_ms, errors = dig(figures, float, "latency_ms"), dig(figures, int, "errors")
+            models[name] = {
+                **{key: dig(model, str, key) for key in ("sha256", "active", "pinned", "unapplied")},
+                "release": release,
+                "label": dig(records.get(release), str, "label"),
+                # The card's stands in where no application reports, but must not hide one that fails.
+                "latency_ms": latency_ms or (None if errors else dig(figures, float, "card_latency_ms")),
+                "rate_hz": dig(figures, float, "rate_hz"),
+                "errors": errors,
+            }
+        return models
 
     def distrusts(self, keys: Sequence[str]) -> bool:
         trusted = dig(self.state, list, "keys")
@@ -77,6 +133,10 @@ class Device:
             "duplicate_id": self.state.get("duplicate_id") is True,
             "celsius": self.celsius,
             "battery_percent": self.battery_percent,
+            "disk_free_bytes": dig(self.metrics, int, "disk_free_bytes"),
+            "disk_problem": self.disk_problem,
+            "differences": self.differences,
+            "troubles": self.troubles,
             "models": self.models,
         }
 
@@ -95,7 +155,13 @@ def drop_details(report: Document) -> None:
         }
 
 
-def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[str]) -> list[str]:
+@dataclass(frozen=True)
+class Targets:
+    devices: list[str]
+    standing_tags: list[str] | None = None  # also for later devices with these tags; for all, if empty
+
+
+def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[str]) -> Targets:
     """The named devices and those with any of the tags; with neither, all."""
     if not devices:
         raise InputError(
@@ -109,4 +175,4 @@ def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[s
         if not any(tag in device.tags for device in devices.values()):
             raise InputError(f"No device has the tag '{tag}'. See 'edgeq fleet list'.")
     chosen = {device.id for device in devices.values() if set(tags) & set(device.tags)}.union(names)
-    return sorted(chosen or devices)
+    return Targets(sorted(chosen or devices), None if names and not tags else list(tags))

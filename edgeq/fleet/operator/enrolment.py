@@ -102,6 +102,23 @@ def _password_line(user: str, password: str) -> str:
     return f"{user}:$7${HASH_ROUNDS}${b64encode(salt).decode()}${b64encode(digest).decode()}\n"
 
 
+def revoke_login(home: Home, device: str) -> bool:
+    """Whether it had one. Its folder gets a new password, so enrolling the id again does not revive the old."""
+    passwords = home.path / "broker" / "passwords"
+    lines = passwords.read_text().splitlines(keepends=True) if passwords.exists() else []
+    kept = [line for line in lines if not line.startswith(f"{device}:")]
+    if kept == lines:
+        return False
+    if (password := home.path / "devices" / device / "password").exists():
+        write_atomically(password, _new_password().encode(), 0o600)
+    write_atomically(passwords, "".join(kept).encode(), 0o600)
+    return True
+
+
+def _new_password() -> str:
+    return secrets.token_urlsafe(24) + "\n"
+
+
 class Enrolment:
     def __init__(self, home: Home, fleet: str, broker: Broker) -> None:
         self._home, self._fleet, self._broker = home, fleet, broker
@@ -129,7 +146,7 @@ class Enrolment:
     def _add_user(self, config: Path, user: str, more: Document) -> None:
         section = {"broker": str(self._broker), "name": self._fleet, **more}
         section |= {"username": user, "password_file": "password"}
-        _write_new(config.with_name("password"), secrets.token_urlsafe(24) + "\n")
+        _write_new(config.with_name("password"), _new_password())
         if self._broker.tls:
             _write_new(config.with_name("ca.crt"), (self.broker_folder / "broker.crt").read_text())
             section["ca_file"] = "ca.crt"

@@ -16,6 +16,6 @@ def update_outcomes(journal: Journal, change: Change, devices: Mapping[str, Devi
     news = {}
     for name, known in journal.outcomes(change).items():
         reported = reported_outcome(change, devices[name]) if name in devices else None
-        if reported and known["status"] not in (reported["status"], *FINAL):
+        if reported and known["status"] not in (reported["status"], "forgotten", *FINAL):
             news[name] = ({"wave": known["wave"]} if "wave" in known else {}) | reported
     journal.save_outcomes(change, news)

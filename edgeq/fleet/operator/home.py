@@ -7,14 +7,17 @@ import json
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeq.errors import EdgeqError, InputError
+from edgeq.errors import InputError
 from edgeq.files import write_atomically
 from edgeq.fleet.credentials import read_secret
+from edgeq.fleet.operator.first_journal import derive_intents
+from edgeq.fleet.operator.journal import Change, Journal, open_journal
 from edgeq.fleet.signing import Signer
+from edgeq.store.locks import Busy
 
 HOME_VARIABLE = "EDGEQ_FLEET_HOME"
 KEY_VERSION = 1
@@ -71,12 +74,42 @@ class Home:
         }
         write_atomically(self.key_file, json.dumps(stored).encode() + b"\n", 0o600)
 
+    def journal(self, fleet: str) -> AbstractContextManager[Journal]:
+        return open_journal(self.journal_file, fleet, derive_intents)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """For changing the key, which no other command may be signing with."""
+        complaint = "A rollout or a command is running from this folder. Wait for it, or stop it."
+        return _locked(self.path / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB, complaint)
+
+    def planning(self) -> AbstractContextManager[None]:
+        """Around claiming devices for a change, and around adding or clearing files."""
+        return _locked(self.path / "planning.lock", fcntl.LOCK_EX)
+
     @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """One rollout at a time. The lock ends with its process, however that ends."""
-        with (self.path / "lock").open("w") as file:
+    def running(self, change: Change) -> Iterator[None]:
+        """One process to a change."""
+        path, complaint = (
+            self.path / f"{change.id}.lock",
+            f"'{change.summary}' is running in another process.",
+        )
+        with (
+            _locked(self.path / "lock", fcntl.LOCK_SH),
+            _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB, f"{complaint} Wait for it, or stop it with Ctrl-C."),
+        ):
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise EdgeqError("A rollout is running from this folder. Wait for it, or stop it.") from None
-            yield
+                yield
+            finally:
+                if not change.is_unfinished:
+                    path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(path: Path, how: int, complaint: str = "") -> Iterator[None]:
+    """The lock ends with its process, however that ends."""
+    with path.open("w") as file:
+        try:
+            fcntl.flock(file, how)
+        except BlockingIOError:
+            raise Busy(complaint) from None
+        yield

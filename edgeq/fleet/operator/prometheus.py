@@ -14,11 +14,15 @@ _GAUGES = {
     "online": "1 while the device is connected",
     "duplicate_id": "1 while two devices claim this id",
     "revision": "The desired revision that is applied",
+    "differences": "Ways in which the device differs from what is desired",
+    "disk_free_bytes": "Free room on the store's disk",
+    "disk_problem": "1 while the store's disk is full or read-only",
+    "model_unapplied": "1 while the switch that was decided on fails",
     "temperature_celsius": "The sensor that governs throttling",
     "throttled": "1 while the device throttles",
     "battery_ratio": "The battery's charge",
     "memory_available_bytes": "Memory that is available",
-    "model_info": "The active variant and its source's hash",
+    "model_info": "The active variant, its source's hash and its release's label",
     "model_latency_seconds": "The active variant's latency",
     "model_rate_hertz": "Inferences per second",
     "model_rate_ratio": "The share of their rate that the applications are allowed",
@@ -53,7 +57,11 @@ def _readings(device: Device) -> Iterator[tuple[str, dict[str, str], float | Non
     yield "online", {}, device.online
     yield "duplicate_id", {}, dig(device.state, bool, "duplicate_id")
     yield "revision", {}, dig(device.state, int, "revision")
+    yield "differences", {}, len(device.differences)
     if device.online:  # the last words of a dead device are not a reading
+        yield "disk_free_bytes", {}, dig(device.metrics, float, "disk_free_bytes")
+        if "disk_problem" in device.state:
+            yield "disk_problem", {}, device.disk_problem is not None
         yield "temperature_celsius", {}, device.celsius
         if (unmet := dig(device.state, dict, "unmet_goals")) is not None:
             yield "unmet_goals", {}, len(unmet)
@@ -67,11 +75,17 @@ def _readings(device: Device) -> Iterator[tuple[str, dict[str, str], float | Non
     for name, model in device.models.items():
         yield (
             "model_info",
-            {"model": name, "variant": model["active"] or "", "sha256": model["sha256"] or ""},
+            {
+                "model": name,
+                "variant": model["active"] or "",
+                "sha256": model["sha256"] or "",
+                "label": model["label"] or "",
+            },
             1,
         )
         if device.online:
             yield "model_latency_seconds", {"model": name}, _scaled(model["latency_ms"], 1000)
+            yield "model_unapplied", {"model": name}, model["unapplied"] is not None
             yield "model_rate_hertz", {"model": name}, model["rate_hz"]
             figures = dig(device.metrics, dict, "models", name) or {}
             yield "model_rate_ratio", {"model": name}, dig(figures, float, "rate_scale")

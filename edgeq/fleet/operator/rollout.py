@@ -8,145 +8,65 @@ from __future__ import annotations
 import hashlib
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-from edgeq.errors import EdgeqError, InputError
-from edgeq.fleet.actions import Document
+from edgeq.errors import EdgeqError
 from edgeq.fleet.link import LONGEST_RETRY_S
-from edgeq.fleet.operator.desired_states import desired_states
-from edgeq.fleet.operator.journal import Change, new_change
-from edgeq.fleet.operator.tracking import DISTRUST, Operator, Tracker, reported_outcome
-from edgeq.fleet.operator.uploads import Uploads, keep_copy
-from edgeq.fleet.orders import MAX_MODELS, Desired, Gates, Release
-from edgeq.fleet.wire import dig
-
-FAILURES = ("rejected", "failed")
-NOT_LIVE = (*FAILURES, "reverted", "stuck")
-
-
-@dataclass(frozen=True)
-class RolloutOptions:
-    waves: tuple[float, ...] = (1, 10, 100)  # the percentage of devices reached after each
-    max_failures: float = 0.05  # the share of the devices reached so far
-    timeout_s: float = 1800.0  # for each wave; a device that has not finished by then has failed
-
-
-def unfinished_rollout(operator: Operator) -> Change | None:
-    return next((change for change in operator.journal.changes("rollout") if change.is_unfinished), None)
-
-
-def _first_outcome(operator: Operator, device: str, counter: int) -> Document:
-    """A device that would refuse the order in silence is skipped, so that no wave waits for it."""
-    if operator.is_distrusted_by(device):
-        return {"status": "skipped", "message": DISTRUST}
-    if operator.device(device).revision >= counter:
-        return {"status": "skipped", "message": "It has a later revision. Check this machine's clock."}
-    return {"status": "not sent"}
-
-
-def plan_rollout(
-    operator: Operator,
-    devices: Sequence[str],
-    name: str,
-    model: Path,
-    data: Path | None,
-    gates: Gates,
-    options: RolloutOptions,
-    profile: str | None = None,
-) -> Change:
-    """An interrupted rollout of the same files is returned in place of a new one."""
-    blobs = operator.home.blobs / operator.session.fleet
-    operator.home.blobs.mkdir(0o700, exist_ok=True)
-    model_blob = keep_copy(blobs, model, ".tflite")
-    data_blob = keep_copy(blobs, data, data.suffix.lower()) if data else None
-    if earlier := unfinished_rollout(operator):
-        release = Release.from_json(earlier.plan["release"])
-        if release == Release(release.id, name, model_blob, data_blob, gates):
-            return earlier
-        raise InputError(
-            f"'{earlier.summary}' is unfinished. Run 'edgeq fleet resume' or 'edgeq fleet halt'."
-        )
-    known = desired_states(operator.journal)
-    for device in devices:
-        if len({name, *(release.name for release in known.get(device, Desired()).releases)}) > MAX_MODELS:
-            raise InputError(f"{device} would pass the limit of {MAX_MODELS} deployed names. Reuse a name.")
-    counter = operator.journal.next_counter()
-    outcomes = {device: _first_outcome(operator, device, counter) for device in devices}
-    online = sum(outcomes[d]["status"] == "not sent" and operator.device(d).online for d in devices)
-    if not online:
-        raise EdgeqError(
-            "No target is online and trusts this key, so none can try it. See 'edgeq fleet list'."
-        )
-    plan = asdict(options) | {"profile": profile, "online": online, "wave": 0, "revision": 0, "passed": False}
-    change = new_change(
-        "rollout", f"deploy {name} {model_blob.sha256[:12]}", operator.signer.public_key, plan
-    )
-    plan["release"] = Release(change.id, name, model_blob, data_blob, gates).to_json()
-    operator.journal.save(change, outcomes)
-    return change
+from edgeq.fleet.operator.intents import Intent, revise
+from edgeq.fleet.operator.journal import Change
+from edgeq.fleet.operator.publishing import Publisher
+from edgeq.fleet.operator.rollout_plan import NOT_SENT, wave_size
+from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
+from edgeq.fleet.operator.tracking import Operator, Tracker, reported_outcome
+from edgeq.fleet.orders import GIVEN_UP, PROFILE, Release, Setting
 
 
 class Rollout:
     def __init__(self, operator: Operator, change: Change) -> None:
         self._operator, self._change, self._plan = operator, change, change.plan
-        self._tracker = Tracker(operator, change)
-        self._uploads = Uploads(operator.session, operator.home.blobs / operator.session.fleet)
-        self._desired = desired_states(operator.journal)
+        self._release = Release.from_json(change.plan["release"])
+        self._tracker, self._publisher = Tracker(operator, change), Publisher(operator)
         self.outcomes = self._tracker.outcomes
         operator.session.handlers["state"] = lambda device, state: self._read_state(device)
         for device in self._reached():
             self._read_state(device)
 
     def run(self) -> None:
-        while self._change.status == "running" and not self._plan["passed"]:
+        """Until it is done, halted, or paused for approval."""
+        change, plan = self._change, self._plan
+        while change.status == "running" and not plan["passed"]:
             if objection := self._await_wave():
                 self.halt(objection)
-            elif self._plan["wave"] < len(self._plan["waves"]):
-                self._open_wave()
+            elif plan["wave"] >= len(plan["waves"]):
+                self._pass()
+            elif self._needs_approval():
+                change.status = "paused"
             else:
-                self._plan["passed"] = True
-                self._extend_to(self._unreached())  # those that are off converge when they return
-        if self._change.status == "halting":
+                self._open_wave()
+        if change.status == "halting":
             self._await_reverts()
-        self.restore()
-        if self._change.is_unfinished:
-            self._change.status = "done" if self._change.status == "running" else "halted"
+        self._publisher.catch_up()
+        self._publisher.publish_to_those_behind()
+        change.status = {"running": "done", "halting": "halted"}.get(change.status, change.status)
+        self._tracker.save()
+        self._publisher.tidy()
+        del self._operator.session.handlers["state"]
+
+    def approve(self) -> None:
+        self._change.status, self._plan["approved_wave"] = "running", self._plan["wave"]
         self._tracker.save()
 
     def halt(self, reason: str) -> None:
         self._change.status, self._plan["reason"] = "halting", reason
-        self._revise()
-
-    def restore(self) -> None:
-        """Leave on the broker all that a device still needs in order to converge, and no more."""
-        behind = [device for device in self._desired if not self._has_converged(device)]
-        self._publish(behind)
-        releases = {release for state in self._desired.values() for release in state.releases}
-        self._uploads.clear_all_but({blob for release in releases for blob in release.blobs})
-
-    def _has_converged(self, device: str) -> bool:
-        desired, known = self._desired[device], self._operator.device(device)
-        if known.revision >= desired.revision:
-            return True
-        statuses = {
-            release.id: dig(known.state, str, "releases", release.id, "status")
-            for release in desired.releases
-        }
-        return (
-            all(status in ("live", *FAILURES) for status in statuses.values())
-            and not (device in self.outcomes and (self._plan["profile"] or not self._plan["passed"]))
-            and not any(
-                dig(known.state, str, "releases", each, "status") == "live" for each in desired.withdrawn
-            )
+        self._revise(
+            self._reached(), lambda _, intent: intent.withdrawing(self._release.name, self._release.id)
         )
 
     def _reached(self) -> list[str]:
         return [device for device, outcome in self.outcomes.items() if "wave" in outcome]
 
     def _unreached(self) -> list[str]:
-        return [device for device, outcome in self.outcomes.items() if outcome["status"] == "not sent"]
+        return [device for device, outcome in self.outcomes.items() if outcome["status"] == NOT_SENT]
 
     def _status(self, device: str) -> str:
         return str(self.outcomes[device]["status"])
@@ -157,23 +77,31 @@ class Rollout:
         if "wave" in known and reported and reported["status"] != known["status"]:
             self._tracker.note(device, known | reported)
 
-    def _revise(self) -> None:
-        self._plan["revision"] = self._operator.journal.next_counter()
-        self._tracker.save()
-        self._desired = desired_states(self._operator.journal)
+    def _revise(self, devices: Sequence[str], edit: Callable[[str, Intent], Intent]) -> None:
+        with self._operator.journal.transaction():
+            self._plan["revision"] = revise(self._operator.journal, devices, edit)
+            self._tracker.save()
+
+    def _deploying(self, name: str, intent: Intent) -> Intent:
+        device, model = self._operator.device(name), self._release.name
+        was_turned_down = device.release_status(intent.release_of(model) or "") in GIVEN_UP
+        return intent.deploying(self._release, model in device.models, was_turned_down)
 
     def _extend_to(self, devices: Sequence[str]) -> None:
         self._plan["wave"] += 1
         for device in devices:
             self._tracker.note(device, {"status": "sent", "wave": self._plan["wave"]})
-        self._revise()
+        self._revise(devices, self._deploying)
+
+    def _needs_approval(self) -> bool:
+        plan = self._plan
+        is_waiting = any(self._operator.device(device).online for device in self._unreached())
+        return bool(plan.get("pause") and is_waiting and plan["wave"] > plan.get("approved_wave", 0))
 
     def _open_wave(self) -> None:
-        share = self._plan["waves"][self._plan["wave"]] / 100
-        reached, unreached = len(self._reached()), self._unreached()
-        wanted = (
-            min(max(math.ceil(share * self._plan["online"]), reached + 1), self._plan["online"]) - reached
-        )
+        percent, unreached = self._plan["waves"][self._plan["wave"]], self._unreached()
+        reached = len(self._reached())
+        wanted = min(wave_size(percent, self._plan["online"], reached), len(unreached))
         # After an outage the devices are still on their way back, and an empty wave would prove nothing.
         deadline_s = time.monotonic() + min(self._plan["timeout_s"], LONGEST_RETRY_S)
         while len(online := [d for d in unreached if self._operator.device(d).online]) < wanted:
@@ -181,41 +109,59 @@ class Rollout:
                 break
             self._operator.session.wait(0.25)
         online.sort(key=lambda device: hashlib.sha256(f"{self._change.id}{device}".encode()).digest())
-        self._extend_to(online if share == 1 else online[: max(0, wanted)])
+        self._extend_to(online if percent == 100 else online[:wanted])
+
+    def _pass(self) -> None:
+        """Devices that are off converge when they return. The profile comes last, so no halt must undo it."""
+        journal, plan, release = self._operator.journal, self._plan, self._release
+        with journal.transaction():
+            plan["passed"] = True
+            self._extend_to(self._unreached())
+            tags = plan.get("standing_tags")
+            if tags is not None:
+                add_standing_order(journal, StandingOrder(plan["revision"], tags, release.name, release.id))
+            if plan["profile"]:
+                profile = Setting(release.id, PROFILE, None, plan["profile"], plan.get("profile_document"))
+                self._revise(self._reached(), lambda _, intent: intent.with_setting(profile))
+                if tags is not None:
+                    add_standing_order(journal, StandingOrder(plan["revision"], tags, None, setting=profile))
 
     def _publish(self, devices: Sequence[str]) -> None:
-        releases = {
-            release
-            for device in devices
-            for release in self._desired[device].releases
-            if dig(self._operator.device(device).state, str, "releases", release.id, "status") != "live"
-        }
-        self._uploads.publish(blob for release in releases for blob in release.blobs)
-        orders = (self._operator.order(name, "desired", self._desired[name].to_json()) for name in devices)
-        self._operator.session.deliver(orders)
+        self._publisher.publish(devices)
+        own = {blob.file_name for blob in self._release.blobs}
+        missing = [path for path in self._publisher.missing_files if path.name in own]
+        if missing and self._change.status == "running":
+            raise EdgeqError(f"{missing[0]}: is missing or damaged. Copy the original file there.")
 
     def _await_wave(self) -> str | None:
         """Why the rollout must halt, if it must."""
-        wave, reached = self._plan["wave"], self._reached()
+        wave, reached, probation = self._plan["wave"], self._reached(), self._release.probation
         allowed = math.floor(self._plan["max_failures"] * len(reached) + 1e-9)
-        deadline_s = time.monotonic() + self._plan["timeout_s"]
+        deadline_s = time.monotonic() + self._plan["timeout_s"] + (probation.seconds if probation else 0)
+
+        def is_pending(device: str) -> bool:
+            return self._status(device) not in ("live", *GIVEN_UP)
 
         def failed() -> list[str]:
-            return [device for device in reached if self._status(device) in FAILURES]
+            return [device for device in reached if self._status(device) in GIVEN_UP]
 
         self._tracker.ask_until_done(
             f"wave {wave} of {len(self._plan['waves'])}",
             [device for device in reached if self.outcomes[device]["wave"] == wave],
-            lambda device: self._status(device) not in ("live", *FAILURES),
+            is_pending,
             self._publish,
             lambda: len(failed()) > allowed or time.monotonic() > deadline_s,
+            self._is_at_work,
         )
-        late = [device for device in reached if self._status(device) not in ("live", *FAILURES)]
-        against = failed() if len(failed()) > allowed else failed() + late
+        against = failed() if len(failed()) > allowed else failed() + list(filter(is_pending, reached))
         if len(against) > allowed or (against and len(against) == len(reached)):
             cause = self.outcomes[against[0]].get("message") or "It did not finish in time."
             return f"{len(against)} of {len(reached)} devices failed by wave {wave}. {against[0]}: {cause}"
         return "No device was online to try it." if wave and not reached else None
+
+    def _is_at_work(self, name: str) -> bool:
+        device = self._operator.device(name)
+        return device.online and device.release_status(self._release.id) is not None
 
     def _await_reverts(self) -> None:
         reached = self._reached()
@@ -223,7 +169,7 @@ class Rollout:
 
         def is_pending(device: str) -> bool:
             has_taken_halt = self._operator.device(device).revision >= self._plan["revision"]
-            return not has_taken_halt and self._status(device) not in NOT_LIVE
+            return not has_taken_halt and self._status(device) not in GIVEN_UP
 
         def give_up() -> bool:  # the halt is retained for those that are off
             waiting = any(self._operator.device(device).online for device in filter(is_pending, reached))

@@ -66,6 +66,11 @@ class Session:
             self.__exit__()
             raise EdgeqError(problem)
         link.quiet = False
+        # All that is left of a device that was forgotten while it was connected is its will.
+        for name in [
+            name for name, each in self.devices.items() if not (each.online or each.state or each.metrics)
+        ]:
+            del self.devices[name]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -99,9 +104,13 @@ class Session:
         """Return once the broker has confirmed every message, whatever outages come between."""
         waiting = enumerate(messages)
         unconfirmed: dict[int, Message] = {}
+        refused: list[str] = []
 
         def send(number: int) -> None:
-            self.link.publish(*unconfirmed[number], then=partial(unconfirmed.pop, number, None))
+            message = unconfirmed[number]
+            self.link.publish(
+                *message, partial(unconfirmed.pop, number, None), partial(refused.append, message.topic)
+            )
 
         connection, stalled_s = self.connections, 0
         while True:
@@ -112,7 +121,11 @@ class Session:
                 send(entry[0])
             if not (count := len(unconfirmed)):
                 return
-            self.wait(1, lambda: len(unconfirmed) <= count // 2)
+            self.wait(1, lambda: refused or len(unconfirmed) <= count // 2)
+            if refused:
+                raise EdgeqError(
+                    f"The broker refused {refused[0]}. Check its ACL, then run 'edgeq fleet resume'."
+                )
             stalled_s = stalled_s + 1 if len(unconfirmed) == count else 0
             if connection != self.connections or stalled_s >= STALL_S:
                 connection, stalled_s = self.connections, 0
@@ -123,8 +136,7 @@ class Session:
         self.connections += 1
         self._caught_up = False
         # MQTT marks no end of retained messages, but the answer to a later request queues behind them.
-        barrier = partial(self.link.unsubscribe, [self.topic("+", "none")], self._on_barrier)
-        self.link.subscribe(self._patterns, then=barrier)
+        self.link.subscribe(self._patterns, then=partial(self.link.after_backlog, self._on_barrier))
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         self._retained += retained

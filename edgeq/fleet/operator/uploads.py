@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from edgeq.errors import EdgeqError
 from edgeq.files import replacing, sha256_of, temporary_beside
 from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.session import WINDOW_MESSAGES, Message, Session
@@ -17,13 +16,18 @@ from edgeq.fleet.orders import Blob
 from edgeq.fleet.wire import CHUNK_BYTES, WINDOW_CHUNKS, chunk_count, chunk_topic, dig, encode
 
 
+def blob_of(source: Path, suffix: str) -> Blob:
+    return Blob(sha256_of(source), source.stat().st_size, suffix)
+
+
 def keep_copy(folder: Path, source: Path, suffix: str) -> Blob:
     """The rollout reads its own copy, so the user's file may change or go."""
+    folder.parent.mkdir(0o700, exist_ok=True)
     folder.mkdir(0o700, exist_ok=True)
     copy = temporary_beside(folder / "copy")
     with replacing(copy, 0o600) as file, source.open("rb") as original:
         shutil.copyfileobj(original, file)
-    blob = Blob(sha256_of(copy), copy.stat().st_size, suffix)
+    blob = blob_of(copy, suffix)
     copy.replace(folder / blob.file_name)
     return blob
 
@@ -31,29 +35,41 @@ def keep_copy(folder: Path, source: Path, suffix: str) -> Blob:
 class Uploads:
     def __init__(self, session: Session, folder: Path) -> None:
         self._session, self._folder = session, folder
+        self._spare_folder = folder.with_suffix(".spare")  # for a rollback; not on the broker
         self._offered: dict[str, Blob] = {}
         self._published: dict[Blob, int] = {}  # on which connection
         session.handlers["blob"] = self._on_request
 
-    def publish(self, blobs: Iterable[Blob]) -> None:
-        """Once for each connection: a broker that restarted may have lost it."""
+    def publish(self, blobs: Iterable[Blob]) -> list[Path]:
+        """Once for each connection, as a broker that restarted may have lost it. Returns the missing files."""
+        missing = []
         for blob in blobs:
             if self._published.get(blob) != self._session.connections:
                 path = self._folder / blob.file_name
+                with suppress(FileNotFoundError):
+                    (self._spare_folder / blob.file_name).replace(path)
                 if not path.is_file() or sha256_of(path) != blob.sha256:
-                    raise EdgeqError(f"{path}: is missing or damaged. Copy the original file there.")
+                    missing.append(path)
+                    continue
                 self._offered[blob.sha256], self._published[blob] = blob, self._session.connections
                 self._upload(blob)
+        return missing
 
-    def clear_all_but(self, wanted: Collection[Blob]) -> None:
+    def clear_all_but(self, wanted: Collection[Blob], spare: Collection[Blob]) -> None:
+        """Spare files leave the broker, and stay on this machine."""
+        wanted_names, spare_names = ({blob.file_name for blob in blobs} for blobs in (wanted, spare))
         for path in list(self._folder.glob("*")):
-            if path.name not in {blob.file_name for blob in wanted}:
+            if path.name not in wanted_names:
                 self._offered.pop(path.stem, None)
                 self._session.deliver(
                     Message(chunk_topic(self._session.fleet, path.stem, index), b"", True)
                     for index in range(chunk_count(path.stat().st_size))
                     if path.suffix  # a copy that was cut short never reached the broker
                 )
+                self._spare_folder.mkdir(0o700, exist_ok=True)
+                path.replace(self._spare_folder / path.name)
+        for path in list(self._spare_folder.glob("*")):
+            if path.name not in wanted_names | spare_names:
                 path.unlink()
 
     def _upload(self, blob: Blob) -> None:

@@ -77,9 +77,9 @@ def test_bad_messages_change_nothing_are_counted_and_leave_the_device_obeying(si
     wire.publish(TOPIC + "blob", encode({"sha256": "0" * 64, "index": 0, "data": ""}))
     counts = {reason: len(payloads) for reason, payloads in bad.items()} | {"unasked": 1}
     site.wait_device("pi-1", lambda reported: reported.rejected == counts)
-    assert len(device.calls()) == 1 and (device.folder / "fleet/ledger.json").read_bytes() == ledger
+    assert len(device.log()) == 1 and (device.folder / "fleet/ledger.json").read_bytes() == ledger
     wire.publish(TOPIC + "cmd", good)
-    wait_for(lambda: len(device.calls()) == 2)
+    wait_for(lambda: len(device.log()) == 2)
 
 
 def test_a_huge_message_is_not_held_in_memory(site):
@@ -105,7 +105,7 @@ def test_mangled_orders_are_all_refused_or_slowed_and_none_is_run(site):
         mangled = good | {chance.choice(["v", "key", "order", "signature"]): chance.choice(odd)}
         wire.publish(TOPIC + chance.choice(["cmd", "desired", "blob"]), json.dumps(mangled).encode())
     site.wait_device("pi-1", lambda reported: sum(reported.rejected.values()) == 150)
-    assert not device.calls()
+    assert not device.log()
 
 
 def test_with_no_key_a_device_reports_and_obeys_nothing(site):
@@ -114,7 +114,7 @@ def test_with_no_key_a_device_reports_and_obeys_nothing(site):
     site.wait_device(
         "pi-1", lambda reported: reported.rejected == {"untrusted": 1} and reported.celsius == 40
     )
-    assert not device.calls()
+    assert not device.log()
 
 
 def test_replays_are_refused_after_a_restart_and_after_the_ledger_rots(site):
@@ -128,7 +128,7 @@ def test_replays_are_refused_after_a_restart_and_after_the_ledger_rots(site):
         device = site.device("pi-1")
         wire.publish(TOPIC + "cmd", command)
         site.wait_device("pi-1", lambda reported: reported.rejected == {"replayed": 1})
-    assert len(device.calls()) == 1
+    assert len(device.log()) == 1
     assert site.fleet("send", "probe", "--all").code == 0
 
 
@@ -145,7 +145,7 @@ def test_a_command_that_cannot_be_recorded_is_not_run(site):
     device = site.device("pi-1")
     (device.folder / "fleet").touch()  # in the folder's way, which stops root too
     ran = site.fleet("send", "unpin", "meter", "--all")
-    assert ran.code == 1 and "cannot be written" in ran.out and not device.calls()
+    assert ran.code == 1 and "cannot be written" in ran.out and not device.log()
 
 
 def test_an_older_desired_state_is_refused(site, tmp_path):
@@ -153,7 +153,7 @@ def test_an_older_desired_state_is_refused(site, tmp_path):
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **Desired(7).to_json()))
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(write_model(tmp_path / "m"), 6)))
     reported = site.wait_device("pi-1", lambda reported: reported.rejected == {"replayed": 1})
-    assert (reported.revision, reported.state["releases"], device.calls()) == (7, {}, [])
+    assert (reported.revision, reported.state["releases"], device.log()) == (7, {}, [])
 
 
 def test_a_transfer_resumes_after_a_kill_without_the_chunks_it_had(site, tmp_path):
@@ -179,7 +179,7 @@ def test_a_file_with_the_wrong_hash_is_never_staged(site, tmp_path):
     wire.publish(chunk_topic(model, 0), chunk(model, 0, model.read_bytes()[::-1]), retain=True)
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(model)))
     release = site.wait_device("pi-1", lambda reported: reported.revision).state["releases"]["r1"]
-    assert release["status"] == "failed" and "damaged" in release["message"] and not device.calls()
+    assert release["status"] == "failed" and "damaged" in release["message"] and not device.log()
 
 
 def test_a_transfer_that_would_fill_the_disk_is_refused(site, tmp_path, monkeypatch):
@@ -200,4 +200,4 @@ def test_orders_past_the_rate_limit_are_dropped_unread(site, monkeypatch):
         wire.publish(TOPIC + "cmd", site.order("pi-1", "cmd", **unpin(counter)))
     reported = site.wait_device("pi-1", lambda reported: reported.rejected == {"too_fast": 3})
     assert set(reported.state["commands"]) == {"c1", "c2"}
-    wait_for(lambda: len(device.calls()) == 2)
+    wait_for(lambda: len(device.log()) == 2)

@@ -21,7 +21,7 @@ def test_every_command_reaches_its_action_once(site):
     device = site.device("pi-1")
     for command in EVERY_COMMAND:
         assert site.fleet("send", *command.split(), "--device", "pi-1").code == 0
-    assert device.calls() == [call.split() for call in EVERY_COMMAND.values()]
+    assert device.log() == [call.split() for call in EVERY_COMMAND.values()]
 
 
 def test_a_device_answers_accepted_then_progress_then_done(site):
@@ -37,7 +37,7 @@ def test_a_device_answers_accepted_then_progress_then_done(site):
 def test_a_tag_selects_its_devices_and_the_summary_names_the_silent(site):
     north, south = site.device("n-1", "--tag", "north"), site.device("s-1", "--tag", "south")
     assert site.fleet("send", "unpin", "meter", "--tag", "north").code == 0
-    assert north.calls() == [["unpin", "meter"]] and not south.calls()
+    assert north.log() == [["unpin", "meter"]] and not south.log()
     north.stop()
     ran = site.fleet("send", "probe", "--tag", "north", "--timeout", "0.1", "--json")
     assert (ran.code, ran.json["unanswered"]) == (1, ["n-1"])
@@ -53,7 +53,7 @@ def test_cancel_passes_the_running_command_and_the_queue_moves_on(site):
     device = site.device("pi-1")
     device.hold.touch()
     slow = site.operator_process("send", "requantize", "meter", "--all", "--json")
-    wait_for(device.calls)
+    wait_for(device.log)
     assert site.fleet("send", "cancel", "--all").code == 0
     assert finish(slow)[1]["devices"]["pi-1"] == {"status": "failed", "message": "Cancelled."}
     assert site.fleet("send", "unpin", "meter", "--all").code == 0
@@ -63,7 +63,7 @@ def test_a_result_outlives_the_broker_and_the_operator(site):
     device = site.device("pi-1")
     device.hold.touch()
     operator = site.operator_process("send", "requantize", "meter", "int8", "--all")
-    wait_for(device.calls)
+    wait_for(device.log)
     operator.kill()
     operator.wait()
     site.broker.stop()
@@ -73,7 +73,7 @@ def test_a_result_outlives_the_broker_and_the_operator(site):
     wait_for(lambda: not list(device.folder.glob("fleet/outbox/*.result")))  # sent with nobody listening
     [change] = site.fleet("resume", "--json").json["changes"]
     assert change["devices"]["pi-1"] == {"status": "done", "output": {"built": "int8"}}
-    assert len(device.calls()) == 1
+    assert len(device.log()) == 1
 
 
 def test_after_a_kill_the_running_command_is_reported_and_the_waiting_one_runs(site):
@@ -81,7 +81,7 @@ def test_after_a_kill_the_running_command_is_reported_and_the_waiting_one_runs(s
     device.hold.touch()
     heard = site.broker.subscribe()
     running = site.operator_process("send", "requantize", "meter", "--all", "--json", "--timeout", "100")
-    wait_for(device.calls)
+    wait_for(device.log)
     waiting = site.operator_process("send", "unpin", "meter", "--all", "--json", "--timeout", "100")
     wait_for(lambda: len({result["id"] for result in heard.documents("result")}) == 2)
     process.kill()
@@ -89,7 +89,7 @@ def test_after_a_kill_the_running_command_is_reported_and_the_waiting_one_runs(s
     site.device_process("pi-1")
     assert "restart interrupted" in finish(running)[1]["devices"]["pi-1"]["message"]
     assert finish(waiting)[0] == 0
-    assert [call[0] for call in device.calls()] == ["requantize", "unpin"]
+    assert [call[0] for call in device.log()] == ["requantize", "unpin"]
 
 
 def test_history_says_who_did_what_even_with_the_broker_down(site):
@@ -117,4 +117,4 @@ def test_a_rotated_key_is_followed_even_by_a_device_that_was_off(site):
     assert "does not trust" in ran.json["devices"]["present"]["message"]
     for name, device in {"present": present, "absent": absent}.items():
         site.wait_device(name, lambda reported: reported.rejected.get("untrusted"))
-        assert not device.calls("remove")
+        assert not device.log("remove")

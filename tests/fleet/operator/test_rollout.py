@@ -30,7 +30,7 @@ def live(devices):
 
 
 def building(devices):
-    return [device for device in devices if len(device.calls("stage")) == 2]
+    return [device for device in devices if len(device.log("stage")) == 2]
 
 
 def test_a_good_model_reaches_every_device_in_waves_with_its_samples_and_profile(site, new, tmp_path):
@@ -42,8 +42,8 @@ def test_a_good_model_reaches_every_device_in_waves_with_its_samples_and_profile
     assert live(devices) == {sha256_of(new)}
     for device in devices:
         wait_for(lambda: not (device.folder / "fleet/transfers").exists())  # noqa: B023
-        assert wait_for(lambda: device.calls("set_profile")) == [["set_profile", "battery"]]  # noqa: B023
-        assert device.calls("stage") == [["stage", "meter", sha256_of(data)]]
+        assert wait_for(lambda: device.log("set_profile")) == [["set_profile", "battery"]]  # noqa: B023
+        assert device.log("stage") == [["stage", "meter", sha256_of(data)]]
 
 
 def test_quality_that_was_measured_on_made_up_inputs_is_marked(site, old, new, tmp_path):
@@ -93,7 +93,7 @@ def test_a_device_that_was_off_converges_alone_and_skips_a_halted_release(site, 
     assert deploy(site, write_model(tmp_path / "bad.tflite", quality=0.5)).json["status"] == "halted"
     absent = site.device("absent")
     site.wait_device("absent", lambda device: device.revision)
-    assert live([absent]) == {sha256_of(new)} and len(absent.calls("stage")) == 1
+    assert live([absent]) == {sha256_of(new)} and len(absent.log("stage")) == 1
     assert site.fleet("history", "--json").json["changes"][0]["counts"] == {"live": 2}
 
 
@@ -111,7 +111,7 @@ def test_a_device_that_dies_in_its_wave_halts_the_rollout_and_never_takes_the_re
     process, device = site.device_process("pi-1")
     device.hold.touch()
     operator = site.operator_process("deploy", "meter", new, "--no-check")
-    wait_for(device.calls)
+    wait_for(device.log)
     for each in (process, operator):
         each.kill()
         each.wait()
@@ -121,7 +121,7 @@ def test_a_device_that_dies_in_its_wave_halts_the_rollout_and_never_takes_the_re
     device.hold.unlink()
     site.device_process("pi-1")
     site.wait_device("pi-1", lambda reported: reported.revision)
-    assert not device.calls("activate")
+    assert not device.log("activate")
 
 
 def test_a_wave_that_runs_out_of_time_halts(site, new):
@@ -135,7 +135,7 @@ def test_a_wave_that_runs_out_of_time_halts(site, new):
     )
     device.hold.unlink()
     site.wait_device("pi-1", lambda reported: reported.revision)
-    assert not device.calls("activate")
+    assert not device.log("activate")
 
 
 @pytest.mark.parametrize("victim", ["broker", "device", "operator"])
@@ -166,7 +166,7 @@ def test_a_kill_in_mid_rollout_loses_nothing_and_switches_once(site, tmp_path, v
         device.hold.unlink()
     code, change = finish(operator)
     assert (code, change["counts"], change["devices"][first]["wave"]) == (0, {"live": 2}, 1)
-    assert all(device.calls("activate") == [["activate", "meter", sha256_of(model)]] for device in devices)
+    assert all(device.log("activate") == [["activate", "meter", sha256_of(model)]] for device in devices)
     assert len(site.fleet("history", "--json").json["changes"]) == 1
 
 
@@ -198,14 +198,14 @@ def test_devices_that_trust_no_key_are_skipped(site, new):
     assert "trusts this key" in deploy(site, new).err
     site.device("pi-1")
     assert deploy(site, new).json["counts"] == {"live": 1, "skipped": 1}
-    assert not wary.calls()
+    assert not wary.log()
 
 
 def test_a_build_that_the_daemons_own_stop_ends_is_taken_up_again(site, new):
     device = site.device("pi-1")
     device.hold.touch()
     operator = site.operator_process("deploy", "meter", new, "--no-check", "--json")
-    wait_for(device.calls)
+    wait_for(device.log)
     workers = [thread for thread in threading.enumerate() if thread.name == "fleet-work"]
     device.stop()
     device.cancel()
@@ -228,12 +228,12 @@ def test_a_device_that_is_cut_off_builds_but_switches_only_once_it_is_back(site,
     device = site.device("pi-1")
     device.hold.touch()
     operator = site.operator_process("deploy", "meter", new, "--no-check", "--json")
-    wait_for(device.calls)
+    wait_for(device.log)
     site.broker.stop()
     device.hold.unlink()
     wait_for(lambda: '"status": "ready"' in (device.folder / "fleet/ledger.json").read_text())
     device.stop()
-    assert not device.calls("activate")
+    assert not device.log("activate")
     site.broker.start()
     site.device("pi-1")
-    assert finish(operator)[1]["counts"] == {"live": 1} and len(device.calls("stage")) == 1
+    assert finish(operator)[1]["counts"] == {"live": 1} and len(device.log("stage")) == 1

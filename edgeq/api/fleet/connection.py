@@ -1,0 +1,94 @@
+"""Connecting to a fleet, and the result of a change to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from edgeq.documents import Section, read_document
+from edgeq.errors import InputError
+from edgeq.fleet.actions import Document
+from edgeq.fleet.operator.commanding import NO_ANSWER, SENT
+from edgeq.fleet.operator.home import Home, default_home
+from edgeq.fleet.operator.journal import Change
+from edgeq.fleet.operator.rollout_plan import wave_sizes
+from edgeq.fleet.operator.session import Session
+from edgeq.fleet.operator.tracking import KINDS, Operator, tally
+from edgeq.fleet.orders import Release
+from edgeq.fleet.settings import FleetSettings, read_fleet_settings
+from edgeq.progress import Progress
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Which fleet, and how to log in. What is left out comes from the configuration saved in `home`."""
+
+    home: Path = field(default_factory=default_home)
+    broker: str | None = None
+    fleet: str | None = None
+    config: Path | None = None
+
+    def settings(self) -> FleetSettings:
+        settings = read_fleet_settings(Section(None, "--broker"), self.broker)
+        saved = Home(self.home).config_file
+        if self.config:
+            settings = read_settings(self.config, self.broker)
+        elif saved.exists() and (own := read_settings(saved)):
+            # The saved password goes to no broker but its own.
+            settings = own if settings is None or set(settings.brokers) <= set(own.brokers) else settings
+        if settings is None:
+            raise InputError("No broker is known. Pass --broker mqtt://HOST:PORT, or run 'edgeq fleet init'.")
+        return replace(settings, name=self.fleet or settings.name)
+
+
+@dataclass(frozen=True)
+class Result:
+    change: Change
+    outcomes: dict[str, Document]  # by device
+
+    @property
+    def ok(self) -> bool:
+        if self.change.kind == "rollout":
+            return self.change.status in ("done", "paused", "dry run")
+        return all(outcome["status"] in ("done", "forgotten") for outcome in self.outcomes.values())
+
+    def to_json(self) -> Document:
+        change, outcomes = self.change, self.outcomes
+        document = {
+            "id": change.id,
+            "time": datetime.fromtimestamp(change.time, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "who": change.who,
+            "key": change.key,
+            "what": change.summary,
+            "status": change.status,
+            "reason": change.plan.get("reason"),
+            "counts": tally(outcomes),
+            "unanswered": [
+                name for name, outcome in outcomes.items() if outcome["status"] in (NO_ANSWER, SENT)
+            ],
+            "devices": outcomes,
+        }
+        if change.kind == "rollout":
+            release = Release.from_json(change.plan["release"])
+            size_bytes = sum(blob.bytes for blob in release.blobs)
+            document |= {"label": release.label, "bytes": size_bytes, "waves": wave_sizes(change.plan)}
+        return document
+
+
+def read_settings(config: Path, broker: str | None = None) -> FleetSettings | None:
+    document = read_document(config)
+    document.require_version(1)
+    return read_fleet_settings(document.section("fleet"), broker)
+
+
+@contextmanager
+def connect(
+    connection: Connection, *, progress: Callable[[Progress], None] = lambda step: None
+) -> Iterator[Operator]:
+    home = Home(connection.home)
+    signer, settings = home.read_signer(), connection.settings()
+    with home.journal(settings.name) as journal, Session(settings, KINDS) as session:
+        yield Operator(home, signer, journal, session, progress)
