@@ -14,9 +14,9 @@ from edgeq.runtime.child import run_job
 class Playback:
     """Stands where `run_job` does. What it has not seen yet, it runs for real."""
 
-    def __init__(self):
+    def __init__(self, answers=None):
         self.verified = set()  # the hash of every file that a real job passed
-        self._answers = {}
+        self._answers = {} if answers is None else answers
 
     def __call__(self, job, limits, on_event, *_):
         if isinstance(job, MeasureJob):
@@ -26,10 +26,11 @@ class Playback:
             return self._once((job.handler, source), lambda: run_job(job, limits))
         for spec in job.specs:
             outcome, content = self._built(source, replace(job, specs=(spec,)), limits)
-            path = job.folder / outcome.path.name
+            if isinstance(outcome, Built):
+                outcome = replace(outcome, path=job.folder / outcome.path.name)
             if content:
-                write_atomically(path, content)
-            on_event(replace(outcome, path=path))
+                write_atomically(outcome.path, content)
+            on_event(outcome)
         return None
 
     def _once(self, key, work):
@@ -40,7 +41,8 @@ class Playback:
     def _built(self, source, job, limits):
         def build():
             (outcome,) = run_job(job, limits).outcomes
-            assert isinstance(outcome, Built), outcome
+            if not isinstance(outcome, Built):
+                return outcome, None
             has_file = outcome.path.exists()
             self.verified.add(sha256_of(outcome.path) if has_file else source)
             return outcome, has_file and outcome.path.read_bytes()
@@ -51,5 +53,6 @@ class Playback:
         hashes = {name: sha256_of(each.path) for name, each in job.variants.items()}
         if hashes[key] not in self._answers:
             results = run_job(replace(job, cores=1), limits)
-            self._answers |= {hashes[name]: result for name, result in results.items()}
+            for name, result in results.items():
+                self._answers[hashes[name]] = result
         return self._answers[hashes[key]]

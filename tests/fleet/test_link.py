@@ -1,4 +1,5 @@
 import random
+import shutil
 import stat
 import subprocess
 from dataclasses import replace
@@ -7,6 +8,7 @@ import pytest
 
 from edgeq.api.fleet.connection import read_settings
 from edgeq.errors import EdgeqError
+from edgeq.fleet.broker_check import check_broker
 from edgeq.fleet.link import LONGEST_RETRY_S, retry_delay_s
 from edgeq.fleet.operator.session import Message, Session
 from edgeq.fleet.settings import Broker
@@ -64,9 +66,57 @@ def test_the_generated_acl_confines_a_device_to_its_own_topics(secure):
     with Session(replace(read_settings(secure.enrol("pi-1")), protocol="5")) as session:
         assert "pi-2" not in session.devices
         for device, kind in (("pi-2", "state"), ("pi-2", "cmd"), ("pi-1", "desired"), ("_shelf", "blob/0/0")):
-            session.link.problem = None
-            session.deliver([Message(session.topic(device, kind), b"{}")])
-            assert "refused a topic" in session.link.problem
+            with pytest.raises(EdgeqError, match=f"refused edgeq/v1/default/{device}/{kind}"):
+                session.deliver([Message(session.topic(device, kind), b"{}")])
+
+
+def test_what_the_broker_refuses_is_kept_and_sent_once_it_is_allowed(tmp_path):
+    site = Site(tmp_path, secure=True)
+    site.enrol("pi-1")
+    acl = site.home.path / "broker/acl"
+    acl.write_text((whole := acl.read_text()).replace("%u/event", "%u/other"))
+    with site:
+        device = site.device("pi-1", protocol="5")
+        for number in range(10):  # more than a window, so they could hold up the result below
+            device.node.event({"kind": "test", "message": str(number)})
+        wait_for(lambda: "Not authorized" in (device.node.problem or ""))
+        assert site.fleet("send", "probe", "--all").code == 0
+        assert len(list(device.folder.glob("fleet/outbox/*.event"))) == 10
+        acl.write_text(whole)
+        site.broker.restart()
+        wait_for(lambda: not list(device.folder.glob("fleet/outbox/*")))
+
+
+def test_forget_revokes_the_login_and_enrolling_again_does_not_revive_it(tmp_path):
+    site = Site(tmp_path, secure=True)
+    shutil.copytree(site.enrol("lost").parent, tmp_path / "stolen")
+    stolen = read_settings(tmp_path / "stolen/edgeq.yaml")
+    with site:
+        site.device("lost").stop()
+        assert "SIGHUP" in site.fleet("forget", "lost").out
+        site.enrol("lost")
+        site.broker.restart()
+        assert "refused the login" in refusal(stolen)
+        site.device("lost")
+
+
+@pytest.mark.parametrize(
+    ("line", "lacking"),
+    [("", None), ("retain_available false", "a login"), ("max_packet_size 70000", "messages of 120,000")],
+)
+def test_the_brokers_abilities_are_found_out_with_a_devices_own_login(tmp_path, line, lacking):
+    site = Site(tmp_path, secure=True)
+    settings = read_settings(site.enrol("pi-1"))
+    with (site.home.path / "broker/mosquitto.conf").open("a") as configuration:
+        configuration.write(line + "\n")
+    with site:
+        found = list(check_broker(settings))
+    failed = [each.what for each in found if each.fix]
+    assert (
+        [what.startswith(lacking) for what in failed] == [True]
+        if lacking
+        else (len(found), failed) == (6, [])
+    )
 
 
 def test_nothing_that_init_writes_is_open_to_others(tmp_path):

@@ -19,7 +19,7 @@ from edgeq.fleet.wire import dig
 
 @contextmanager
 def watching(connection: Connection, only: str | None = None, lasting: bool = True) -> Iterator[Session]:
-    """A session whose devices stay current while its loop runs, each with the revision that it should have."""
+    """A session whose devices stay current while its loop runs, each with its desired revision."""
     settings = connection.settings()
     from_journal = read_revisions(Home(connection.home).journal_file, settings.name)
     revisions = from_journal or {}

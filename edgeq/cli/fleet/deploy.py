@@ -136,9 +136,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run and not arguments.json:
         plan = result.to_json()
         waves = ", then ".join(f"{size:,}" for size in plan["waves"] if size)
-        say(
-            f"A dry run: nothing was sent. {format_bytes(plan['bytes'])} would go to {waves} device(s) that are online."
-        )
+        say(f"Nothing was sent. {format_bytes(plan['bytes'])} would go to {waves} of the online devices.")
     elif not arguments.json and code == 0 and any(o["status"] == "sent" for o in result.outcomes.values()):
         say("Devices marked 'sent' take it when they return.")
     return code

@@ -23,6 +23,4 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"Forgot {name}, and took its login out of the broker's passwords.")
         say("The login works until the broker reads them again: send it SIGHUP, or restart it.")
     else:
-        say(
-            f"Forgot {name}. It is listed again if it reports; to stop that, remove its login from the broker."
-        )
+        say(f"Forgot {name}. It is listed again if it reports; to stop that, revoke its login.")

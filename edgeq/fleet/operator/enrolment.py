@@ -103,7 +103,7 @@ def _password_line(user: str, password: str) -> str:
 
 
 def revoke_login(home: Home, device: str) -> bool:
-    """Whether it had one. Its folder gets a new password, so enrolling the id again does not revive the old."""
+    """Whether it had one. Its folder gets a new password, for the day that the id is enrolled again."""
     passwords = home.path / "broker" / "passwords"
     lines = passwords.read_text().splitlines(keepends=True) if passwords.exists() else []
     kept = [line for line in lines if not line.startswith(f"{device}:")]

@@ -1,4 +1,4 @@
-"""Who changed what, each device's outcome, and what each should run. It is written before anything is sent."""
+"""Who changed what, each device's outcome, and what each should run. A change is written, then sent."""
 
 from __future__ import annotations
 

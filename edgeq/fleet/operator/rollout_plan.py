@@ -49,9 +49,10 @@ def interrupted_rollout(operator: Operator, targets: Targets, release: Release) 
             earlier = Release.from_json(change.plan["release"])
             if earlier == replace(release, id=earlier.id, label=earlier.label, probation=earlier.probation):
                 return change
+            go_on = "approve" if change.status == "paused" else "resume"
             raise InputError(
                 f"'{change.summary}' is unfinished on {shared[0]}. "
-                f"Run 'edgeq fleet {'approve' if change.status == 'paused' else 'resume'}' or 'edgeq fleet halt'."
+                f"Run 'edgeq fleet {go_on}' or 'edgeq fleet halt'."
             )
     return None
 

@@ -41,7 +41,7 @@ class Uploads:
         session.handlers["blob"] = self._on_request
 
     def publish(self, blobs: Iterable[Blob]) -> list[Path]:
-        """Once for each connection, as a broker that restarted may have lost it. Returns the missing files."""
+        """Once for each connection, as a restarted broker may have lost it. Returns the missing files."""
         missing = []
         for blob in blobs:
             if self._published.get(blob) != self._session.connections:

@@ -159,17 +159,17 @@ def test_an_older_desired_state_is_refused(site, tmp_path):
 def test_a_transfer_resumes_after_a_kill_without_the_chunks_it_had(site, tmp_path):
     model, wire = write_model(tmp_path / "m", size=10 * CHUNK_BYTES), site.broker.subscribe("none")
     process, device = site.device_process("pi-1")
-    for index in range(8):
+    for index in range(5):  # the first two windows
         wire.publish(chunk_topic(model, index), chunk(model, index), retain=True)
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(model)))
     partial = device.folder / "fleet/transfers" / f"{sha256_of(model)}.tflite"
-    wait_for(lambda: partial.exists() and partial.stat().st_size == 8 * CHUNK_BYTES)
+    wait_for(lambda: partial.exists() and partial.stat().st_size == 5 * CHUNK_BYTES)
     process.kill()
     process.wait()
     with partial.open("ab") as file:
         file.write(b"a torn write")
     for index in range(11):
-        wire.publish(chunk_topic(model, index), chunk(model, index) if index >= 8 else b"", retain=True)
+        wire.publish(chunk_topic(model, index), chunk(model, index) if index >= 5 else b"", retain=True)
     site.device_process("pi-1")
     wait_for(lambda: device.live_sha256("meter") == sha256_of(model))
 

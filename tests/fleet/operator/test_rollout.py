@@ -75,7 +75,7 @@ def test_a_model_that_misses_a_gate_stops_at_the_first_wave(site, old, tmp_path,
 
 def test_a_later_failure_reverts_the_devices_that_had_switched(site, old, new):
     good = [site.device(f"pi-{number}") for number in range(2)]
-    deploy(site, old, "--waves", "100")
+    deploy(site, old, "--waves", "100", "--device", "pi-0,pi-1")
     fresh, slow = site.device("fresh"), site.device("slow")
     slow.hold.touch()
     operator = site.operator_process("deploy", "meter", new, "--no-check", "--waves", "100", "--json")
@@ -178,14 +178,15 @@ def test_the_operator_serves_chunks_that_the_broker_does_not_retain(site, new, m
     assert live([device]) == {sha256_of(new)}
 
 
-def test_a_superseded_model_leaves_the_broker_and_the_folder(site, old, new):
+def test_a_superseded_model_leaves_the_broker_and_is_kept_for_one_rollback(site, old, new, tmp_path):
     site.device("pi-1")
+    deploy(site, write_model(tmp_path / "oldest.tflite", seed=3))
     deploy(site, old)
     deploy(site, new)
     chunks = site.broker.subscribe("edgeq/v1/default/_shelf/#")
     wait_for(lambda: len(chunks.messages) >= 11)
     assert {topic.split("/")[5] for topic, _ in chunks.messages} == {sha256_of(new)}
-    assert [path.stem for path in site.home.blobs.glob("*/*")] == [sha256_of(new)]
+    assert {path.stem for path in site.home.blobs.glob("*/*")} == {sha256_of(old), sha256_of(new)}
 
 
 def test_a_transfer_over_the_devices_limit_is_refused_by_name(site, new):

@@ -1,0 +1,77 @@
+"""How soon `edgeq add` has a verified int8 live, against `edgeq quantize -p int8 --effort fast`.
+
+    python benchmarks/fleet_first_rung.py MODEL SAMPLES [--runs 3] [-- flags for both commands]
+
+Each `add` starts on an empty store and is stopped once a rung other than the source's is in use. The
+runtime's self-test, which runs once on a device, is done beforehand for both. Exits 1 over 1.5 times.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from edgeq.card import FLOAT
+from edgeq.errors import EdgeqError
+from edgeq.store.store import Store
+
+EDGEQ = [sys.executable, "-m", "edgeq"]
+
+
+def time_quantize(folder: Path, model: str, flags: list[str]) -> float:
+    output, started = folder / f"small{Path(model).suffix}", time.monotonic()
+    command = [*EDGEQ, "quantize", model, "-o", str(output), "-p", "int8", "--effort", "fast", *flags]
+    subprocess.run(command, check=True, capture_output=True)
+    return time.monotonic() - started
+
+
+def time_add(state: Path, model: str, flags: list[str]) -> tuple[float, str]:
+    """Until the first quantized rung is in use, and its name."""
+    shutil.rmtree(state / "models", ignore_errors=True)
+    started, command = time.monotonic(), [*EDGEQ, "add", "m", model, "--state-dir", str(state), *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as adding:
+        while True:
+            has_ended = adding.poll() is not None
+            with suppress(EdgeqError):
+                if (active := Store(state).entry("m").active) and active.variant != FLOAT:
+                    taken_s = time.monotonic() - started
+                    adding.terminate()
+                    return taken_s, active.rung
+            if has_ended:
+                raise SystemExit(
+                    "'add' ended with no quantized rung in use: none is cheaper at the target quality."
+                )
+            time.sleep(0.02)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model")
+    parser.add_argument("samples")
+    parser.add_argument("flags", nargs="*", default=[])
+    parser.add_argument("--runs", type=int, default=3)
+    asked = parser.parse_intermixed_args()
+    flags, pairs = ["--data", asked.samples, *asked.flags], []
+    with tempfile.TemporaryDirectory() as name:
+        for _ in range(asked.runs + 1):
+            quantize_s = time_quantize(Path(name), asked.model, flags)
+            add_s, rung = time_add(Path(name, "state"), asked.model, flags)
+            pairs.append((quantize_s, add_s))
+    quantize_s, add_s = (statistics.median(times) for times in zip(*pairs[1:], strict=True))
+    print(
+        f"quantize {quantize_s:.1f} s; add has {rung} live after {add_s:.1f} s; ratio {add_s / quantize_s:.2f}"
+    )
+    return int(add_s > 1.5 * quantize_s)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
