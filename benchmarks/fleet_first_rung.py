@@ -46,7 +46,7 @@ def time_add(state: Path, model: str, flags: list[str]) -> tuple[float, str]:
                     return taken_s, active.rung
             if has_ended:
                 raise SystemExit(
-                    "'add' ended with no quantized rung in use: none is cheaper at the target quality."
+                    "'add' ended with no cheaper rung that holds the target quality."
                 )
             time.sleep(0.02)
 

@@ -44,7 +44,7 @@ def fill(disk):
 
 
 def test_a_full_disk_is_reported_and_the_device_still_switches_and_obeys(yard, on_a_small_disk):
-    box, disk = on_a_small_disk()
+    _, disk = on_a_small_disk()
     fill(disk)
     wait_for(lambda: "Its disk is full" in yard.fleet("list").out)
     assert "Its disk is full" in yard.fleet("show", "a").out

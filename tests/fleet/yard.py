@@ -68,6 +68,8 @@ class Box(Device):
         enrolled = yard.enrol(name, *options)
         shutil.copytree(enrolled.parent, self.folder, dirs_exist_ok=True)
         self.set_profile(precisions="int8")
+        profile = self.folder / "quick.yaml"
+        profile.write_text(profile.read_text().replace("poll: 50ms", "poll: 300ms"))  # several run at once
         self.configure(enrolled.read_text() + "  metrics_interval: 0.2s\n")
 
     def start(self, wait=True):
