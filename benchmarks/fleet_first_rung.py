@@ -45,9 +45,7 @@ def time_add(state: Path, model: str, flags: list[str]) -> tuple[float, str]:
                     adding.terminate()
                     return taken_s, active.rung
             if has_ended:
-                raise SystemExit(
-                    "'add' ended with no cheaper rung that holds the target quality."
-                )
+                raise SystemExit("'add' ended with no cheaper rung that holds the target quality.")
             time.sleep(0.02)
 
 
@@ -68,7 +66,7 @@ def main() -> int:
             pairs.append((quantize_s, add_s))
     quantize_s, add_s = (statistics.median(times) for times in zip(*pairs[1:], strict=True))
     print(
-        f"quantize {quantize_s:.1f} s; add has {rung} live after {add_s:.1f} s; ratio {add_s / quantize_s:.2f}"
+        f"quantize {quantize_s:.1f} s; add has {rung} live in {add_s:.1f} s; ratio {add_s / quantize_s:.2f}"
     )
     return int(add_s > 1.5 * quantize_s)
 

@@ -17,6 +17,7 @@ from tests.tiny_models import images, write_classifier, write_samples
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Installers change the machine, and the scripts and benchmarks are what runs or follows this test.
+FLEET_PAGES = ("fleet", "brokers", "security")
 NOT_RUN = re.compile(r"sudo |pkg |pip |SODIUM_INSTALL|edgeq service|scripts/|python benchmarks/|git ")
 RUNS_UNTIL_STOPPED = re.compile(r"&$|^edgeq (run$|fleet (watch|prometheus))|^mosquitto_sub(?!.* -C )")
 
@@ -101,7 +102,7 @@ def test_links_lead_to_files_and_headings(page):
 @pytest.mark.slow
 def test_the_commands_on_one_device_run(shell):
     for page in PAGES:
-        for command in commands(page) if page.stem not in ("fleet", "security") else ():
+        for command in commands(page) if page.stem not in FLEET_PAGES else ():
             if " meter" in command and not (shell.folder / "state/models/meter").exists():
                 shell.run("edgeq add meter meter.tflite --data samples.npz --now")
             shell.run(command)
@@ -113,7 +114,7 @@ def test_the_fleet_commands_run(shell):
     for program in ("mosquitto", "mosquitto_sub", "jq"):
         find_program(program)
     home = shell.folder / ".config/edgeq/fleet"
-    for command in (*commands(ROOT / "docs/fleet.md"), *commands(ROOT / "docs/security.md")):
+    for command in (each for page in FLEET_PAGES for each in commands(ROOT / f"docs/{page}.md")):
         if command.startswith("edgeq run"):
             shell.run(
                 f"edgeq add meter meter.tflite --data samples.npz --now {command[9:].removesuffix('&')}"

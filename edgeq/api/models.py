@@ -157,7 +157,7 @@ def add(
                 agent.go_live(name, release_id)
                 show(Progress("a first int8 is ready; building the rest"))
             for what, why in builder.complete(name, release_id, job, precisions).items():
-                text = "{what} failed, and the daemon tries it again: {why}"
+                text = "{what} failed: {why}"
                 notes.append(note("build_failed", text, what=what, why=why))
         agent.go_live(name, release_id)
     return Status.from_json(agent.settle(), name, tuple(notes))

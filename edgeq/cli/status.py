@@ -65,7 +65,7 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
         for precision, reason in model["refused"].items():
             say(f"No {precision}: {reason}")
         for what, reason in model["failed"].items():
-            say(f"{what} failed, and the daemon tries it again: {reason}")
+            say(f"{what} failed: {reason}")
         say()
     unapplied = [name for name, model in models.items() if model["unapplied"]]  # its reason has told
     notes = [f"{name}: {problem}" for name, problem in status["problems"].items() if name not in unapplied]

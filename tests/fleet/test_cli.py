@@ -32,7 +32,7 @@ def test_help_has_an_example_that_parses(name, capsys):
 
 
 def test_the_manuals_commands_parse_and_it_names_every_key():
-    manual = (ROOT / "docs/fleet.md").read_text() + (ROOT / "docs/security.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("fleet", "brokers", "security"))
     commands = re.findall(r"^edgeq fleet (.*)", manual, re.MULTILINE)
     assert len([parse(shlex.split(command)) for command in commands]) > 8
     assert not [key for key in settings._KEYS if f"`{key}`" not in manual]

@@ -34,7 +34,10 @@ class ReleaseRecords:
 
     def summary(self) -> Document:
         records = self._ledger.entries.releases.items()
-        return {identity: {k: record[k] for k in REPORTED if k in record} for identity, record in records}
+        summary = {identity: {k: record[k] for k in REPORTED if k in record} for identity, record in records}
+        for release in self._ledger.desired.releases:  # the first edgeq recorded no label
+            summary.get(release.id, {})["label"] = release.label
+        return summary
 
     def start(self, release: Release, message: str = "") -> None:
         facts = {"name": release.name, "label": release.label, "sha256": release.model.sha256}
@@ -64,13 +67,15 @@ class ReleaseRecords:
         if record["status"] != "ready" and stored.sha256 == record["sha256"]:
             replaces = record.get("previous") and (stored.previous or stored.live)
             self.note(identity, "live", stored=stored.live, replaces=replaces)
-        elif self._was_undone_by_a_command(record["name"]):
+        elif self._was_undone_by_a_command(identity):
             self.note(identity, "reverted", stored=None, message="The operator's command undid it.")
         else:
             self.note(identity, "replaced", stored=None)
 
-    def _was_undone_by_a_command(self, name: str) -> bool:
-        return any(
+    def _was_undone_by_a_command(self, identity: str) -> bool:
+        """That edgeq's operator goes on naming a release after `remove` or `rollback`."""
+        name = self[identity]["name"]
+        return any(release.id == identity for release in self._ledger.desired.releases) and any(
             each["command"] in ("remove", "rollback")
             and each["arguments"] == [name]
             and each["status"] == "done"

@@ -1,0 +1,83 @@
+"""A release is a model with its samples and options, and all of it reaches the device's store."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from edgeq.files import sha256_of
+from edgeq.fleet.orders import Blob, Desired, Gates, Release, Setting
+from edgeq.fleet.wire import Rejected
+from edgeq.store.store import Store
+from tests.fleet.operator.test_packing_job import picture
+from tests.fleet.schemas import validate
+from tests.fleet.yard import LENIENT
+from tests.tiny_models import dense_rows, write_dense_onnx
+
+
+def test_options_a_validation_split_and_a_smaller_model_reach_the_store(site, files, tmp_path):
+    for split, count in (("train", 12), ("val", 8)):
+        for number in range(count):
+            picture(tmp_path / f"pictures/{split}/images/{number}.png")
+    heard, config = site.broker.subscribe(), site.enrol("a")
+    (tmp_path / "quick.yaml").write_text("build: {precisions: [int8], effort: fast}")
+    (tmp_path / "board").mkdir()
+    config.write_text(config.read_text() + "jobs: {low_priority: off}\n")
+    places = (
+        "--state-dir",
+        tmp_path / "a",
+        "--sysroot",
+        tmp_path / "board",
+        "--profile",
+        tmp_path / "quick.yaml",
+    )
+    site.process("edgeq", "run", "--config", config, *places)
+    site.wait_online("a")
+    options = {"task": "signal", "resize": "crop", "channels": "bgr", "sample_rate": 8000}
+    flags = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
+    flags += ["--image-std", "255", "--also", shutil.copy(files.models[0], tmp_path / "twin.tflite")]
+    assert (
+        site.fleet("deploy", "m", files.models[0], "--data", tmp_path / "pictures", *flags, *LENIENT).code
+        == 0
+    )
+    release = Store(tmp_path / "a").live("m")[1]
+    assert options.items() <= release.options.items() and "twin-int8" in release.variants
+    assert {card.samples for card in release.cards} == {8} and release.cards[0].metric != "accuracy"
+    validate(heard.messages)
+
+
+def test_an_onnx_model_is_rolled_out(yard, tmp_path):
+    pytest.importorskip("onnxruntime")
+    box, model = yard.box("a"), write_dense_onnx(tmp_path / "dense.onnx")
+    np.savez(tmp_path / "rows.npz", x=dense_rows(48))
+    assert yard.fleet("deploy", "m", model, "--data", tmp_path / "rows.npz", *LENIENT).json["counts"] == {
+        "live": 1
+    }
+    assert sha256_of(box.state / "models/m/current.onnx") == sha256_of(model) and "int8" in box.cards()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"options": {"metric": "evil.py:run"}},
+        {"options": {"eval": "/etc/passwd"}},
+        {"options": {"task": "../x"}},
+        {"options": {"sample_rate": 1.5}},
+        {"also": {"../x": Blob("0" * 64, 1, ".tflite")}},
+        {"eval": Blob("0" * 64, 1, ".py")},
+    ],
+)
+def test_no_release_can_name_a_metric_or_a_path(fields):
+    release = Release("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates(), **fields)
+    with pytest.raises(Rejected):
+        Desired.from_json(Desired(1, (release,)).to_json())
+
+
+def test_a_profile_from_afar_cannot_extend_a_file(yard):
+    box, wire = yard.box("a"), yard.broker.subscribe("none")
+    profile = Setting("s", "profile", None, "sly", f"EXTENDS: {box.folder / 'quick.yaml'}")
+    wire.publish(
+        "edgeq/v1/default/a/desired", yard.order("a", "desired", **Desired(1, settings=(profile,)).to_json())
+    )
+    seen = yard.wait_device("a", lambda device: device.revision)
+    assert "is not known" in seen.differences[0] and box.profile() == "quick"

@@ -1,0 +1,13 @@
+BEGIN TRANSACTION;
+CREATE TABLE changes (id TEXT PRIMARY KEY, fleet TEXT, time INTEGER, who TEXT, key TEXT, kind TEXT, summary TEXT, status TEXT, plan TEXT);
+CREATE TABLE counter (only INTEGER PRIMARY KEY, value INTEGER NOT NULL);
+INSERT INTO "counter" VALUES(1,1798277110310);
+CREATE TABLE intents (fleet TEXT, device TEXT, revision INTEGER, intent TEXT, PRIMARY KEY (fleet, device));
+INSERT INTO "intents" VALUES('default','pi-1',1798277110310,'{"revision": 1798277110310, "releases": {"meter": ["", "r1"]}, "withdrawn": [], "settings": [{"id": "c1", "kind": "pin", "model": "meter", "value": "int8", "document": null}, {"id": "c2", "kind": "profile", "model": null, "value": "roof", "document": "{\"thermal\":{\"hold\":\"70\"}}"}]}');
+CREATE TABLE outcomes (change TEXT, device TEXT, outcome TEXT, PRIMARY KEY (change, device)) WITHOUT ROWID;
+CREATE TABLE releases (id TEXT PRIMARY KEY, fleet TEXT, release TEXT);
+INSERT INTO "releases" VALUES('r1','default','{"id": "r1", "name": "meter", "model": {"sha256": "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa", "bytes": 1000, "suffix": ".onnx"}, "data": {"sha256": "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb", "bytes": 1000, "suffix": ".npz"}, "gates": {"min_quality": 0.95, "max_latency_ms": null, "max_slowdown": 2.0}, "label": "meter.onnx", "options": {"task": "boxes"}, "eval": {"sha256": "cccccccccccccccccccccccccccccccccccccccccccccccccccccccccccccccc", "bytes": 1000, "suffix": ".npz"}, "also": {"small": {"sha256": "dddddddddddddddddddddddddddddddddddddddddddddddddddddddddddddddd", "bytes": 1000, "suffix": ".onnx"}}, "probation": {"seconds": 60.0, "max_errors": 0.05}}');
+CREATE TABLE standing (fleet TEXT PRIMARY KEY, orders TEXT);
+INSERT INTO "standing" VALUES('default','[{"revision": 1798277110310, "tags": ["north"], "model": "meter", "release": "r1", "withdrawn": [], "setting": null, "but": []}, {"revision": 1798277110310, "tags": ["north"], "model": "meter", "release": null, "withdrawn": [], "setting": {"id": "c1", "kind": "pin", "model": "meter", "value": "int8", "document": null}, "but": []}]');
+COMMIT;
+PRAGMA user_version = 2;
