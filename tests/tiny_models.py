@@ -64,13 +64,13 @@ def write_samples(path, count=64, seed=0):
     return Path(path)
 
 
-def write_dense_onnx(path, seed=0):
+def write_dense_onnx(path, hidden=128):
     import onnx
 
     graph = """<ir_version: 8, opset_import: ["" : 17]>
     net (float[1,96] x) => (float[1,24] y) { h = MatMul(x, first)  r = Relu(h)  y = MatMul(r, second) }"""
-    rng, model = np.random.default_rng(seed), onnx.parser.parse_model(graph)
-    for name, shape in {"first": (96, 128), "second": (128, 24)}.items():
+    rng, model = np.random.default_rng(0), onnx.parser.parse_model(graph)
+    for name, shape in {"first": (96, hidden), "second": (hidden, 24)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights(rng, *shape), name))
     Path(path).write_bytes(model.SerializeToString())
     return Path(path)

@@ -189,6 +189,10 @@ class Setting:
         """A later setting of the same subject replaces this one."""
         return self.kind, self.model
 
+    def unpinning(self) -> Setting:
+        """One that lifts the pin of this one's model."""
+        return Setting(f"{self.id}-unpin", PIN, self.model)
+
     @classmethod
     def from_json(cls, document: object) -> Setting:
         texts = (dig(document, str, key) for key in ("model", "value", "document"))

@@ -105,7 +105,10 @@ def test_a_rollback_returns_once(device, stocked, tmp_path):
 
 def test_an_onnx_model_is_added_switches_under_pressure_and_serves_an_application(tmp_path):
     pytest.importorskip("onnxruntime")
-    device, source = Device(tmp_path), write_dense_onnx(tmp_path / "dense.onnx")
+    device, source = (
+        Device(tmp_path),
+        write_dense_onnx(tmp_path / "dense.onnx", hidden=16384),
+    )  # so that memory tells
     device.set_profile(precisions="int8")
     np.savez(tmp_path / "rows.npz", x=dense_rows(48))
     assert command(device, "add", "m", source, "--data", tmp_path / "rows.npz") == 0

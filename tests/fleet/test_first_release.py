@@ -13,7 +13,6 @@ from edgeq.fleet.operator.intents import intent_of
 from edgeq.fleet.operator.standing import Member, catch_up
 from edgeq.fleet.orders import Desired
 from edgeq.fleet.wire import encode
-from tests.broker import wait_for
 from tests.fleet.pretend import write_model
 
 STORED = Path(__file__).with_name("stored_first_release")  # after: deploy, deploy, pin, rollback
@@ -51,7 +50,16 @@ def test_its_device_gets_orders_that_it_can_read_and_none_that_it_would_misread(
     state |= {"keys": [site.home.read_signer().public_key], "revision": 1}
     heard.publish("edgeq/v1/default/old/state", encode(state), retain=True)
     heard.publish("edgeq/v1/default/old/status", encode({"online": True}), retain=True)
-    deploy = ("deploy", "m", write_model(tmp_path / "m"), "--no-check", "--timeout", "0.1", "--probation", "0.1")
+    deploy = (
+        "deploy",
+        "m",
+        write_model(tmp_path / "m"),
+        "--no-check",
+        "--timeout",
+        "0.1",
+        "--probation",
+        "0.1",
+    )
     assert "too old for --task" in site.fleet(*deploy, "--task", "boxes").err
     site.fleet("send", "pin", "m", "float", "--all", "--timeout", "0.1")
     assert json.loads(heard.wait("cmd")["order"])["arguments"] == ["m", "float"]
@@ -68,7 +76,9 @@ def test_its_operators_rollback_and_removal_hold_though_its_desired_state_stays(
         identity = yard.deploy(1).json["id"]
         order = json.loads(heard.wait("desired", lambda sent: identity in sent["order"])["order"])  # noqa: B023
         releases = [{key: each[key] for key in FIRST_KEYS} for each in order["releases"]]
-        first_form = yard.order("a", "desired", revision=order["revision"] + 1, releases=releases, withdrawn=[])
+        first_form = yard.order(
+            "a", "desired", revision=order["revision"] + 1, releases=releases, withdrawn=[]
+        )
         heard.publish("edgeq/v1/default/a/desired", first_form, retain=True)
         one_off = {"id": command, "counter": counter, "command": command, "arguments": ["m"]}
         heard.publish("edgeq/v1/default/a/cmd", yard.order("a", "cmd", **one_off))
@@ -85,4 +95,7 @@ def test_an_upgraded_device_takes_over_its_ledger_and_does_not_undo_the_rollback
     shutil.copy(STORED / "ledger.json", box.state / "fleet")
     box.start()
     state = yard.wait_device("old", lambda device: "reverted" in " ".join(device.differences)).state
-    assert state["epoch"] == "" and [each["status"] for each in state["releases"].values()] == ["replaced", "reverted"]
+    assert state["epoch"] == "" and [each["status"] for each in state["releases"].values()] == [
+        "replaced",
+        "reverted",
+    ]

@@ -101,6 +101,12 @@ def test_settings_and_removals_reach_a_device_that_was_off_and_a_refused_one_is_
     assert box.pinned() == "int8"
     box.stop()
     yard.send("remove m")
+    yard.box("b")
+    yard.deploy(1)
+    box.start()
+    wait_for(lambda: (box.runs(), box.pinned()) == (yard.release(1), None))  # the pin went with the removal
+    box.stop()
+    yard.send("remove m")
     box.start()
     wait_for(lambda: not (box.state / "models/m").exists())
 

@@ -111,8 +111,12 @@ class Sequence:
         return self.yard.fleet("history", "--last", "100", "--json").json["changes"]
 
     def send(self, words):
-        """The devices that did not refuse it."""
-        outcomes = self.yard.send(words, "--device", ",".join(self.targets())).json["devices"]
+        """Whether each target took it."""
+        names = self.targets()
+        for name in names:
+            if words.startswith("rollback") and not self.wanted[name].releases:
+                self.boxes[name].start()  # with nothing deployed it is a one-off order, which would time out
+        outcomes = self.yard.send(words, "--device", ",".join(names)).json["devices"]
         assert all(each["status"] in ("done", "failed", "sent") for each in outcomes.values()), outcomes
         return {name: each["status"] != "failed" for name, each in outcomes.items()}
 

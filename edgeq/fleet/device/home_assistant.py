@@ -21,8 +21,9 @@ def discovery(settings: FleetSettings, state: Document) -> dict[str, bytes]:
     node = f"edgeq_{settings.name}_{settings.device}"
     readings: dict[str, tuple[str, str | None, str | None]] = dict(_READINGS)
     for model in filter(is_local_name, state.get("models", {})):  # a name goes into a template
-        readings[f"{model} variant"] = (f"models['{model}'].active", None, None)
-        readings[f"{model} latency"] = (f"models['{model}'].latency_ms", "duration", "ms")
+        figures = f"models.get('{model}', {{}})"  # a reading may come just before its sensor is withdrawn
+        readings[f"{model} variant"] = (f"{figures}.active", None, None)
+        readings[f"{model} latency"] = (f"{figures}.latency_ms", "duration", "ms")
     messages = {}
     for name, (path, device_class, unit) in readings.items():
         key = name.replace(" ", "_").replace(".", "-")

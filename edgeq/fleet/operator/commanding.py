@@ -105,6 +105,10 @@ def _plan_setting(
             outcomes[name] = {"status": SENT if device.protocol >= 2 else NO_ANSWER}
             after = intent.with_setting(setting).settings
             displaced[name] = [asdict(each) for each in intent.settings if each not in after]
+            was_unpinned = not device.models.get(setting.model or "", {}).get("pinned")
+            if setting.kind == PIN and was_unpinned and not displaced[name]:
+                # A pin that fails at first may hold a moment later, once the model is live.
+                displaced[name] = [asdict(setting.unpinning())]
     if displaced:
         change.plan["setting"] = asdict(setting)
         change.plan["displaced"] = {name: settings for name, settings in displaced.items() if settings}

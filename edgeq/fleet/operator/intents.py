@@ -58,9 +58,11 @@ class Intent:
         return kept.withdrawing(name, self.releases[name][-1])
 
     def with_setting(self, setting: Setting) -> Intent:
+        if setting.kind == REMOVAL and (pin := self.setting(PIN, setting.model)) and pin.value:
+            # A device that finds a new release under the name skips the removal, and must still lose the pin.
+            return self.with_setting(setting.unpinning()).with_setting(setting)
         displaced = {setting.subject}
         displaced |= {(STRATEGY, None)} if setting.kind == PROFILE else set()  # a profile has a strategy
-        displaced |= {(PIN, setting.model)} if setting.kind == REMOVAL else set()
         settings = [*(each for each in self.settings if each.subject not in displaced), setting]
         if len(settings) > MAX_SETTINGS:
             if (done_with := next((each for each in settings if each.value is None), None)) is None:

@@ -18,7 +18,7 @@ from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.rollout_plan import NOT_SENT, wave_size
 from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
 from edgeq.fleet.operator.tracking import Operator, Tracker, reported_outcome
-from edgeq.fleet.orders import GIVEN_UP, PROFILE, Release, Setting
+from edgeq.fleet.orders import GIVEN_UP, PROFILE, RUNNING, Release, Setting
 
 
 class Rollout:
@@ -85,7 +85,9 @@ class Rollout:
     def _deploying(self, name: str, intent: Intent) -> Intent:
         device, model = self._operator.device(name), self._release.name
         was_turned_down = device.release_status(intent.release_of(model) or "") in GIVEN_UP
-        return intent.deploying(self._release, model in device.models, was_turned_down)
+        # A device that is off may still report a release that has been withdrawn since.
+        is_leaving = any(device.release_status(each) in ("switching", *RUNNING) for each in intent.withdrawn)
+        return intent.deploying(self._release, model in device.models and not is_leaving, was_turned_down)
 
     def _extend_to(self, devices: Sequence[str]) -> None:
         self._plan["wave"] += 1

@@ -1,9 +1,12 @@
 import json
 import random
+from pathlib import Path
 
 from edgeq.fleet.device import outbox
+from edgeq.fleet.device.home_assistant import discovery
 from edgeq.fleet.device.outbox import Outbox
 from edgeq.fleet.device.report_filter import MetricsFilter, downsample, without_readings
+from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import decode, encode
 from tests.broker import wait_for
 
@@ -69,3 +72,9 @@ def test_home_assistant_is_told_of_each_sensor_and_of_a_removed_model(site):
     device.node.state({"models": {}})
     wait_for(lambda: sum(not payload for _, payload in heard.messages) == 2)
     assert len({json.loads(payload)["unique_id"] for _, payload in heard.messages if payload}) == 5
+
+
+def test_the_discovery_messages_are_those_that_home_assistant_2026_2_took():
+    taken = json.loads((Path(__file__).parents[1] / "stored_v1/home-assistant.json").read_text())
+    messages = discovery(FleetSettings((), "pi-1"), {"version": "0.1.0", "models": {"meter.v2": {}}})
+    assert {topic: json.loads(payload) for topic, payload in messages.items()} == taken
