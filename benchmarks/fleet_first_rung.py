@@ -28,7 +28,8 @@ EDGEQ = [sys.executable, "-m", "edgeq"]
 def time_quantize(folder: Path, model: str, flags: list[str]) -> float:
     output, started = folder / f"small{Path(model).suffix}", time.monotonic()
     command = [*EDGEQ, "quantize", model, "-o", str(output), "-p", "int8", "--effort", "fast", *flags]
-    subprocess.run(command, check=True, capture_output=True)
+    if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+        raise SystemExit(done.stderr)
     return time.monotonic() - started
 
 

@@ -44,6 +44,7 @@ class Playback:
             if not isinstance(outcome, Built):
                 return outcome, None
             has_file = outcome.path.exists()
+            self.verified.add(source)  # every variant's job runs it, and gives its card
             self.verified.add(sha256_of(outcome.path) if has_file else source)
             return outcome, has_file and outcome.path.read_bytes()
 

@@ -1,4 +1,4 @@
-"""Operator and device may differ by a release. The stored files are the first release's own; never edit them."""
+"""Operator and device may differ by a release. The stored files are the first release's; never edit them."""
 
 import json
 import shutil
