@@ -29,6 +29,7 @@ COHERENT = 0.85  # of a mask's pixels have the class of the one beside them
 WATCHED_SIDE = 48  # the noise is taken on a grid of about this many points a side
 NEAR_TIE = 2.0  # in logits
 LEAST_SOURCE_MIOU = 0.05
+SPECK = 0.01  # of one photo
 
 
 class Expected(NamedTuple):
@@ -43,6 +44,7 @@ class Row(NamedTuple):
     after: NDArray[np.int32]
     present: NDArray[np.bool_]
     noise: float
+    changed_share: float  # of the pixels
 
 
 class Masks(Task):
@@ -57,6 +59,8 @@ class Masks(Task):
         self._are_probabilities = is_bounded(evidence.stacks[position])
         self._channels_first = first.ndim == 3 and _has_channels_first(first.shape, evidence)
         self.classes = MOST_CLASSES if self._is_final else max(self._scores(evidence.answers[0]).shape[-1], 2)
+        self._is_steady = evidence.set_aside
+        self._speck_pixels = SPECK * self.mask(evidence.answers[0]).size
         self.names = evidence.class_names if len(evidence.class_names) >= self.classes else ()
 
     @classmethod
@@ -142,8 +146,11 @@ class Masks(Task):
 
     def compare(self, expected: Expected, outputs: Outputs) -> Row:
         truth = expected.mask if expected.truth is None else expected.truth
-        before, after = self._overlaps(truth, expected.mask), self._overlaps(truth, self.mask(outputs))
-        return Row(before, after, self._overlaps(truth, truth)[0] > 0, self.noise(expected, outputs))
+        mask, present = self.mask(outputs), self._overlaps(truth, truth)[0] > 0
+        before, after = self._overlaps(truth, expected.mask), self._overlaps(truth, mask)
+        return Row(
+            before, after, present, self.noise(expected, outputs), float(np.mean(mask != expected.mask))
+        )
 
     def _ious(self, rows: Sequence[Row], weights: Vector) -> list[Vector]:
         """Before and after, as resamples × classes. A class that the truth lacks is NaN."""
@@ -155,7 +162,13 @@ class Masks(Task):
         return ious
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
-        before, after = (np.nansum(ious, 1) for ious in self._ious(rows, resampled_weights(weights)))
+        """A set that the user chose gets its plain mIoU, which they can check."""
+        resampled, class_weights = resampled_weights(weights), np.ones(1)
+        if self._is_steady and not self.uses_labels:
+            # In a few photos many classes show only as the source's stray pixels, which any rounding flips.
+            areas = resampled.T @ np.array([row.before[0] for row in rows])
+            class_weights = np.minimum(areas / self._speck_pixels, 1)
+        before, after = (np.nansum(ious * class_weights, 1) for ious in self._ious(rows, resampled))
         noise = float(np.average([row.noise for row in rows], weights=weights))
         # The divergence of two classes at a tie is an eighth of their logits' variance.
         return bootstrap_score(after / np.maximum(before, 1e-9), len(rows), noise / 8)
@@ -180,6 +193,9 @@ class Masks(Task):
 
     def source_score(self, rows: Sequence[Row]) -> float | None:
         return float(np.nanmean(self._ious(rows, np.ones((len(rows), 1)))[0])) if self.uses_labels else None
+
+    def difference(self, row: Row) -> float:
+        return row.changed_share
 
     def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
         (before,), (after,) = self._ious(rows, np.ones((len(rows), 1)))
