@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeq.agent.agent import Agent
+from edgeq.agent.building.draft import INT8, Draft
 from edgeq.agent.building.queue import JobRunner, job_limits
 from edgeq.agent.config import Config, service_user_of
 from edgeq.agent.config_loader import load_config
@@ -16,7 +17,7 @@ from edgeq.agent.monitor import Monitor
 from edgeq.api.arguments import DataArgument, Files, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
 from edgeq.api.foreground import OnProgress
-from edgeq.api.options import checked
+from edgeq.api.options import checked, default_threads
 from edgeq.card import NEEDS_SAMPLES, PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
@@ -24,6 +25,7 @@ from edgeq.files import PathName
 from edgeq.fleet.device.ledger import desired_on
 from edgeq.formats.datasets import splits
 from edgeq.notes import Note, note, warning
+from edgeq.policy.building import wanted_precisions
 from edgeq.progress import Progress
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.control import ask_daemon
@@ -145,7 +147,14 @@ def add(
                 files.metric(metric),
                 smaller_models(files, also),
             )
-            release_id, assumed = builder.stage(name, given, options, job, promote=True)
+            wanted = precisions or wanted_precisions(
+                monitor.snapshot, monitor.conditions, monitor.profile, True
+            )
+            may_draft = given.samples and INT8.precision in wanted and (now or not monitor.obstacle())
+            draft = Draft(files.new_path("draft").parent, default_threads()) if may_draft else None
+            release_id, assumed = builder.stage(name, given, options, job, promote=True, draft=draft)
+        if draft and draft.built:
+            agent.go_live(name, release_id)
         notes += [*assumed, *_deployed_notes(agent.store.root, name)]
         if not now and (why := monitor.obstacle()):
             builder.verify_source(name, release_id, job)
@@ -153,9 +162,6 @@ def add(
                 text = "The ladder is left to the daemon, as {why}. To build it anyway, add --now."
                 notes.append(note("deferred", text, why=why))
         else:
-            if builder.build_draft(name, release_id, job, precisions):
-                agent.go_live(name, release_id)
-                show(Progress("a first int8 is ready; building the rest"))
             for what, why in builder.complete(name, release_id, job, precisions).items():
                 text = "{what} failed: {why}"
                 notes.append(note("build_failed", text, what=what, why=why))

@@ -28,6 +28,7 @@ from edgeq.quantizer.jobs import (
     Refused,
     RejudgeJob,
 )
+from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.pipeline import make_variant
 from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
@@ -93,6 +94,11 @@ def check(job: CheckJob, emit: Emit) -> Checked:
     inputs = open_inputs(model, job.request)
     reference = Reference(model, inputs.verification.first(CHECKED_SAMPLES), job.request)
     notes = with_preparation_checked(inputs.notes, reference, job.request)
+    return Checked(notes, check_models(job, model), model.can_scale and not inputs.calibration.made_up)
+
+
+def check_models(job: CheckJob, model: RunnableModel) -> str | None:
+    """Refuses what cannot be stored. Returns how its ports differ from the replaced model's."""
     if not model.is_one_file:
         raise InputError(f"{model.path}: keeps its weights in other files. Save it as one file to store it.")
     for smaller in map(Path, job.request.also.values()):
@@ -101,7 +107,7 @@ def check(job: CheckJob, emit: Emit) -> Checked:
     change = None
     with suppress(InputError):  # a damaged live model is no reason to refuse its replacement
         change = port_change(model, open_model(job.replaces)) if job.replaces else None
-    return Checked(notes, change, model.can_scale and not inputs.calibration.made_up)
+    return change
 
 
 def compare(job: CompareJob, emit: Emit) -> Compared:

@@ -76,6 +76,15 @@ class CheckJob(Job[Checked]):
 
 
 @dataclass(frozen=True)
+class DraftJob(BuildJob):
+    """A build from samples that does a CheckJob's work too, and sends its result as the last event."""
+
+    handler = "edgeq.quantizer.drafting:draft"
+
+    replaces: Path | None = None
+
+
+@dataclass(frozen=True)
 class Compared:
     cards: tuple[Card | WeightsCard, ...]  # the reference's comes first
     notes: tuple[Note, ...]

@@ -43,7 +43,7 @@ def test_a_bad_end_costs_one_variant_until_the_next_try(
     assert command(device, "remove", "m") == 0
     with monkeypatch.context() as patch:
         patch.setattr(job_queue, "run_job", run)
-        assert command(device, "add", "m", stocked.source, "--data", stocked.samples) == 0
+        assert command(device, "add", "m", stocked.source, "--data", stocked.samples) == 1
     assert message in capsys.readouterr().err
     assert assert_serves(device, playback.verified) and ladder(device) == {"float", "fp16"}
     catch_up(device)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from edgeq.agent.building.draft import LEAST_EFFORT, Draft
 from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.agent.building.requests import request_for, stored_request
@@ -19,7 +20,6 @@ from edgeq.files import sha256_of, sync_directory, write_atomically
 from edgeq.notes import Note, warning
 from edgeq.policy.building import wanted_precisions
 from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
-from edgeq.quantizer.request import EFFORTS
 from edgeq.runtime.backends import runtime_stamp
 from edgeq.spec import SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
 from edgeq.store import intake
@@ -32,7 +32,6 @@ from edgeq.store.removal import Removed, noticing_removal
 from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
 
-INT8, LEAST_EFFORT = Spec("int8"), EFFORTS[0]
 MEASURING = "measuring"  # stands for a variant's name among the failures
 
 
@@ -49,8 +48,12 @@ class Builder:
         options: dict[str, Any],
         job: JobRunner,
         promote: bool,
+        draft: Draft | None = None,
     ) -> tuple[str, list[Note]]:
-        """The release's id, and what was assumed about the samples. Bad input leaves the store as it was."""
+        """The release's id, and what was assumed about the samples. Bad input leaves the store as it was.
+
+        With `draft`, a new release arrives with its float rung and a first int8, if that passes.
+        """
         store, profile = self._store, self._monitor.profile
         notes: list[Note] = []
         store.folder(name)  # refuses a bad name
@@ -60,8 +63,9 @@ class Builder:
         holder = intake.holder_of(store, arrival.release.id, name)
         live = store.linked_file(name)
         if holder is None or (live and holder != name):
-            request = request_for(given, options)
-            checked = _unpausing(job).run(CheckJob(request, store.folder(name) / live if live else None))
+            check = CheckJob(request_for(given, options), store.folder(name) / live if live else None)
+            checked = draft.build(check, store.cache, job) if draft and holder is None else None
+            checked = checked or _unpausing(job).run(check)
             notes, change = list(checked.notes), checked.port_change
             arrival = replace(arrival, release=replace(arrival.release, can_scale=checked.can_scale))
             # From afar nobody can change the application to match.
@@ -86,7 +90,17 @@ class Builder:
             if EVICTED in release.refused.values():
                 refused = {key: why for key, why in release.refused.items() if why != EVICTED}
                 store.save_release(name, replace(release, refused=refused))
+        if draft and draft.built:
+            with self.working_on(name, release.id, job):
+                self._keep_draft(name, release, draft.built)
         return release.id, notes
+
+    def _keep_draft(self, name: str, release: Release, built: Built) -> None:
+        assert isinstance(built.source_card, Card)
+        with self._store.scratch() as scratch:
+            self._keep(name, release, Built(SOURCE_SPEC, scratch / FLOAT, built.source_card))
+            intake.copy_durably(built.path, file := scratch / built.path.name)
+            self._keep(name, release, replace(built, path=file), release.options["effort"] != LEAST_EFFORT)
 
     def missing(self, release: Release, asked: Sequence[str] = ()) -> list[Spec]:
         """What is wanted and is neither built on the present samples nor refused, in the order to build."""
@@ -129,31 +143,6 @@ class Builder:
                 failures[MEASURING] = str(error)
             self._record_failures(name, release_id, failures)
         return failures
-
-    def build_draft(self, name: str, release_id: str, job: JobRunner, asked: Sequence[str] = ()) -> bool:
-        """Start a new ladder with an int8 of the least effort. Returns whether that can go live."""
-        with self.working_on(name, release_id, job):
-            release = self._store.release(name, release_id)
-            if release.variants or not release.samples or INT8 not in self.missing(release, asked):
-                return False
-            is_draft = release.options.get("effort") != LEAST_EFFORT
-
-            def on_event(update: object) -> None:
-                job.on_event(update)
-                if isinstance(update, Built) and isinstance(update.source_card, Card):
-                    source = Built(SOURCE_SPEC, update.path.with_name(FLOAT), update.source_card)
-                    self._keep(name, release, source)
-                    self._keep(name, release, update, is_draft)
-
-            request = stored_request(self._store, name, release, job.limits.memory_bytes)
-            try:
-                with self._store.scratch() as scratch:
-                    job.run(BuildJob(replace(request, effort=LEAST_EFFORT), (INT8,), scratch), on_event)
-            except Cancelled:
-                raise
-            except EdgeqError:  # the full build meets the same fault, and reports it
-                return False
-            return INT8.name in self._store.release(name, release_id).variants
 
     def verify_source(self, name: str, release_id: str, job: JobRunner) -> None:
         """Only the float rung, which is all that a hot or empty device can afford."""
