@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from edgeq.agent.building.draft import LEAST_EFFORT, Draft
 from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.agent.building.requests import request_for, stored_request
@@ -31,6 +32,8 @@ from edgeq.store.removal import Removed, noticing_removal
 from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
 
+MEASURING = "measuring"  # stands for a variant's name among the failures
+
 
 class Builder:
     def __init__(self, store: Store, monitor: Monitor, report: Report) -> None:
@@ -45,8 +48,12 @@ class Builder:
         options: dict[str, Any],
         job: JobRunner,
         promote: bool,
+        draft: Draft | None = None,
     ) -> tuple[str, list[Note]]:
-        """The release's id, and what was assumed about the samples. Bad input leaves the store as it was."""
+        """The release's id, and what was assumed about the samples. Bad input leaves the store as it was.
+
+        With `draft`, a new release arrives with its float rung and a first int8, if that passes.
+        """
         store, profile = self._store, self._monitor.profile
         notes: list[Note] = []
         store.folder(name)  # refuses a bad name
@@ -56,8 +63,9 @@ class Builder:
         holder = intake.holder_of(store, arrival.release.id, name)
         live = store.linked_file(name)
         if holder is None or (live and holder != name):
-            request = request_for(given, options)
-            checked = _unpausing(job).run(CheckJob(request, store.folder(name) / live if live else None))
+            check = CheckJob(request_for(given, options), store.folder(name) / live if live else None)
+            checked = draft.build(check, store.cache, job) if draft and holder is None else None
+            checked = checked or _unpausing(job).run(check)
             notes, change = list(checked.notes), checked.port_change
             arrival = replace(arrival, release=replace(arrival.release, can_scale=checked.can_scale))
             # From afar nobody can change the application to match.
@@ -82,7 +90,17 @@ class Builder:
             if EVICTED in release.refused.values():
                 refused = {key: why for key, why in release.refused.items() if why != EVICTED}
                 store.save_release(name, replace(release, refused=refused))
+        if draft and draft.built:
+            with self.working_on(name, release.id, job):
+                self._keep_draft(name, release, draft.built)
         return release.id, notes
+
+    def _keep_draft(self, name: str, release: Release, built: Built) -> None:
+        assert isinstance(built.source_card, Card)
+        with self._store.scratch() as scratch:
+            self._keep(name, release, Built(SOURCE_SPEC, scratch / FLOAT, built.source_card))
+            intake.copy_durably(built.path, file := scratch / built.path.name)
+            self._keep(name, release, replace(built, path=file), release.options["effort"] != LEAST_EFFORT)
 
     def missing(self, release: Release, asked: Sequence[str] = ()) -> list[Spec]:
         """What is wanted and is neither built on the present samples nor refused, in the order to build."""
@@ -100,7 +118,11 @@ class Builder:
         if release.can_scale and not asked:
             wanted.append(SCALED_INT8)
         wanted += [variant.spec for variant in release.variants.values()]
-        done = {key for key, variant in release.variants.items() if variant.samples == release.samples}
+        done = {
+            key
+            for key, each in release.variants.items()
+            if each.samples == release.samples and not each.is_draft
+        }
         done.update(release.refusals(runtime_stamp()) if release.refused else ())
         return [spec for spec in dict.fromkeys(wanted) if spec.name not in done]
 
@@ -118,7 +140,8 @@ class Builder:
             except Cancelled:
                 raise
             except EdgeqError as error:
-                failures["measuring"] = str(error)
+                failures[MEASURING] = str(error)
+            self._record_failures(name, release_id, failures)
         return failures
 
     def verify_source(self, name: str, release_id: str, job: JobRunner) -> None:
@@ -163,7 +186,7 @@ class Builder:
                 raise
             except EdgeqError as error:
                 if SOURCE_SPEC in remaining and isinstance(error, InputError):
-                    self._discard(name, release_id)
+                    self.discard(name, release_id)
                 if SOURCE_SPEC in remaining or not self._store.release_folder(name, release_id).exists():
                     raise
                 # One variant that kills the job must not keep the later ones from being built.
@@ -205,7 +228,7 @@ class Builder:
                 on_event,
             )
 
-    def _keep(self, name: str, built_from: Release, built: Built) -> None:
+    def _keep(self, name: str, built_from: Release, built: Built, is_draft: bool = False) -> None:
         store, folder = self._store, self._store.release_folder(name, built_from.id)
         key, file, card = built.spec.name, built.path, built.card
         assert isinstance(card, Card)
@@ -220,7 +243,12 @@ class Builder:
         sha256 = sha256_of(file)
         # The hash in the name keeps a rebuild from overwriting the file that an application has open.
         variant = Variant(
-            f"{key}-{sha256[:8]}{built_from.suffix}", sha256, (card,), built_from.samples, spec=built.spec
+            f"{key}-{sha256[:8]}{built_from.suffix}",
+            sha256,
+            (card,),
+            built_from.samples,
+            spec=built.spec,
+            is_draft=is_draft,
         )
         with store.locked():
             release = store.release(name, built_from.id)
@@ -242,8 +270,15 @@ class Builder:
             self._store.save_release(name, replace(release, refused=refused, refused_by=runtime))
         self._report(event("refusal", name, f"No {key} variant: {reason}", variant=key))
 
-    def _discard(self, name: str, release_id: str) -> None:
-        """A staged model that the runtime cannot run leaves no trace."""
+    def _record_failures(self, name: str, release_id: str, failures: dict[str, str]) -> None:
+        """So that `status` can show them. On a full disk, the caller's report must do."""
+        with suppress(EdgeqError), self._store.locked():
+            release = self._store.release(name, release_id)
+            if release.failed != failures:
+                self._store.save_release(name, replace(release, failed=failures))
+
+    def discard(self, name: str, release_id: str) -> None:
+        """A staged model that will not go live leaves no trace."""
         with self._store.locked():
             entry = self._store.entry(name)
             if entry.releases == [release_id] and not entry.live:
