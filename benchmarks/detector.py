@@ -20,8 +20,7 @@ from edgeq.quantizer.backends import open_model
 PHOTOS = "--data photos --image-mean 0 --image-std 255"
 COMMANDS = (
     f"quantize detector.tflite -o int8.tflite -p int8 {PHOTOS}",
-    f"quantize detector.tflite -o int8-x0.85.tflite -p int8 --scale 0.85 {PHOTOS}",
-    f"compare detector.tflite plain-int8.tflite int8.tflite int8-x0.85.tflite {PHOTOS}",
+    f"compare detector.tflite plain-int8.tflite int8.tflite {PHOTOS}",
 )
 
 

@@ -48,11 +48,11 @@ RUNS = {
         "edgeq int4",
         "litert int4",
     ),
-    ".onnx": ("edgeq int8 fast", "onnxruntime int8", "onnxruntime int8 per-channel", "edgeq int8"),
+    ".onnx": ("edgeq int8 fast", "onnxruntime int8", "onnxruntime int8 tuned", "edgeq int8"),
 }
 BEST_RUNS = ("edgeq int4 best", "edgeq mixed4_8 best")
 # These run a second time for their memory, since watching slows a process.
-WATCHED = ("edgeq int8 fast", "litert int8", "tensorflow int8", "onnxruntime int8 per-channel")
+WATCHED = ("edgeq int8 fast", "litert int8", "tensorflow int8", "onnxruntime int8 tuned")
 
 
 def peer_python(peer: str) -> Path:
@@ -65,13 +65,16 @@ def peer_python(peer: str) -> Path:
     return environment / "bin/python"
 
 
-def with_signature(source: Path) -> Path:
-    """litert-quantizer needs one. It is added before the clock starts."""
+def fit_for_litert(source: Path) -> Path:
+    """It needs a signature, and a name on every tensor. They are added before the clock starts."""
     model, path = read_model(source), WORK / "signed.tflite"
-    if model.signatures:
+    named = {t: replace(t, name=f"tensor_{n}") for n, t in enumerate(model.main.tensors) if not t.name}
+    if model.signatures and not named:
         return source
-    signature = Signature("main", 0, (("x", 0),), (("y", 0),))
-    path.write_bytes(serialise(replace(model, signatures=(signature,), packed_files=()), keep_names=True))
+    signatures = model.signatures or (Signature("main", 0, (("x", 0),), (("y", 0),)),)
+    graphs = (model.main.substituted(named), *model.graphs[1:])
+    model = replace(model, graphs=graphs, signatures=signatures, packed_files=())
+    path.write_bytes(serialise(model, keep_names=True))
     return path
 
 
@@ -80,7 +83,7 @@ def command_for(run: str, source: Path, samples: Path, output: Path) -> list[obj
     if tool == "edgeq":
         options = ["-p", precision, "--effort", *(rest or ["normal"]), "--min-quality", 0]
         return [*EDGEQ, "quantize", source, "-o", output, "--data", samples, *options]
-    model = with_signature(source) if tool == "litert" else source
+    model = fit_for_litert(source) if tool == "litert" else source
     python = peer_python(tool) if tool in PACKAGES else sys.executable
     return [python, HERE / f"peer_{tool}.py", precision, model, output, samples, *rest]
 

@@ -12,12 +12,13 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.broker import find_program, free_port, wait_for
-from tests.tiny_models import images, write_classifier, write_samples
+from tests.tiny_models import SHAPE, images, write_classifier, write_samples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Installers change the machine, and the scripts and benchmarks are what runs or follows this test.
+GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))  # test_guides.py runs their commands
 FLEET_PAGES = ("fleet", "brokers", "security")
+# Installers change the machine, and the scripts and benchmarks are what runs or follows this test.
 NOT_RUN = re.compile(r"sudo |pkg |pip |SODIUM_INSTALL|edgeq service|scripts/|python benchmarks/|git ")
 RUNS_UNTIL_STOPPED = re.compile(r"&$|^edgeq (run$|fleet (watch|prometheus))|^mosquitto_sub(?!.* -C )")
 
@@ -87,7 +88,7 @@ def shell(tmp_path):
         yield Shell(tmp_path, stack)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_files_and_headings(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -126,6 +127,14 @@ def test_the_fleet_commands_run(shell):
             command = command.replace("mosquitto_sub", f"mosquitto_sub -p 8883 {login}")
         shell.run(command)
     assert not shell.stop_background()
+
+
+@pytest.mark.slow
+def test_the_readme_s_python_runs(shell):
+    script = "\n".join(blocks(ROOT / "README.md", "python"))
+    (shell.folder / "readme.py").write_text(f"import numpy\nframe = numpy.zeros({SHAPE})\n{script}")
+    shell.run("edgeq add door model.tflite --data samples.npz -p dynamic --now && python readme.py")
+    assert (shell.folder / "small.tflite").stat().st_size < (shell.folder / "model.tflite").stat().st_size
 
 
 def test_the_toolbox_snippets_run():
