@@ -71,7 +71,7 @@ def test_a_camera_reports_to_a_daemon_with_goals(with_detector):
     printed = follow("camera.md", with_detector)
     assert len(re.findall(r"^(ran \S+|reused)$", printed, re.MULTILINE)) == PHOTOS
     assert re.search(rf"^door .* {PHOTOS} ", printed.split("+ edgeq savings")[1], re.MULTILINE)
-    assert "06:30" in printed.split("+ edgeq simulate")[1]
+    assert "The daemon runs with the profile 'night'" in printed
 
 
 def test_a_model_reaches_one_device_then_all_and_is_taken_back(tmp_path):
