@@ -25,17 +25,31 @@ SCALE_RATE = 0.5  # of a Newton step, once a stage
 
 
 def learn(
-    problem: Problem, codes: Floats, scale: Floats, low: int, high: int, threads: int = 1
+    problem: Problem,
+    codes: Floats,
+    scale: Floats,
+    low: int,
+    high: int,
+    threads: int = 1,
+    flops: float = WORK_FLOPS,
 ) -> tuple[Floats, Floats]:
-    """Codes and scales that are, output by output, no worse than those given."""
+    """Codes and scales that are, output by output, no worse than those given.
+
+    The problem's factor is used as a work space, and is made again at the end.
+    """
+    fewest = FEWEST_STEPS if flops >= WORK_FLOPS else FEWEST_STEPS // 2
+    steps = int(np.clip(flops / (2 * problem.lower.size * codes.shape[-1]), fewest, MOST_STEPS))
+    first_loss = problem.loss(codes * scale)
     hessian = problem.lower @ transposed(problem.lower)
     pulled = hessian @ problem.target
-    learned, learned_scale = _descend(problem, hessian, pulled, codes, scale, (low, high), threads)
+    learned, learned_scale = _descend(problem, hessian, pulled, codes, scale, (low, high), steps, threads)
     learned = _sweep(
         problem, hessian, learned, _best_scale(hessian, pulled, learned, learned_scale), low, high
     )
     learned_scale = _best_scale(hessian, pulled, learned, learned_scale)
-    better = problem.loss(learned * learned_scale) < problem.loss(codes * scale)
+    problem.lower[:] = hessian
+    factor_in_place(problem.lower)
+    better = problem.loss(learned * learned_scale) < first_loss
     return np.where(better, learned, codes), np.where(better, learned_scale, scale)
 
 
@@ -52,12 +66,12 @@ def _descend(
     codes: Floats,
     scale: Floats,
     limits: tuple[int, int],
+    steps: int,
     threads: int,
 ) -> tuple[Floats, Floats]:
-    steps = int(np.clip(WORK_FLOPS / (2 * hessian.size * pulled.shape[-1]), FEWEST_STEPS, MOST_STEPS))
     codes, scale = codes.copy(), scale.copy()
     tension = np.zeros_like(codes)  # the Lagrange multipliers, over the diagonal
-    curvature = np.empty_like(hessian)
+    curvature = problem.lower
 
     def stage(penalty: float, precondition: Callable[[Floats], Floats], outputs: slice) -> None:
         own_pulled, own_codes, own_scale, own_tension = (

@@ -18,16 +18,20 @@ class Effort:
     probe_inferences: int  # shared among all layers, so that time grows only in step with depth
     trials: int  # real builds that the mixed-precision search may try
     timing_s: float  # at most, for each model
-    takes_shortcuts: bool = False  # it stops calibrating and verifying once more samples would change little
+    stops_early: bool = False  # calibrating, rounding, verifying and timing, once more would change little
+    mirrors_pictures: bool = False  # the last layers of a network see few positions in each
+    learning_flops: float = 1e12  # for one layer's learned rounding
 
 
 EFFORT = {
     "fast": Effort(32, 32, 32, 16, 2048, 1, 64, 1, 0.015),
-    "normal": Effort(512, 64, 256, 1000, 6000, 3, 256, 1, 0.2, takes_shortcuts=True),
-    "best": Effort(2000, 512, 768, 5000, 40000, 8, 1200, 3, 0.5),
+    "normal": Effort(512, 64, 256, 1000, 6000, 3, 256, 1, 0.2, stops_early=True),
+    "best": Effort(2000, 512, 768, 5000, 40000, 8, 1200, 3, 0.5, mirrors_pictures=True, learning_flops=2e11),
 }
 
 
 def effort_of(request: Request) -> Effort:
     effort = EFFORT[request.effort]
-    return replace(effort, takes_shortcuts=False) if request.every_sample else effort
+    if request.shortcuts:
+        return effort
+    return replace(effort, stops_early=False, mirrors_pictures=False, learning_flops=Effort.learning_flops)

@@ -73,7 +73,7 @@ def build(job: BuildJob, emit: Emit) -> BuildResult:
 
     kind = backend_for(Path(request.model))
     rules = read_recipe(Path(request.recipe), kind.weights_only) if request.recipe else RecipeFile()
-    request = replace(request, every_sample=rules.wants_every_sample)
+    request = replace(request, shortcuts=rules.allows_shortcuts)
     backend, specs, reason = kind(request, job.folder, progress), job.specs, None
     if job.auto:
         precision, reason = backend.auto_precision(specs[0], rules)

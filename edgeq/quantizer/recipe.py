@@ -76,10 +76,10 @@ class RecipeFile:
     rules: tuple[Rule, ...] = ()
 
     @property
-    def wants_every_sample(self) -> bool:
+    def allows_shortcuts(self) -> bool:
         """A saved recipe states every setting, so one that is silent on shortcuts was made with none."""
         is_saved = self.settings.keys() >= {"equalise", "ranges", "sensitive_kl"}
-        return not self.settings.get("shortcuts", not is_saved)
+        return bool(self.settings.get("shortcuts", not is_saved))
 
     def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
         """Later rules win."""

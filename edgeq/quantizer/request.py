@@ -21,7 +21,7 @@ class Request:
     min_quality: float = 0.9
     target_quality: float = 0.99
     max_bytes: int | None = None
-    every_sample: bool = False  # no shortcuts, as a recipe may ask
+    shortcuts: bool = True  # those of efforts.py, which a recipe may forbid
     io: str | None = None
     recipe: str | None = None
     calibrator: str | None = None

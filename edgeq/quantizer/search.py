@@ -20,7 +20,7 @@ from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import ModelRefused
 
 SPARE_SHARE = 0.15  # of the weights' bytes: the most that `int4` spends on keeping layers at 8 bits
-SAFETY = 0.8  # of the allowed loss: the search measures on few samples
+SAFETY = 0.7  # of the allowed loss: the search measures on few samples
 LEARNED_GAIN = 0.8  # trials round by GPTQ, and learned rounding leaves about this much of its noise
 NEGLIGIBLE = 0.25  # of the noise that no step can remove
 TRIAL_SHARE = 0.2

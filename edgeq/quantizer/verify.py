@@ -37,7 +37,7 @@ class Reference:
 
     def __init__(self, source: RunnableModel, samples: Samples, request: Request) -> None:
         self.source, self.samples, self.threads = source, samples, request.threads
-        self._takes_shortcuts = effort_of(request).takes_shortcuts
+        self._stops_early = effort_of(request).stops_early
         self._limits = request.min_quality, request.target_quality
         self.unsquashed: tuple[int, ...] = ()
         try:
@@ -147,7 +147,7 @@ class Reference:
     @property
     def _may_stop_early(self) -> bool:
         """Every sample that the user chose counts, and a sequence's first steps are no fair draw."""
-        return self._takes_shortcuts and self.samples.set_aside and not self.source.has_state(self.samples)
+        return self._stops_early and self.samples.set_aside and not self.source.has_state(self.samples)
 
     def _quality_once_decided(self, model: RunnableModel) -> Quality:
         """More samples cannot matter once the interval holds neither the floor nor the target."""
@@ -182,7 +182,7 @@ class Reference:
                 session = open_session(loadable, shapes=[values.shape for values in inputs])
                 ports = zip(inputs, self.source.inputs, session.inputs, strict=False)
                 calls.append(partial(session.invoke, [converted(*port) for port in ports]))
-            return time_calls(calls, seconds_each, until_steady=self._takes_shortcuts)
+            return time_calls(calls, seconds_each, until_steady=self._stops_early)
 
         return isolated(in_turns)
 

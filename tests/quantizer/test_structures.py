@@ -15,6 +15,7 @@ from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.inputs import open_inputs
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.tflite import builder
+from edgeq.quantizer.tflite.graph import observe
 from edgeq.runtime.interpreter import runtime_module
 from edgeq.spec import Spec
 from tests.quantizing import build, quantize
@@ -223,3 +224,39 @@ def test_tensorflows_own_structures_pass_the_outside_judge(shared, tmp_path, nam
     assert judged.returncode == 0, judged
     assert outcome.card.bytes <= 0.45 * outcome.source_card.bytes
     assert outcome.weights == {"int8": 1.0}
+
+
+def encoder_block(steps=12, width=32):
+    """Attention after a written-out layer norm, with one huge channel as trained transformers have."""
+    net, shape, last = GraphBuilder(), (1, steps, width), np.array([-1], np.int32)
+    positions = weights(RNG, steps, width)
+    positions[0, 0] = 300
+    x = net.add("ADD", [net.input("x", shape), positions], shape, "AddOptions")
+    mean = net.add("MEAN", [x, last], (1, steps, 1), "ReducerOptions", KeepDims=True)
+    squares = net.add("SQUARED_DIFFERENCE", [x, mean], shape)
+    variance = net.add("MEAN", [squares, last], mean.shape, "ReducerOptions", KeepDims=True)
+    centred = net.add("SUB", [x, mean], shape, "SubOptions")
+    normal = net.add("MUL", [centred, net.add("RSQRT", [variance], mean.shape)], shape, "MulOptions")
+    q, k, v = (
+        net.add("BATCH_MATMUL", [normal, weights(RNG, width, width) / 3], shape, "BatchMatMulOptions")
+        for _ in "qkv"
+    )
+    scores = net.softmax(net.add("BATCH_MATMUL", [q, k], (1, steps, steps), "BatchMatMulOptions", AdjY=True))
+    mixed = net.add(
+        "GELU", [net.add("BATCH_MATMUL", [scores, v], shape, "BatchMatMulOptions")], shape, "GeluOptions"
+    )
+    return net.model(y=net.dense(mixed, weights(RNG, width, width), None))
+
+
+def test_a_transformer_gets_int8_weights_and_no_fixed_activation_scales(tmp_path):
+    result = quantize(tmp_path, encoder_block(), "int8", min_quality=0)
+    assert result.outcome.weights["int8"] > 0.9 and "quality floor" not in result.notes
+    assert result.worst_db() > 30
+
+
+def test_tensors_too_large_to_watch_at_once_are_watched_in_portions(tmp_path, monkeypatch):
+    model = encoder_block()
+    whole = quantize(tmp_path, model, "int8", strict=True, min_quality=0, calibrator="mse")
+    monkeypatch.setattr(observe, "WATCHED_BYTES", 3000)
+    in_portions = quantize(tmp_path, model, "int8", strict=True, min_quality=0, calibrator="mse")
+    assert in_portions.outcome.card.divergence == pytest.approx(whole.outcome.card.divergence, rel=0.02)

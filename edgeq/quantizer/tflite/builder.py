@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from edgeq.formats.samples import Samples
+from edgeq.formats.samples.mirrored import with_mirror_images
 from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
 from edgeq.kernels import calibrators
 from edgeq.kernels.calibrators import Range, Target
@@ -94,7 +95,7 @@ class ModelBuilder:
 
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
-        return observe_channels(self.context, self.graph, self.samples, self.effort.takes_shortcuts)
+        return observe_channels(self.context, self.graph, self.samples, self.effort.stops_early)
 
     def supported(self, operator: Operator, layer: Layer) -> Layer:
         if why := self._unobserved.get(operator):
@@ -229,12 +230,15 @@ class ModelBuilder:
         return self.context.model.scratch(lower(part, self.lowering(recipe, part)))
 
     def build(self, recipe: Recipe, samples: Samples | None = None, widen: bool = False) -> Model:
-        lowering, limit = self.lowering(recipe), self.request.memory_bytes
+        lowering, effort, limit = self.lowering(recipe), self.effort, self.request.memory_bytes
         held_bytes = min(int(limit * HELD_SHARE), HELD_BYTES) if limit else HELD_BYTES
-        budget = Budget(self.effort.patch_rows, self.effort.patch_rows_per_input, held_bytes)
-        samples = (self.samples if samples is None else samples).first(self.effort.rounding_samples)
-        if self.effort.takes_shortcuts:
+        samples = self.samples if samples is None else samples
+        if effort.mirrors_pictures and any(layer.method == "learned" for layer in recipe.plan.values()):
+            samples = with_mirror_images(samples, tuple(self.signatures.inputs.values()))
+        samples = samples.first(effort.rounding_samples)
+        if effort.stops_early:
             samples = samples.first(enough_samples(self.graph, recipe.plan))
+        budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts)
         graph = self.equalised(recipe.equalise).graph
         rounded = lowering.rounded
         with self.passes.trying("compensated rounding"):

@@ -111,6 +111,25 @@ def head(graph: Graph) -> Reasons:
             yield operator, "the classifier scales its input at run time and gives float scores"
 
 
+def transformer(graph: Graph) -> list[Operator]:
+    """In a model with attention, all but the convolutions from the first written-out layer norm on."""
+    attends = any(op.kind == "SOFTMAX" for op in graph.operators) and any(
+        op.kind == "BATCH_MATMUL" and all(t.data is None for t in op.operands) for op in graph.operators
+    )
+    if not attends or not any(op.kind in ("RSQRT", "SQRT") for op in graph.operators):
+        return []
+    norms = (op for op in graph.operators if op.kind == "MEAN" and _averages_channels(op))
+    if (first := next(norms, None)) is None:
+        return []
+    start = graph.operators.index(graph.producers.get(first.operands[0], first))
+    return [operator for operator in graph.operators[start:] if "CONV" not in operator.kind]
+
+
+def _averages_channels(mean: Operator) -> bool:
+    axes, rank = mean.operands[-1].data, len(mean.operands[0].shape)
+    return axes is not None and axes.reshape(-1).tolist() in ([-1], [rank - 1])
+
+
 def first_layers(graph: Graph, most_channels: int) -> list[Operator]:
     """The convolutions from the input on that read few channels, if they are a small part of the model."""
     beyond: set[Tensor] = set()

@@ -13,7 +13,7 @@ from edgeq.kernels.calibrators import Target, entropy_loss
 from edgeq.notes import Note
 from edgeq.quantizer.backend import Planner
 from edgeq.quantizer.graph_backend import GraphBackend
-from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Why
+from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Reason, Why
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe, RecipeFile, recipe_text
 from edgeq.quantizer.tflite import guards
 from edgeq.quantizer.tflite.builder import ModelBuilder
@@ -46,7 +46,7 @@ class TFLitePlanner(Planner):
             return Layer("float16")
         if self.precision == "dynamic":
             return Layer("int8", "dynamic", method="gptq" if effort == "best" and has_samples else "nearest")
-        usual = "minmax" if effort == "fast" else "peaks" if self.builder.effort.takes_shortcuts else "auto"
+        usual = "minmax" if effort == "fast" else "peaks" if self.builder.effort.stops_early else "auto"
         calibrator = self.request.calibrator or usual
         if self.precision in FOUR_BIT:
             method = {"fast": "mse", "normal": "gptq", "best": "learned"}[effort] if has_samples else "mse"
@@ -63,7 +63,7 @@ class TFLitePlanner(Planner):
         most = MOST_INPUTS_AT_8_BITS[self.request.effort]
         cheap = [matrix_shape(operator)[1] <= most for operator in weighted(self.builder.graph)]
         is_worthwhile = sum(cheap) >= COMPENSATED_SHARE * len(cheap)
-        return most > 0 and (is_worthwhile or not self.builder.effort.takes_shortcuts)
+        return most > 0 and (is_worthwhile or not self.builder.effort.stops_early)
 
     def settle(self, name: str, layer: Layer) -> Layer:
         operator = self._operators[name]
@@ -91,7 +91,7 @@ class TFLitePlanner(Planner):
         plan = {operator.name: self.settle(operator.name, self.default) for operator in operators}
         recipe = replace(recipe, plan=plan, **self.rules.settings)
         recipe = replace(recipe, precision=self.precision, effort=request.effort, io=request.io or recipe.io)
-        recipe = replace(recipe, shortcuts=builder.effort.takes_shortcuts)
+        recipe = replace(recipe, shortcuts=request.shortcuts)
         self._check_recipe(recipe)
         if self.default.is_static:
             recipe = self._guarded(recipe)
@@ -155,6 +155,12 @@ class TFLitePlanner(Planner):
             recipe = self.changed_operators(recipe, self._partly_used(recipe), calibrator="downstream")
         if self.spec.strict:
             return recipe
+        if self.default.activations == "int8":
+            blocks, why = guards.transformer(graph), "a transformer's few huge values would take every code"
+            dense = ((operator, why) for operator in blocks if has_weights(operator))
+            recipe = self.changed_operators(recipe, dense, activations="dynamic")
+            others = ((operator, Reason.BETWEEN_FLOATS) for operator in blocks if not has_weights(operator))
+            recipe = self.changed_operators(recipe, others, activations="float")
         if recipe.io in (None, "float32"):
             recipe = self.changed_operators(recipe, guards.tail(graph), activations="float")
             if self.default.activations == "int8":

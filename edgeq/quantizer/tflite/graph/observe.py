@@ -23,6 +23,7 @@ from edgeq.runtime.interpreter import Session
 
 HISTOGRAM_VALUES = 12_000  # of each tensor, from each sample
 MOMENT_ROWS = 64
+WATCHED_BYTES = 350_000_000
 WORTH_THREADS = 30_000  # values in the average tensor
 KEPT_PEAKS = 160  # samples; later ones are merged into the last, so that memory stays flat
 SETTLING_SAMPLES, SETTLED_GROWTH = (
@@ -96,6 +97,20 @@ def _run_samples(
         yield number, look
 
 
+def _portions(graph: Graph) -> Iterator[tuple[Graph, list[Tensor]]]:
+    """Watched tensors are held at once, so many large ones take several runs, each only as far as needed."""
+    tensors, portion, size_bytes = activations(graph), [], 0
+    for tensor in tensors:
+        portion.append(tensor)
+        size_bytes += 4 * tensor.size
+        is_full = size_bytes > WATCHED_BYTES and tensor in graph.producers and tensor is not tensors[-1]
+        if is_full and not graph.has_state:
+            end = 1 + max(graph.operators.index(graph.producers[t]) for t in portion if t in graph.producers)
+            yield Graph(graph.operators[:end], graph.inputs, ()), portion
+            portion, size_bytes = [], 0
+    yield graph, portion
+
+
 def _record(channels: Channels, values: Floats, half: int, share: float, is_rectified: bool) -> None:
     width = len(channels.mean)
     channels.count += values.size
@@ -129,15 +144,22 @@ def _spans(observed: dict[Tensor, Channels]) -> Floats:
 def observe_channels(
     context: Context, graph: Graph, samples: Samples, until_settled: bool = False
 ) -> dict[Tensor, Channels]:
+    portions = _portions(graph)
+    found = (_observe_portion(context, part, tensors, samples, until_settled) for part, tensors in portions)
+    return {tensor: channels for observed in found for tensor, channels in observed.items()}
+
+
+def _observe_portion(
+    context: Context, graph: Graph, tensors: list[Tensor], samples: Samples, until_settled: bool
+) -> dict[Tensor, Channels]:
     def empty(width: int) -> Channels:
         return Channels(*np.zeros((2, 2, width), np.float32), *np.zeros((2, width), np.float32))
 
-    observed = {tensor: empty(tensor.shape[-1] if tensor.shape else 1) for tensor in activations(graph)}
+    observed = {tensor: empty(tensor.shape[-1] if tensor.shape else 1) for tensor in tensors}
     rectified = {t for t, op in graph.producers.items() if fused_activation(op) in (RELU, RELU6)}
     shares, spans, seen = (samples.weights / len(samples)).tolist(), _spans(observed), 0
     # A sequence's later steps are unlike its first, and samples that the user weighted all count.
     until_settled &= not (graph.has_state or samples.carried) and samples.all_weights is None
-    tensors = list(observed)
     threads = context.threads if sum(t.size for t in tensors) >= WORTH_THREADS * len(tensors) else 1
 
     def record(part: list[Tensor], number: int, look: Callable[[Tensor], NDArray[Any]]) -> None:
@@ -162,7 +184,8 @@ def observe_channels(
 def observe_histograms(context: Context, graph: Graph, samples: Samples) -> dict[Tensor, Statistics]:
     observed = {tensor: Statistics() for tensor in activations(graph)}
     weights = samples.weights.tolist()
-    for number, look in _run_samples(context, graph, samples, list(observed), "collecting histograms"):
-        for tensor, statistics in observed.items():
-            statistics.update(look(tensor), weights[number], HISTOGRAM_VALUES)
+    for part, tensors in _portions(graph):
+        for number, look in _run_samples(context, part, samples, tensors, "collecting histograms"):
+            for tensor in tensors:
+                observed[tensor].update(look(tensor), weights[number], HISTOGRAM_VALUES)
     return observed

@@ -68,7 +68,12 @@ def round_alone(operator: Operator, layer: Layer, inputs: Channels | None, corre
 
 
 def round_compensated(
-    operator: Operator, layer: Layer, moments: Moments, correct_bias: bool, threads: int
+    operator: Operator,
+    layer: Layer,
+    moments: Moments,
+    correct_bias: bool,
+    threads: int,
+    learning_flops: float,
 ) -> Rounded:
     """Against the layer's real inputs, undoing what the earlier layers got wrong."""
     matrix, bias = matrix_of(operator), bias_of(operator)
@@ -84,7 +89,7 @@ def round_compensated(
         codes = gptq.round_with_feedback(problem, column, low, high)
         if layer.method == "learned":
             codes, column = _best_stretch(problem, codes, column, low, high)
-            codes, column = learned_rounding.learn(problem, codes, column, low, high, threads)
+            codes, column = learned_rounding.learn(problem, codes, column, low, high, threads, learning_flops)
         scale = column.reshape(-1, 1)
     else:
         spread = np.broadcast_to(np.repeat(scale, inputs // scale.shape[1], axis=1), matrix.shape)

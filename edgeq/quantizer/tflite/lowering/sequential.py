@@ -17,12 +17,14 @@ from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
 from edgeq.kernels.parallel import in_threads
 from edgeq.progress import Progress
+from edgeq.quantizer.efforts import Effort
 from edgeq.quantizer.layer import FLOAT_LAYER, Plan
 from edgeq.quantizer.tflite.graph.observe import Context
 from edgeq.quantizer.tflite.graph.patches import Unfold, pool_before, unfolder
 from edgeq.quantizer.tflite.graph.weights import (
     Rounded,
     bias_of,
+    data_of,
     groups_of,
     matrix_of,
     matrix_shape,
@@ -31,17 +33,19 @@ from edgeq.quantizer.tflite.graph.weights import (
 )
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.rounding import round_compensated
+from edgeq.quantizer.tflite.lowering.storage import FLOAT16_MAX
 
 BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
+SPARE_POSITIONS = 3  # for each row that is taken, since neighbours are much alike
 LAYER_OVERHEAD = 200_000  # in weights
 FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
 
 
 @dataclass(frozen=True)
 class Budget:
-    rows: int  # patch rows for a layer with few inputs
-    rows_per_input: int
+    effort: Effort
     held_bytes: int  # for the activations that are kept from one layer to the next
+    is_lean: bool  # a layer sees only as many samples as fill its rows
 
 
 class Replay:
@@ -52,30 +56,45 @@ class Replay:
         context: Context,
         graph: Graph,
         samples: Samples,
-        held_bytes: int,
+        budget: Budget,
         prepare: Callable[[Graph], Graph],
     ) -> None:
         self._context, self._graph, self._samples = context, graph, samples
-        self._held_bytes, self._prepare = held_bytes, prepare
+        self._budget, self._prepare = budget, prepare
         self._made_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.outputs}
         self._last_read_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.operands}
         self._has_state = any(each.has_state for each in (graph, *context.model.graphs))
         self._start, self._tensors = 0, graph.inputs
         self._held: list[list[NDArray[Any]]] = []
 
-    def values(self, wanted: Tensor) -> Iterator[Floats]:
+    def values(self, wanted: Tensor, count: int) -> Iterator[Floats]:
+        """For the first `count` samples."""
         if self._has_state and wanted not in self._tensors:  # a stretch would miss what later ones store
-            return self._advance(wanted, len(self._graph.operators))
+            return self._advance(wanted, len(self._graph.operators), count)
         if wanted not in self._tensors and self._made_at.get(wanted, -1) < self._start:
             self._start, self._tensors, self._held = 0, self._graph.inputs, []
         if wanted in self._tensors:
-            return (self._inputs(n)[self._tensors.index(wanted)] for n in range(len(self._samples)))
-        return self._advance(wanted, self._made_at[wanted] + 1)
+            return (self._inputs(n)[self._tensors.index(wanted)] for n in range(count))
+        return self._advance(wanted, self._made_at[wanted] + 1, count)
 
     def _inputs(self, number: int) -> list[NDArray[Any]]:
-        return self._held[number] if self._start else self._samples.inputs(number)
+        if not self._start:
+            return self._samples.inputs(number)
+        return [
+            values.astype(t.type, copy=False)
+            for t, values in zip(self._tensors, self._held[number], strict=True)
+        ]
 
-    def _advance(self, wanted: Tensor, end: int) -> Iterator[Floats]:
+    def _shrunk(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Twice the samples are held in half the bytes each."""
+        fits = (
+            self._budget.effort.mirrors_pictures
+            and values.dtype == np.float32
+            and 1e-2 < np.abs(values).max(initial=0) < FLOAT16_MAX
+        )
+        return values.astype(np.float16) if fits else values
+
+    def _advance(self, wanted: Tensor, end: int, count: int) -> Iterator[Floats]:
         operators = self._graph.operators[self._start : end]
         known = (*self._tensors, *(tensor for operator in operators for tensor in operator.outputs))
         crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
@@ -83,18 +102,20 @@ class Replay:
         made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
         session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
         held = self._held or [[] for _ in range(len(self._samples))]
-        for number in range(len(self._samples)):
+        for number in range(len(self._samples) if keep else count):
             inputs = self._inputs(number)
             found = dict(zip((*self._tensors, *made), (*inputs, *session.run(inputs)), strict=True))
             if keep:
-                held[number] = [found[tensor] for tensor in crossing]
-            yield found[wanted]
+                held[number] = [self._shrunk(found[tensor]) for tensor in crossing]
+            if number < count:
+                yield found[wanted]
         if keep:
             self._start, self._tensors, self._held = end, crossing, held
 
     def _can_hold(self, tensors: Sequence[Tensor]) -> bool:
         plain = all(tensor.port().dtype.kind in "fiub" and not tensor.free_axes for tensor in tensors)
-        return plain and 4 * sum(tensor.size for tensor in tensors) * len(self._samples) <= self._held_bytes
+        # Two replays share the room.
+        return plain and 8 * sum(t.size for t in tensors) * len(self._samples) <= self._budget.held_bytes
 
 
 def _batches(values: Iterator[Floats], unfold: Unfold, rows: int) -> Iterator[list[Floats]]:
@@ -119,10 +140,14 @@ def _moments(
 ) -> Moments:
     groups, inputs = groups_of(operator), matrix_shape(operator)[1]
     moments = Moments(matrix_of(operator).reshape(groups, -1, inputs), centred, threads)
-    rows = max(budget.rows // (4 if groups > 1 else 1), budget.rows_per_input * inputs)
-    each = -(-rows // len(samples))
+    effort = budget.effort
+    rows = max(effort.patch_rows // (4 if groups > 1 else 1), effort.patch_rows_per_input * inputs)
     watched, unfold = unfolder(graph, operator, len(samples))
-    streams = [_batches(replay.values(watched), unfold, each) for replay in replays]
+    if budget.is_lean and watched is data_of(operator):
+        positions = operator.outputs[0].size // matrix_shape(operator)[0]
+        samples = samples.first(max(SPARE_POSITIONS * rows // positions, FEWEST_SAMPLES))
+    each = -(-rows // len(samples))
+    streams = [_batches(replay.values(watched, len(samples)), unfold, each) for replay in replays]
     weights, done = samples.weights.astype(np.float32), 0
     while done < len(samples):
         quantized, source = in_threads([partial(next, stream) for stream in streams], threads)
@@ -157,7 +182,7 @@ def round_in_order(
             replace(context, threads=max(context.threads // 2, 1)),
             graph,
             samples,
-            budget.held_bytes // 2,
+            budget,
             prepare,
         )
         for prepare in (lambda stretch: lower(stretch, so_far), lambda stretch: stretch)
@@ -173,7 +198,12 @@ def round_in_order(
         if np.isfinite(moments.drift).all():
             with suppress(np.linalg.LinAlgError):
                 rounded[operator.name] = round_compensated(
-                    operator, lowering.plan[operator.name], moments, centred, context.threads
+                    operator,
+                    lowering.plan[operator.name],
+                    moments,
+                    centred,
+                    context.threads,
+                    budget.effort.learning_flops,
                 )
         del moments
     return rounded

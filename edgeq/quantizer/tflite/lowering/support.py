@@ -56,19 +56,25 @@ def _is_allowed(operator: Operator, layer: Layer) -> bool:
     return plain in versions or plain == "int8/float"
 
 
+def _is_large_table(operator: Operator, layer: Layer) -> bool:
+    """Should the operator go float, its table is still worth halving."""
+    return layer.weights != "float32" and any(t.stored_bytes >= LARGE_TABLE_BYTES for t in operator.operands)
+
+
 def _without_weights(operator: Operator, layer: Layer) -> Layer:
     if is_table_lookup(operator) and layer.has_integer_weights:
         return Layer("int8", "int8", why=layer.why)
     if layer.activations in ROWS[operator.kind].versions:
         return Layer(
-            activations=layer.activations, calibrator=layer.calibrator, scheme=layer.scheme, why=layer.why
+            "float16" if _is_large_table(operator, layer) else "float32",
+            activations=layer.activations,
+            calibrator=layer.calibrator,
+            scheme=layer.scheme,
+            why=layer.why,
         )
     has_constants = any(t.data is not None and t.type == "float32" for t in operator.operands)
     why = f"{operator.kind} has no {layer.activations} kernel" if layer.is_static else layer.why
-    is_large = layer.has_integer_weights and any(
-        t.stored_bytes >= LARGE_TABLE_BYTES for t in operator.operands
-    )
-    halves = (layer.weights == "float16" or is_large) and has_constants
+    halves = (layer.weights == "float16" or _is_large_table(operator, layer)) and has_constants
     return Layer("float16" if halves else "float32", why=why)
 
 

@@ -1,0 +1,78 @@
+"""Default effort stops once more samples would change little, and older recipes still use them all."""
+
+import numpy as np
+import pytest
+import yaml
+
+from edgeq.formats.tflite.builder import GraphBuilder
+from edgeq.kernels import calibrators
+from edgeq.progress import Progress, StageClock
+from edgeq.quantizer import handlers
+from edgeq.quantizer.jobs import BuildJob
+from edgeq.quantizer.request import Request
+from edgeq.spec import Spec
+from tests.quantizing import quantize
+from tests.tiny_models import bias, save, weights
+
+RNG = np.random.default_rng(0)
+STEADY = RNG.uniform(-1, 1, (1200, 4, 4, 8)).astype(np.float32)
+
+
+def small_model():
+    net, rng = GraphBuilder(), np.random.default_rng(0)
+    x = net.conv(net.input("x", (1, 4, 4, 8)), weights(rng, 16, 3, 3, 8), bias(rng, 16), activation="relu")
+    return net.model(y=net.conv(x, weights(rng, 8, 1, 1, 16), bias(rng, 8)))
+
+
+def samples_used(folder, **options):
+    """For calibrating, and for verifying."""
+    np.save(folder / "data.npy", STEADY)
+    source, events = save(small_model(), folder / "source.tflite"), []
+    request = Request(str(source), str(folder / "data.npy"), **{"target_quality": 0.95} | options)
+    (outcome,) = handlers.build(BuildJob(request, (Spec("int8"),), folder), events.append).outcomes
+    stages = [event.stage for event in events if isinstance(event, Progress)]
+    return stages.count("int8: calibrating"), outcome.card.samples, outcome
+
+
+def test_calibrating_and_verifying_stop_once_they_are_decided(tmp_path):
+    calibrated, verified, _ = samples_used(tmp_path)
+    assert calibrated < 512 and verified == 64
+
+
+def test_verifying_goes_on_while_the_interval_holds_the_target(tmp_path):
+    quality = samples_used(tmp_path)[2].card.quality
+    assert samples_used(tmp_path, target_quality=quality)[1] > 64
+
+
+def test_every_sample_given_for_verifying_counts(tmp_path):
+    np.save(tmp_path / "eval.npy", -STEADY[:200])
+    assert samples_used(tmp_path, eval=str(tmp_path / "eval.npy"))[1] == 200
+
+
+def test_a_saved_recipe_that_is_silent_on_shortcuts_takes_none(tmp_path):
+    recipe = yaml.safe_load(samples_used(tmp_path)[2].recipe)
+    assert recipe.pop("shortcuts") is True
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    assert samples_used(tmp_path, recipe=str(tmp_path / "recipe.yaml"))[:2] == (512, 300)
+
+
+def test_the_result_does_not_depend_on_the_threads(tmp_path):
+    one, two = (
+        quantize(tmp_path, small_model(), "int4", strict=True, min_quality=0, threads=n) for n in (1, 2)
+    )
+    assert one.path.read_bytes() == two.path.read_bytes()
+
+
+@pytest.mark.parametrize(("count", "is_clipped"), [(10**4, False), (10**7, True)])
+def test_one_rare_peak_is_clipped_only_where_many_values_gain_by_it(count, is_clipped):
+    peaks = np.stack([np.zeros((50, 8), np.float32), np.ones((50, 8), np.float32)], axis=1)
+    peaks[7, 1, 3] = 3
+    low, high = calibrators.by_peaks(peaks, count, calibrators.Target())
+    assert low == 0 and high >= 1 and (high < 3) == is_clipped
+
+
+def test_the_time_left_follows_the_pace_of_the_stage():
+    clock = StageClock()
+    updates = [("a", 0, 0), ("a", 1, 1), ("a", 4, 8), ("b", 5, 9)]
+    left = [clock.timed(Progress(stage, done, 10), now).seconds_left for stage, done, now in updates]
+    assert left == [None, None, 12, None]
