@@ -34,8 +34,10 @@ from edgeq.quality.task import (
 LEAST_SCORE, MOST_CANDIDATES, MOST_DETECTIONS, SAME_OBJECT_IOU = 0.005, 600, 100, 0.5
 CONFIDENT, PLAUSIBLE, FEWEST_OBJECTS = 0.5, 0.25, 2
 LEAST_SOURCE_MAP = 0.02  # under this, the labels are of other classes or other photos
-# Without labels the truth is drawn: a source's box is real as often as its score says, and is a little off.
-DRAWS, EDGE_ERROR = 4, 0.07
+# Without labels the truth is drawn: a source's box is real about as often as its score says, and is off.
+# The less sure it is, the further off. These make the drawn mAP about a small detector's real one.
+DRAWS, SURE_EDGE_ERROR, UNSURE_EDGE_ERROR = 4, 0.09, 0.19
+DOUBT = 1.3  # a power: on labelled photos, a box of a low score is real less often than it says
 WATCHED_SCORE, MOST_WATCHED = 0.02, 200
 LOSS_PER_SCORE_NOISE, LOSS_PER_EDGE_NOISE = 1.0, 40.0
 ANCHORS_UNKNOWN = note(
@@ -220,9 +222,10 @@ def _drawn_truths(found: Table, seed: int) -> list[Table]:
     """Taking the source's confident boxes as the truth would be too harsh, as it is often wrong itself."""
     rng, truths = np.random.RandomState(seed), []
     for _ in range(DRAWS):
-        real = found[rng.uniform(size=len(found)) < found[:, 5]]
+        real = found[rng.uniform(size=len(found)) < found[:, 5] ** DOUBT]
         sizes = np.tile(real[:, 2:4] - real[:, :2], 2)
-        edges = real[:, :4] + rng.normal(0, EDGE_ERROR, sizes.shape) * sizes
+        errors = np.interp(real[:, 5:6], (0, 1), (UNSURE_EDGE_ERROR, SURE_EDGE_ERROR))
+        edges = real[:, :4] + rng.normal(0, errors, sizes.shape) * sizes
         truths.append(np.column_stack([edges, real[:, 4], np.zeros(len(real))]))
     return truths
 

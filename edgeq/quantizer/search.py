@@ -22,14 +22,18 @@ from edgeq.runtime.interpreter import ModelRefused
 SPARE_SHARE = 0.15  # of the weights' bytes: the most that `int4` spends on keeping layers at 8 bits
 SAFETY = 0.7  # of the allowed loss: the search measures on few samples
 LEARNED_GAIN = 0.8  # trials round by GPTQ, and learned rounding leaves about this much of its noise
-NEGLIGIBLE = 0.25  # of the noise that no step can remove
+NEGLIGIBLE = 0.7  # of the noise that no step can remove
 TRIAL_SHARE = 0.2
 NOISE_PER_4_BITS = 256
 CONVERSIONS_BYTES = 600
-FIRST_LOOK_SAMPLES, FAR_MISS, MOST_SLOWDOWN = 12, 3, 1.1
+FIRST_LOOK_SAMPLES, FAR_MISS = 12, 3
 # These place things in a picture, so no pooling averages the noise of their activations away.
 FRAGILE_TASKS = ("boxes", "masks", "keypoints", "custom")
-MOST_FRAGILE, TRIED_SHARES = 28, (0.15, 0.4, 0.7, 1)  # layers that may go float, and the shares of them timed
+FRAGILE_AT_8_BITS, FRAGILE_AT_4_BITS = (
+    (28, 1.12),
+    (56, 1.4),
+)  # the most layers to go float, and the most slowdown
+TRIED_SHARES = (0.2, 0.4, 0.7, 1)  # of those layers, each timed
 
 
 def searched(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
@@ -129,12 +133,13 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
     if first.expected_loss(noise) < FAR_MISS * allowed_loss:
         return recipe
     noises = sensitivity.of_whole_layers(backend, first, recipe_8, free)
-    noisiest = sorted(free, key=noises.__getitem__, reverse=True)[: min(MOST_FRAGILE, len(free) // 2)]
-    extra_ms = backend.extra_float_ms(recipe_8, noisiest)
-    steps = [
-        Step(name, "activations", "float", noises[name], 1, 1000 * extra_ms.get(name, 0)) for name in noisiest
-    ]
-    steps, per_gain = by_value(steps), noise / max(sum(noises.values()), 1e-30)
+    # An int8 model is for speed, and a 4-bit one for size.
+    most_layers, most_slowdown = FRAGILE_AT_8_BITS if planner.precision == "int8" else FRAGILE_AT_4_BITS
+    steps = []
+    for name in sorted(free, key=noises.__getitem__, reverse=True)[: min(most_layers, len(free) // 2)]:
+        widened = backend.layers[name].weights // 2 if recipe.plan[name].weights == "int4" else 0
+        steps.append(Step(name, "activations", "float", noises[name], CONVERSIONS_BYTES + widened))
+    steps, per_gain = by_value(_timed(backend, recipe_8, steps)), noise / max(sum(noises.values()), 1e-30)
     for count, step in enumerate(steps):
         if first.expected_loss(noise) <= SAFETY * allowed_loss:
             steps = steps[:count]
@@ -145,7 +150,7 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
     options = [taken(planner, recipe_8, steps[:count], why) for count in counts]
     base_ms, *latencies_ms = backend.latencies_ms([recipe_8, *options])
     affordable = (
-        count for count, ms in zip(counts, latencies_ms, strict=True) if ms <= MOST_SLOWDOWN * base_ms
+        count for count, ms in zip(counts, latencies_ms, strict=True) if ms <= most_slowdown * base_ms
     )
     return taken(planner, recipe, steps[: max(affordable, default=0)], why)
 

@@ -70,7 +70,7 @@ def test_a_detectors_boxes_come_back_in_the_pictures_own_coordinates(tmp_path):
         source, tmp_path / "out", precision="fp16", data=pictures, scale=0.5, task="boxes", min_quality=0
     )
     (found,) = edgeq.Model(result.path)(pictures[:1])
-    assert found[found[:, 4] > 0.5][:, :2].round(2).tolist() == [[0.38, 0.88]]
+    assert found[found[:, 4] > 0.5][:, :2].tolist() == [pytest.approx([0.375, 0.875], abs=0.005)]
 
 
 def test_a_model_with_no_picture_says_why_it_cannot_shrink(tmp_path):
