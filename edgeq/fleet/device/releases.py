@@ -95,8 +95,10 @@ class Releases:
     def stop(self) -> None:
         """From any thread. A build that the daemon's own stop ends is no failure."""
         self._is_stopping = True
-        if (identity := self._building) and self._records.status(identity) == "building":
-            self._records.note(identity, "building", attempts=self._records[identity]["attempts"] - 1)
+        if identity := self._building:
+            with self._ledger.change(must_write=False) as entries:
+                if record := entries.releases.get(identity):
+                    record["attempts"] -= 1
 
     def _compare_with_store(self) -> None:
         """The ledger says what was done. Only the store says what runs now."""

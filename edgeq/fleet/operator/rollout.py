@@ -139,10 +139,16 @@ class Rollout:
         """Why the rollout must halt, if it must."""
         wave, reached, probation = self._plan["wave"], self._reached(), self._release.probation
         allowed = math.floor(self._plan["max_failures"] * len(reached) + 1e-9)
-        deadline_s = time.monotonic() + self._plan["timeout_s"] + (probation.seconds if probation else 0)
+        deadline_s = time.monotonic() + self._plan["timeout_s"]
 
         def is_pending(device: str) -> bool:
             return self._status(device) not in ("live", *GIVEN_UP)
+
+        def is_out_of_time() -> bool:
+            late_s = time.monotonic() - deadline_s
+            if probation and 0 < late_s < probation.seconds:
+                return not any(self._status(device) == "probation" for device in reached)
+            return late_s > 0
 
         def failed() -> list[str]:
             return [device for device in reached if self._status(device) in GIVEN_UP]
@@ -152,7 +158,7 @@ class Rollout:
             [device for device in reached if self.outcomes[device]["wave"] == wave],
             is_pending,
             self._publish,
-            lambda: len(failed()) > allowed or time.monotonic() > deadline_s,
+            lambda: len(failed()) > allowed or is_out_of_time(),
             self._is_at_work,
         )
         against = failed() if len(failed()) > allowed else failed() + list(filter(is_pending, reached))
