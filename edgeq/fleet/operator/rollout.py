@@ -148,7 +148,7 @@ class Rollout:
             late_s = time.monotonic() - deadline_s
             if probation and 0 < late_s < probation.seconds:
                 return not any(self._status(device) == "probation" for device in reached)
-            return late_s > 0
+            return bool(late_s > 0)
 
         def failed() -> list[str]:
             return [device for device in reached if self._status(device) in GIVEN_UP]
