@@ -112,7 +112,10 @@ def head(graph: Graph) -> Reasons:
 
 
 def transformer(graph: Graph) -> list[Operator]:
-    """In a model with attention, all but the convolutions from the first written-out layer norm on."""
+    """In a model with attention, all from the first written-out layer norm on.
+
+    Convolutions are left out, unless they are a small part, as a speech encoder's first two are.
+    """
     attends = any(op.kind == "SOFTMAX" for op in graph.operators) and any(
         op.kind == "BATCH_MATMUL" and all(t.data is None for t in op.operands) for op in graph.operators
     )
@@ -122,6 +125,9 @@ def transformer(graph: Graph) -> list[Operator]:
     if (first := next(norms, None)) is None:
         return []
     start = graph.operators.index(graph.producers.get(first.operands[0], first))
+    sizes = {operator: weights_of(operator).size for operator in weighted(graph)}
+    if sum(size for op, size in sizes.items() if "CONV" in op.kind) <= SMALL_PART * sum(sizes.values()):
+        return list(graph.operators)
     return [operator for operator in graph.operators[start:] if "CONV" not in operator.kind]
 
 
