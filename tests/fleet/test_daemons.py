@@ -33,7 +33,7 @@ def test_a_good_model_reaches_all_a_fragile_one_stops_and_a_halted_one_is_taken_
         for name in NAMES:
             site.wait_online(name)
 
-        ran = site.fleet("deploy", "meter", good, "--waves", "1,100", *options)
+        ran = site.fleet("deploy", "meter", good, "--waves", "1,100", "--device", ",".join(NAMES), *options)
         assert (ran.code, ran.json["counts"]) == (0, {"live": 3})
         served = {name: (tmp_path / name / "models/meter/current.tflite").resolve().parent for name in NAMES}
 
