@@ -20,6 +20,7 @@ from edgeq.kernels.parallel import in_threads, spans
 WORK_FLOPS = 1.0e12  # a layer's budget, which sets how many steps a large one gets
 FEWEST_STEPS, MOST_STEPS = 48, 480
 STAGES = 8  # each has its own penalty, and so its own factorisation
+STEPS_A_STAGE = 8  # at least, on a smaller budget
 FIRST_PENALTY, LAST_PENALTY = 0.35, 1.2  # against a weight's own curvature
 SCALE_RATE = 0.5  # of a Newton step, once a stage
 
@@ -35,21 +36,25 @@ def learn(
 ) -> tuple[Floats, Floats]:
     """Codes and scales that are, output by output, no worse than those given.
 
-    The problem's factor is used as a work space, and is made again at the end.
+    The problem's factor is used up as a work space, to save its memory.
     """
-    fewest = FEWEST_STEPS if flops >= WORK_FLOPS else FEWEST_STEPS // 2
-    steps = int(np.clip(flops / (2 * problem.lower.size * codes.shape[-1]), fewest, MOST_STEPS))
+    # A smaller budget also takes fewer factorisations, which cost a large layer as much as its steps do.
+    is_full = flops >= WORK_FLOPS
+    affordable = flops / (2 * problem.lower.size * codes.shape[-1])
+    steps = int(np.clip(affordable, FEWEST_STEPS if is_full else FEWEST_STEPS // 2, MOST_STEPS))
+    stages = STAGES if is_full else min(steps // STEPS_A_STAGE, STAGES)
     first_loss = problem.loss(codes * scale)
     hessian = problem.lower @ transposed(problem.lower)
     pulled = hessian @ problem.target
-    learned, learned_scale = _descend(problem, hessian, pulled, codes, scale, (low, high), steps, threads)
+    learned, learned_scale = _descend(
+        problem, hessian, pulled, codes, scale, (low, high), steps, stages, threads
+    )
     learned = _sweep(
         problem, hessian, learned, _best_scale(hessian, pulled, learned, learned_scale), low, high
     )
     learned_scale = _best_scale(hessian, pulled, learned, learned_scale)
-    problem.lower[:] = hessian
-    factor_in_place(problem.lower)
-    better = problem.loss(learned * learned_scale) < first_loss
+    error = problem.target - learned * learned_scale
+    better = np.einsum("gio,gio->go", error, hessian @ error)[:, None] < first_loss
     return np.where(better, learned, codes), np.where(better, learned_scale, scale)
 
 
@@ -67,6 +72,7 @@ def _descend(
     scale: Floats,
     limits: tuple[int, int],
     steps: int,
+    stages: int,
     threads: int,
 ) -> tuple[Floats, Floats]:
     codes, scale = codes.copy(), scale.copy()
@@ -77,7 +83,7 @@ def _descend(
         own_pulled, own_codes, own_scale, own_tension = (
             np.ascontiguousarray(whole[..., outputs]) for whole in (pulled, codes, scale, tension)
         )
-        for _ in range(steps // STAGES):
+        for _ in range(steps // stages):
             tied: Floats = penalty * own_scale * own_codes - own_tension
             soft = precondition(own_pulled + problem.diagonal * tied)
             own_codes = np.rint((soft + own_tension / penalty) / own_scale).clip(*limits)
@@ -87,7 +93,7 @@ def _descend(
             _best_scale(hessian, own_pulled, own_codes, own_scale) - own_scale
         )
 
-    for penalty in np.geomspace(FIRST_PENALTY, LAST_PENALTY, STAGES).tolist():
+    for penalty in np.geomspace(FIRST_PENALTY, LAST_PENALTY, stages).tolist():
         curvature[:] = hessian
         np.einsum("gii->gi", curvature)[:] += penalty * problem.diagonal[..., 0]
         precondition = solver(factor_in_place(curvature))

@@ -11,10 +11,11 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 ALIGNMENT = 64  # a cut here leaves BLAS the same tiles, so the sums do not depend on the threads
+WIDEST_SPAN = 128  # each thread works on copies of its span
 
 
 def spans(length: int, threads: int) -> list[slice]:
-    step = max(-(-length // (threads * ALIGNMENT)), 1) * ALIGNMENT
+    step = min(max(-(-length // (threads * ALIGNMENT)), 1) * ALIGNMENT, WIDEST_SPAN)
     return [slice(start, start + step) for start in range(0, length, step)]
 
 

@@ -156,11 +156,16 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
 
 
 def _steps_to_int8(
-    planner: Planner, backend: GraphBackend, recipe: Recipe, measured: bool = True
+    planner: Planner,
+    backend: GraphBackend,
+    recipe: Recipe,
+    measured: bool = True,
+    most_bytes: float = math.inf,
 ) -> list[Step]:
     """The most noise removed for each byte first. Unmeasured, layers count as equally noisy."""
     four_bit = (name for name, layer in recipe.plan.items() if layer.weights == "int4")
     names = [name for name in four_bit if "weights" not in planner.rules_for(name)]
+    names = [name for name in names if backend.layers[name].weights / 2 <= most_bytes]
     noises = sensitivity.measure(backend, recipe, names, activations=False) if measured and names else {}
     steps = []
     for name in names:
@@ -180,7 +185,7 @@ def _with_spare_bytes_spent(planner: Planner, backend: GraphBackend, recipe: Rec
         spare = min(spare, _room(backend, recipe))
     if spare <= 0:
         return recipe
-    steps = _steps_to_int8(planner, backend, recipe, backend.has_samples and recipe.effort == "best")
+    steps = _steps_to_int8(planner, backend, recipe, backend.has_samples and recipe.effort == "best", spare)
     return taken(
         planner, recipe, within(steps, spare), "a small layer, on which 4 bits cost most and save least"
     )

@@ -28,6 +28,9 @@ from edgeq.units import format_bytes
 POLL_S = 0.1
 KEPT_LOG_BYTES = 4000
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # kernels/parallel.py says why
+ONE_HEAP = {
+    "MALLOC_ARENA_MAX": "1"
+}  # glibc gives each thread a heap of its own, and each keeps what it frees
 
 
 class JobDied(EdgeqError):
@@ -89,7 +92,7 @@ def _start(job: Job[Result], limits: Limits) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=os.environ | ONE_BLAS_THREAD,
+        env=os.environ | ONE_BLAS_THREAD | ONE_HEAP,
         start_new_session=True,
     )
     assert child.stdin

@@ -18,21 +18,21 @@ from edgeq.runtime.worker import Killed, die_with_parent
 Result = TypeVar("Result")
 
 
-def _return_free_memory() -> None:
+def return_free_memory() -> None:
     """glibc keeps freed arrays for reuse, and a fork that reuses them doubles them."""
     with suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def isolated(work: Callable[[], Result]) -> Result:
-    _return_free_memory()
+    return_free_memory()
     result: Result = _finish(*_start(work))
     return result
 
 
 def isolated_each(works: Sequence[Callable[[], Result]], at_once: int) -> Iterator[Result]:
     """The results in order, from several forks that run side by side."""
-    _return_free_memory()
+    return_free_memory()
     running: deque[tuple[int, int]] = deque()
     try:
         for work in works:

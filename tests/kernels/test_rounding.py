@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -52,7 +54,7 @@ def test_feedback_beats_plain_rounding_and_learning_beats_feedback(groups, outpu
         return np.var(rows @ transposed(problem.restored(codes * scale) - weights), axis=1).mean()
 
     codes = gptq.round_with_feedback(problem, scale, -8, 7)
-    learned = learned_rounding.learn(problem, codes, scale, -8, 7)
+    learned = learned_rounding.learn(deepcopy(problem), codes, scale, -8, 7)
     assert error(np.rint(problem.target / scale).clip(-8, 7), scale) * 0.8 > error(codes, scale)
     assert error(codes, scale) * 0.95 > error(*learned)
 

@@ -46,7 +46,7 @@ class TFLitePlanner(Planner):
             return Layer("float16")
         if self.precision == "dynamic":
             return Layer("int8", "dynamic", method="gptq" if effort == "best" and has_samples else "nearest")
-        usual = "minmax" if effort == "fast" else "peaks" if self.builder.effort.stops_early else "auto"
+        usual = "minmax" if effort == "fast" else "peaks" if self.request.shortcuts else "auto"
         calibrator = self.request.calibrator or usual
         if self.precision in FOUR_BIT:
             method = {"fast": "mse", "normal": "gptq", "best": "learned"}[effort] if has_samples else "mse"

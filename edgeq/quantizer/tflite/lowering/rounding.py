@@ -15,6 +15,7 @@ from edgeq.kernels.weight_scales import covering_scale, least_error_scale, weigh
 from edgeq.quantizer.layer import WEIGHT_BITS, Layer
 from edgeq.quantizer.tflite.graph.observe import Channels
 from edgeq.quantizer.tflite.graph.weights import Rounded, bias_of, by_input_channel, matrix_of
+from edgeq.runtime.isolate import return_free_memory
 
 SMALLEST_GROUP_SCALE = 2.0**-14  # XNNPACK takes normal float16 numbers only
 STRETCHES = (0.92, 1.1)  # of the searched scale: feedback changes which one is best
@@ -89,6 +90,7 @@ def round_compensated(
         codes = gptq.round_with_feedback(problem, column, low, high)
         if layer.method == "learned":
             codes, column = _best_stretch(problem, codes, column, low, high)
+            return_free_memory()
             codes, column = learned_rounding.learn(problem, codes, column, low, high, threads, learning_flops)
         scale = column.reshape(-1, 1)
     else:

@@ -34,6 +34,7 @@ from edgeq.quantizer.tflite.graph.weights import (
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.rounding import round_compensated
 from edgeq.quantizer.tflite.lowering.storage import FLOAT16_MAX
+from edgeq.runtime.isolate import return_free_memory
 
 BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
 SPARE_POSITIONS = 3  # for each row that is taken, since neighbours are much alike
@@ -157,6 +158,9 @@ def _moments(
         done += len(counts)
     for stream in streams:
         next(stream, None)  # a replay keeps what it has computed only once it has ended
+    del quantized, source
+    if inputs * inputs > BATCH_VALUES:
+        return_free_memory()
     moments.finish()
     return moments
 
@@ -206,4 +210,6 @@ def round_in_order(
                     budget.effort.learning_flops,
                 )
         del moments
+        if weights_of(operator).size > LAYER_OVERHEAD:
+            return_free_memory()
     return rounded
