@@ -70,6 +70,8 @@ class Files:
             return str(data)
         if callable(data) and not isinstance(data, Iterable):
             return self._samples(data(), name, needed)
+        if _is_samples_and_labels(data):
+            data = {"x": data[0], "y": data[1]}
         path = self.new_path(name)
         if isinstance(data, Mapping) or hasattr(data, "__array__"):
             _save(path, data, name)
@@ -102,6 +104,14 @@ def argument_files() -> Iterator[Files]:
         except InputError as error:
             error.args = (files.plain(str(error)),)
             raise
+
+
+def _is_samples_and_labels(data: Any) -> bool:
+    """`(x, y)` as Keras gives a dataset, which two samples of one input cannot look like."""
+    if not isinstance(data, tuple) or len(data) != 2:
+        return False
+    x, y = (tuple(getattr(each, "shape", ())) for each in data)
+    return len(x) > len(y) > 0 and x[0] == y[0] > 1
 
 
 def _has_length(data: Iterable[Any]) -> bool:

@@ -56,6 +56,9 @@ class Model:
     ) -> None:
         if not isinstance(max_age_s, int | float) or not max_age_s >= 0:
             raise InputError(f"max_age_s is {max_age_s!r}. Give it in seconds, like 2.0.")
+        if not isinstance(name, str | os.PathLike):
+            kind = type(name).__name__
+            raise InputError(f"Model takes a stored model's name or a path, not {kind}. Save it to a file.")
         self.name = os.fspath(name)
         self._signature = signature
         self._reuse = Reuse(max_age_s) if reuse else None

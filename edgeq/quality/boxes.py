@@ -185,9 +185,8 @@ class Boxes(Task):
             shares.append(float(same.any(1).mean()) if len(sure) else 1.0)
         return 2 * shares[0] * shares[1] / (sum(shares) or 1)
 
-    def source_score(self, rows: Sequence[Row]) -> float | None:
-        photos = [row.before[0] for row in rows]
-        return float(mean_average_precision(photos, np.ones((len(rows), 1)))[0]) if self._numbers else None
+    def source_score(self, expected: Sequence[Expected], weights: Vector) -> float:
+        return float(mean_average_precision([each.matches[0] for each in expected], weights[:, None])[0])
 
     def difference(self, row: Row) -> float:
         return row.visible_change

@@ -30,6 +30,7 @@ class Row(NamedTuple):
 
 class Classes(Task):
     name, metric, metric_text = "classes", "accuracy", "accuracy"
+    takes_classes = True
 
     def __init__(self, evidence: Evidence, position: int, uses_labels: bool) -> None:
         super().__init__([position])
@@ -104,8 +105,9 @@ class Classes(Task):
         by_divergence = LOSS_PER_DIVERGENCE * weights @ (1 - (p**2).sum(1)) * noise / 4
         return float(max(by_margins, by_divergence) / (weights @ p[:, 0]))
 
-    def source_score(self, rows: Sequence[Row]) -> float | None:
-        return float(np.mean([row.before == row.label for row in rows])) if self.uses_labels else None
+    def source_score(self, expected: Sequence[Any], weights: Vector) -> float:
+        are_right = [self._logits(wanted).argmax() == label for wanted, label in expected]
+        return float(np.average(are_right, weights=weights))
 
     def difference(self, row: Row) -> float:
         return row.agreement[0] if row.before != row.after else 0.0

@@ -19,6 +19,7 @@ from edgeq.quality.values import values_task
 SATURATED = 0.01  # a squashed value this near to its end shows little of what entered it
 HARDLY_MOVES = 1e-3  # of an output's size: its spread over the samples
 FEWEST_FOR_SPREAD = 3
+UNSEEN_CLASSES = 2  # a classifier may have this many times the classes that its first samples show
 
 LABELS_IGNORED = warning(
     "labels_ignored",
@@ -68,6 +69,14 @@ def _hardly_moves(evidence: Evidence) -> bool:
     return len(evidence.answers) >= FEWEST_FOR_SPREAD and bool(stacks) and all(spreads)
 
 
+def _may_score_classes(evidence: Evidence) -> bool:
+    """Whether an output has about one value for each class that the labels name."""
+    assert evidence.labels is not None
+    classes = int(evidence.labels.max()) + 1
+    rows = [stack for stack in evidence.stacks if stack.ndim < 2 or stack[0].size == stack.shape[-1]]
+    return any(classes - 1 <= stack[0].size <= UNSEEN_CLASSES * classes for stack in rows)
+
+
 class Judge:
     def __init__(
         self,
@@ -92,17 +101,22 @@ class Judge:
         self.tasks += [values_task(evidence, position) for position in others]
         self.main = self.tasks[0]
         self.basis = MADE_UP if evidence.made_up else "labels" if self.main.uses_labels else "agreement"
-        if evidence.annotations and evidence.annotations.kind != self.main.label_kind:
-            unused = note(
-                "labels_unused",
-                "The labels are {form}, which this model is not judged by.",
-                form=evidence.annotations.kind,
-            )
-            self.notes += [] if self.main.uses_labels or self.is_blind else [unused]
-        elif evidence.labels is not None or evidence.annotations:
-            is_explained = self.main.uses_labels or self.main.notes or self.is_blind or metric
-            self.notes += [] if is_explained else [LABELS_IGNORED]
+        is_explained = self.main.uses_labels or self.is_blind
+        if not is_explained and (evidence.labels is not None or evidence.annotations):
+            self.notes += self._why_labels_are_unused(evidence)
         self.notes += [self._task_note(main, bool(unsquashed)), *self.main.notes]
+
+    def _why_labels_are_unused(self, evidence: Evidence) -> list[Note]:
+        if evidence.annotations:
+            form = evidence.annotations.kind
+            could_use = form == self.main.label_kind
+        else:
+            form = "classes"
+            # With wrong labels, a classifier that ends in logits is not recognised.
+            could_use = self.main.takes_classes or (not self.recognised and _may_score_classes(evidence))
+        if could_use:
+            return [] if self.main.notes else [LABELS_IGNORED]
+        return [note("labels_unused", "The labels are {form}, which this model is not judged by.", form=form)]
 
     def _task_note(self, recognised: Task | None, unsquashed: bool) -> Note:
         text = "Task: {task}. Quality is judged by {measure}"
@@ -118,6 +132,25 @@ class Judge:
             text += ", with the source standing in for labels"
         task = recognised.name if recognised else None
         return note("task", text + ".", task=task, metric=self.main.metric, measure=self.main.metric_text)
+
+    def source_score(self, expected: Sequence[Expected], weights: Vector) -> float | None:
+        """The metric itself, for the source on the labels. None where they are not used."""
+        if not self.main.uses_labels:
+            return None
+        return self.main.source_score([each.parts[0] for each in expected], weights)
+
+    def notes_with_score(self, expected: Sequence[Expected], weights: Vector) -> list[Note]:
+        """`expected` may cover only the first of the samples that have `weights`."""
+        count = len(expected)
+        if (score := self.source_score(expected, weights[:count])) is None:
+            return self.notes
+        samples = f"{count} sample(s)" if count == len(weights) else f"the first {count} samples"
+
+        def with_score(task: Note) -> Note:
+            fields = {**task.fields, "source_score": score, "scored_samples": count}
+            return Note(task.kind, f"{task.text} The source scores {score:.3f} on {samples}.", fields)
+
+        return [with_score(each) if each.kind == "task" else each for each in self.notes]
 
     def expect(self, outputs: Outputs, label: Any, seed: int) -> Expected:
         undefined = [None if np.isfinite(x).all() else ~np.isfinite(x) for x in outputs]

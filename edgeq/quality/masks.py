@@ -101,8 +101,8 @@ class Masks(Task):
                 )
         self.uses_labels = True
         pairs = zip(evidence.answers, evidence.truths, strict=True)
-        rows = [self.compare(self.expect(answer, truth, 0), answer) for answer, truth in pairs]
-        return (self.source_score(rows) or 0) > LEAST_SOURCE_MIOU
+        expected = [self.expect(answer, truth, 0) for answer, truth in pairs]
+        return self.source_score(expected, np.ones(len(expected))) > LEAST_SOURCE_MIOU
 
     def _scores(self, outputs: Outputs) -> NDArray[Any]:
         scores = np.squeeze(outputs[self.positions[0]])
@@ -191,8 +191,11 @@ class Masks(Task):
         lost, gained = (np.bincount(rivals[:, n], flips, self.classes) for n in (0, 1))
         return float(np.mean(((lost + gained) / np.maximum(area + gained, 1))[area > 0]))
 
-    def source_score(self, rows: Sequence[Row]) -> float | None:
-        return float(np.nanmean(self._ious(rows, np.ones((len(rows), 1)))[0])) if self.uses_labels else None
+    def source_score(self, expected: Sequence[Expected], weights: Vector) -> float:
+        pairs = [(each.truth, each.mask) for each in expected if each.truth is not None]
+        both, either = np.tensordot(weights, [self._overlaps(truth, mask) for truth, mask in pairs], 1)
+        present = np.any([self._overlaps(truth, truth)[0] for truth, _ in pairs], 0)
+        return float(np.mean(both[present] / either[present])) if present.any() else 0.0
 
     def difference(self, row: Row) -> float:
         return row.changed_share

@@ -30,7 +30,7 @@ class Tags(Task):
     """Label-ranking average precision. Without labels it is NDCG, with the source's scores as relevance."""
 
     name, metric, metric_text = "classes", "ranking", "the ranking of its tags"
-    label_kind = "tags"
+    label_kind, takes_classes = "tags", True
 
     @classmethod
     def recognise(cls, evidence: Evidence, asked: bool) -> Task | None:
@@ -90,8 +90,9 @@ class Tags(Task):
         wanted, got = expected[0], self._scores(outputs)
         return float(np.sum(np.square(np.sqrt(wanted) - np.sqrt(got))) / max(wanted.sum(), 0.5))
 
-    def source_score(self, rows: Sequence[tuple[float, ...]]) -> float | None:
-        return float(np.mean([row[0] for row in rows])) if self.uses_labels else None
+    def source_score(self, expected: Sequence[Expected], weights: Vector) -> float:
+        precisions = [0 if true is None else _label_ranking_precision(x, true) for x, true in expected]
+        return float(np.average(precisions, weights=weights))
 
 
 def _labels(evidence: Evidence) -> Sequence[Any]:

@@ -102,6 +102,7 @@ class Task(ABC):
     metric: str  # as a card names it
     metric_text: ClassVar[str]  # as a person does
     label_kind: ClassVar[str | None] = None  # of the annotations that it can use
+    takes_classes: ClassVar[bool] = False  # whether it can use one class number for each sample
     loss_power = 1  # the noise grows as this power of the quality lost
 
     def __init__(self, positions: Sequence[int]) -> None:
@@ -139,8 +140,8 @@ class Task(ABC):
         """Of two answers of one model, from 0 to 1."""
         return self.score([self.compare(self.expect(now, None, 0), earlier)], np.ones(1)).value
 
-    def source_score(self, rows: Sequence[Any]) -> float | None:
-        """The metric itself, for the source on the labels."""
+    def source_score(self, expected: Sequence[Any], weights: Vector) -> float | None:
+        """The metric itself, for the source on the labels. Ask only where it `uses_labels`."""
         return None
 
     def difference(self, row: Any) -> float:

@@ -43,8 +43,8 @@ def _source_score(reference: Reference, samples: Samples, request: Request) -> f
         return 0.0
     if not judge.main.uses_labels:
         return 0.0
-    expected = (judge.main.expect(answer, samples.label(n), n) for n, answer in enumerate(answers))
-    return judge.main.source_score(list(map(judge.main.compare, expected, answers))) or 0.0
+    expected = [judge.expect(answer, samples.label(n), n) for n, answer in enumerate(answers)]
+    return judge.source_score(expected, np.ones(len(expected))) or 0.0
 
 
 def _flags(hints: Hints) -> str:
@@ -56,7 +56,8 @@ def with_preparation_checked(
     notes: Sequence[Note], reference: Reference, request: Request
 ) -> tuple[Note, ...]:
     """The notes on the samples and the judge's own, after the other usual preparations have been tried."""
-    notes, port = (*notes, *reference.judge.notes), reference.source.inputs[0]
+    notes = (*notes, *reference.judge.notes_with_score(reference.kept, reference.samples.weights))
+    port = reference.source.inputs[0]
     # Answers are held for all of these samples at once.
     samples = reference.samples.first(min(TRIED_SAMPLES, 2 * reference.evidence_count))
     has_labels = samples.annotations is not None or samples.all_labels is not None
