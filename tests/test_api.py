@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import edgeq
@@ -64,6 +65,25 @@ def test_an_endless_generator_is_read_only_as_far_as_needed(model):
     labelled = ((images(1, seed), 0) for seed in counter)
     assert edgeq.quantize(model, data=labelled, **FAST).samples == 12
     assert next(counter) == 48
+
+
+def test_a_pair_is_the_samples_and_their_labels(model):
+    loaded = edgeq.Model(model)
+    labels = np.array([loaded(image).argmax() for image in X])
+    compared = edgeq.compare(model, data=(X, labels))
+    assert (compared.cards[0].samples, compared.cards[0].quality_basis) == (40, "labels")
+    assert [note.fields["source_score"] for note in compared.notes if note.kind == "task"] == [1]
+
+
+def test_a_model_to_run_must_be_a_file(model):
+    with pytest.raises(InputError, match="not bytes"):
+        edgeq.Model(model.read_bytes())
+
+
+def test_a_source_that_is_already_quantized_gets_a_report(model, tmp_path):
+    source = edgeq.quantize(model, data=X, **FAST).content
+    edgeq.quantize(source, data=X, report=tmp_path / "report.html", min_quality=0, **FAST)
+    assert "<td>int8-source</td>" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

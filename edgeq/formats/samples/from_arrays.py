@@ -62,11 +62,18 @@ def input_keys(path: Path, arrays: dict[str, StoredArray], ports: Sequence[Port]
     return keys
 
 
-def _as_rows(path: Path, array: StoredArray, port: Port) -> StoredArray:
+def _is_one_sample(shape: tuple[int, ...], port: Port) -> bool:
+    """Its rows would also fit, but only as samples with a length of 1 along a free axis."""
+    return bool(port.free_axes) and len(shape) == len(port.shape) - min(port.free_axes)
+
+
+def _as_rows(path: Path, array: StoredArray, port: Port, one_of_many: bool) -> StoredArray:
     if 0 in array.shape:
         raise InputError(f"{path}: holds no samples. Save at least a few dozen real inputs.")
     one_batch = (array.shape[1:],) if array.shape[:1] == (1,) else ()
-    for shape in (array.shape, *one_batch, (1, *array.shape)):
+    one_sample = (1, *array.shape)
+    preferred = (one_sample,) if one_of_many and _is_one_sample(array.shape, port) else ()
+    for shape in (*preferred, array.shape, *one_batch, one_sample):
         size = math.prod(shape[1:])
         if shape and size <= MAX_SAMPLE_VALUES and arranged(np.broadcast_to(0, shape[1:]), port) is not None:
             if shape[0] > MAX_SAMPLES:
@@ -113,10 +120,12 @@ def _weights(path: Path, array: StoredArray) -> NDArray[np.float64]:
     )
 
 
-def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
+def samples_from_file(path: Path, ports: Sequence[Port], one_of_many: bool = False) -> Samples:
     arrays = open_arrays(path)
     keys = input_keys(path, arrays, ports)
-    inputs = [_as_rows(path, arrays.pop(key), port) for key, port in zip(keys, ports, strict=True)]
+    inputs = [
+        _as_rows(path, arrays.pop(key), port, one_of_many) for key, port in zip(keys, ports, strict=True)
+    ]
     count = inputs[0].shape[0]
     for key, array in zip(keys[1:], inputs[1:], strict=True):
         _require_rows(path, key, array, count)
@@ -143,7 +152,7 @@ def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
 
 def samples_from_files(paths: Sequence[Path], ports: Sequence[Port]) -> Samples:
     """Each file holds one sample or a batch. Only one is open at a time."""
-    open_part = lru_cache(1)(lambda path: samples_from_file(path, ports))
+    open_part = lru_cache(1)(lambda path: samples_from_file(path, ports, one_of_many=True))
     places, labels = [], []
     notes: dict[str, Note] = {}
     for path in paths:

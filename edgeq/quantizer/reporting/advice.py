@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from edgeq.card import FLOAT, MADE_UP, Card
+from edgeq.card import MADE_UP, Card
 from edgeq.quality.target import holds_quality
 from edgeq.units import format_bytes
 
@@ -32,8 +32,11 @@ def _figures(card: Card, source: Card) -> str:
 
 
 def advice(cards: Sequence[Card], target: float, floor: float) -> list[str]:
-    """Plain sentences, the recommendation first. A rung holds the target by the daemon's own rule."""
-    source = next(card for card in cards if card.name == FLOAT)
+    """Plain sentences, the recommendation first. A rung holds the target by the daemon's own rule.
+
+    The first card is the source's.
+    """
+    source = cards[0]
     if source.quality_basis == MADE_UP:
         return [f"No rung can be recommended: quality on {MADE_UP} proves little. Pass samples with --data."]
     target = max(target, floor)

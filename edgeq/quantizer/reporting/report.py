@@ -55,7 +55,7 @@ def _ladder(backend: GraphBackend, spec: Spec, chosen: Variant) -> list[Card]:
         if other not in variants:
             with suppress(EdgeqError):  # a rung that cannot be built is not on the ladder
                 variants[other] = make_variant(backend.planner(other, RecipeFile()))
-    return sorted(backend.measure(variants), key=lambda card: -card.bytes)
+    return backend.measure(variants)
 
 
 def _ladder_section(cards: list[Card], chosen: str) -> str:
@@ -68,7 +68,7 @@ def _ladder_section(cards: list[Card], chosen: str) -> str:
             f"{card.divergence:.2g}",
             f"{card.latency_ms:.3g} ms",
         )
-        for card in cards
+        for card in sorted(cards, key=lambda card: -card.bytes)
     )
     quality = [(card.name, card.bytes / 1000, card.quality) for card in cards]
     latency = [(card.name, card.bytes / 1000, card.latency_ms or 0) for card in cards]
