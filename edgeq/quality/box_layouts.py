@@ -143,7 +143,8 @@ def _separate_layout(evidence: Evidence, boxes: int, scores: int, count: int) ->
     seen = evidence.answers[0][scores].reshape(count, -1)
     are_logits = not is_bounded(evidence.stacks[scores])
     has_background = seen.shape[1] > 1 and np.mean(seen.argmax(1) == 0) > 0.9 and median(seen[:, 0]) > 0.5
-    are_corners = np.mean(rows[:, 2:] >= rows[:, :2]) > 0.98 and np.mean(rows >= 0) > 0.8
+    # An offset from an anchor is also less than the size after it, but is negative about half the time.
+    are_corners = np.mean(rows[:, 2:] >= rows[:, :2]) > 0.98 and np.mean(rows[:, :2] >= 0) > 0.75
     has_places = bool(are_corners or np.mean(rows >= 0) > 0.98)
     has_sizes = np.mean(rows[:, 2:] > 0) > 0.9
     scale = _picture_scale(rows[:, :2], evidence)

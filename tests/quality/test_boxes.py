@@ -117,6 +117,14 @@ def test_without_labels_a_small_move_costs_little_and_a_large_one_much():
     assert (same.value, same.basis) == (1, "agreement") and near.value > 0.95 and far.value < 0.3
 
 
+def test_small_offsets_from_anchors_are_not_taken_for_corners():
+    _, scores = scene()
+    # As BlazeFace gives them: in pixels, and a little more often positive than not.
+    boxes = np.random.default_rng(0).normal([1.5, 1.5, 37, 37], 4, (PHOTOS, ANCHORS, 4))
+    made, _ = judge_of([x[:, None].astype(np.float32) for x in (boxes, scores)], inputs=PICTURE)
+    assert "anchors_unknown" in [each.kind for each in made.notes]
+
+
 def test_samples_with_nothing_to_detect_prove_nothing():
     source = outputs("YOLOv8", sureness=0.01)
     assert "nothing_to_find" in [each.kind for each in judge_of(source, inputs=PICTURE)[0].notes]
