@@ -55,6 +55,11 @@ def run(arguments: argparse.Namespace) -> None:
     say()
     for switch in compared.steered.decisions:
         say(f"{clock(found, switch.at_s)}  {switch.decision.reason}")
+    if any(each.decision.rate_scale for each in compared.steered.decisions):
+        say("A cut is listed only as it begins. The rate then follows the readings.")
+        if found.profile.thermal_hold_celsius is not None:
+            noise = found.plant.noise_celsius
+            say(f"The sensor has {noise:g} °C of noise, so brief cuts begin a few degrees under the goal.")
     for line in ("", *text_plot(main_outcomes(compared)), ""):
         say(line)
     first = [compared.steered, compared.best_fixed, *filter(None, [compared.best_fixed_rate])]

@@ -10,7 +10,7 @@ INTEGRAL_S, INTEGRAL_POLLS = 12.0, 5.0  # the integral time is the longer, and g
 # The proportional band is the rise that takes the share from 1 to 0. It widens with the readings' steps,
 # which keeps the loop stable on a board that heats quickly, and calm on a noisy sensor.
 LEAST_BAND_CELSIUS, BAND_PER_STEP = 5.0, 6.0
-REAL_CHANGE = 3.0  # noise levels from the mean
+REAL_CHANGE, CERTAIN_CHANGE = 3.0, 6.0  # noise levels from the mean
 SMOOTHING_POLLS, MEAN_POLLS = 100, 10
 FIRST_NOISE_CELSIUS = 1.0  # until it is measured
 CLEAR_CELSIUS = 0.7  # a mean this far from the aim is clearly on its side
@@ -29,6 +29,7 @@ class HeatLoop:
         self._last_step = self._usual_step = 0.0
         self._noise = FIRST_NOISE_CELSIUS
         self._polls = 0
+        self._was_steady = True
         self._at_least_share: list[tuple[float, float]] = []  # (seconds, °C)
         self._earlier_mean: float | None = None
 
@@ -55,9 +56,14 @@ class HeatLoop:
         share = self.share + (error * elapsed_s / integral_s - step) / band
         # At either limit, noise can only push the share one way. It leaves a limit only for a real cause.
         self._mean_celsius += (celsius - self._mean_celsius) / MEAN_POLLS
-        is_steady = abs(celsius - self._mean_celsius) < REAL_CHANGE * self._noise
+        departure = abs(celsius - self._mean_celsius)
+        is_steady = departure < REAL_CHANGE * self._noise
+        # With clear room, one odd reading waits for the next to confirm it.
+        is_lone_spike = self.relaxed and self._was_steady and departure < CERTAIN_CHANGE * self._noise
+        self._was_steady = is_steady
         is_far_below = celsius + 2 * max(0.0, step) < aim - LEAST_BAND_CELSIUS
-        if self.share >= 1 and (is_far_below or (is_steady and self._mean_celsius < aim - CLEAR_CELSIUS)):
+        is_steadily_below = is_steady and self._mean_celsius < aim - CLEAR_CELSIUS
+        if self.share >= 1 and (is_far_below or is_steadily_below or is_lone_spike):
             share = 1.0
         elif self.share <= least_share < 1 and is_steady and self._mean_celsius > aim + CLEAR_CELSIUS:
             share = least_share

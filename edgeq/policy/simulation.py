@@ -145,13 +145,14 @@ class _SimulatedDaemon:
             decision, self._history = apply_dwell(wanted, active, self._history, self._profile, now_s)
             self._decided = (premises, decision) if wanted.card is active else None
         decision = with_goal_rate(decision, allowance, MODEL)
-        self._record(Switch(now_s, decision, reading))
+        self._record(Switch(now_s, decision, reading), allowance.purpose if allowance.rate_scales else "")
         self._active = decision.card
         return decision
 
-    def _record(self, moment: Switch) -> None:
+    def _record(self, moment: Switch, goal: str) -> None:
+        """A cut for one goal must not hide a cut for another."""
         decision = moment.decision
-        troubles = [*decision.emergencies, *(["rate"] if decision.rate_scale else [])]
+        troubles = [*decision.emergencies, *([f"rate {goal}"] if decision.rate_scale else [])]
         if decision.card is not self._active:
             self._outcome.switches.append(moment)
         elif any(moment.at_s - self._last_seen_s.get(kind, -math.inf) > HOUR_S for kind in troubles):

@@ -157,6 +157,16 @@ def test_a_forgotten_device_stays_forgotten_and_the_journal_is_pruned(yard, monk
     wait_for(lambda: box.runs() == yard.release(1))
 
 
+def test_a_dry_run_names_the_wave_that_each_device_then_gets(yard):
+    for name in "abc":
+        yard.box(name)
+    planned = yard.deploy(0, 0, "--dry-run", "--waves", "1,50,100").json["devices"]
+    done = yard.deploy(0, 0, "--waves", "1,50,100").json["devices"]
+    waves = {name: outcome["wave"] for name, outcome in planned.items()}
+    assert sorted(waves.values()) == [1, 2, 3]
+    assert waves == {name: outcome["wave"] for name, outcome in done.items()}
+
+
 def test_a_dry_run_sends_nothing_and_separate_rollouts_run_side_by_side(yard):
     first, second, third = yard.box("a"), yard.box("b"), yard.box("c")
     heard = yard.broker.subscribe()

@@ -1,3 +1,5 @@
+import math
+import random
 import re
 from statistics import mean
 
@@ -5,6 +7,7 @@ import pytest
 
 from edgeq.device.snapshot import Battery, Snapshot, Thermal
 from edgeq.policy.goals import Governor
+from edgeq.policy.heat_loop import HeatLoop
 from edgeq.policy.profile import Profile
 from edgeq.policy.sharing import Demand, share_out
 from tests.policy.boards import RUNG, play
@@ -22,6 +25,14 @@ def test_a_temperature_is_held_with_little_room_unused(poll_s, time_constant_s, 
     heat = [celsius for celsius, _, _ in rows]
     settled = heat[len(heat) // 2 :]
     assert max(heat) < 73 and max(settled) < 71 and mean(settled) > 67.5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_noisy_reading_cuts_nothing_while_the_board_warms_to_far_under_its_goal(seed):
+    noise, loop = random.Random(seed), HeatLoop(aim_celsius=69, noise_margin=0.6)
+    for poll in range(500):
+        loop.update(62 - 7 * math.exp(-poll / 60) + noise.gauss(0, 1.5), 5 * poll, least_share=0.01)
+        assert loop.share == 1
 
 
 def test_with_no_goal_it_stays_just_short_of_throttling():

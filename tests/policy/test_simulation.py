@@ -39,6 +39,14 @@ def test_the_default_profile_does_as_well_as_the_cheapest_rung_that_holds_the_ta
     assert steered.most_switches_in_an_hour <= 6
 
 
+def test_a_cut_for_heat_does_not_hide_the_cut_for_the_battery():
+    cards = [rung(CARDS, "float"), rung(CARDS, "int8")]
+    profile = replace(PROFILE, thermal_hold_celsius=50, battery_last_for_s=12 * 3600)
+    decisions = simulate(cards, profile, scenario("long-night"), Plant()).decisions
+    purposes = {each.decision.reason.rpartition("% to ")[2] for each in decisions if each.decision.rate_scale}
+    assert purposes == {"hold 50 °C.", "last for 12 h."}
+
+
 @pytest.mark.slow
 def test_with_no_goal_a_heatwave_costs_no_more_than_throttling_would():
     fixed = simulate_fixed(CARDS, Profile(), scenario("heatwave"), Plant(), rung(CARDS, "int8")).summary()

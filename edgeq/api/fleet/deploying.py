@@ -18,7 +18,12 @@ from edgeq.files import require_file
 from edgeq.fleet.actions import Files
 from edgeq.fleet.operator.devices import select
 from edgeq.fleet.operator.publishing import Publisher
-from edgeq.fleet.operator.rollout_plan import RolloutOptions, interrupted_rollout, plan_rollout
+from edgeq.fleet.operator.rollout_plan import (
+    RolloutOptions,
+    interrupted_rollout,
+    plan_rollout,
+    with_expected_waves,
+)
 from edgeq.fleet.operator.uploads import blob_of, keep_copy
 from edgeq.fleet.orders import MAX_LABEL, MAX_SMALLER_MODELS, Blob, Gates, Probation, Release
 from edgeq.formats.detect import ONNX, TFLITE, format_of
@@ -104,7 +109,8 @@ def deploy(
                 else:
                     change, outcomes = plan_rollout(operator, targets, release, options)
                 if dry_run:
-                    return Result(replace(change, status="dry run"), outcomes)
+                    expected = with_expected_waves(operator, change, outcomes)
+                    return Result(replace(change, status="dry run"), expected)
                 if not earlier:
                     with operator.journal.transaction():
                         operator.journal.save_release(replace(release, id=change.id))

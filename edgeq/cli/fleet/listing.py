@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from edgeq.api.fleet.viewing import list_devices
 from edgeq.cli.fleet.options import add_connection, add_names, connection_from
-from edgeq.cli.fleet.outcomes import figure
+from edgeq.cli.fleet.outcomes import figure, milliseconds
 from edgeq.cli.output import printable, say
+from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.devices import Device
 
 EXAMPLE = "edgeq fleet list --broker mqtt://localhost:1883"
@@ -20,15 +21,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--tag", "TAG", "only the devices with this tag")
 
 
+def _model_text(name: str, model: Document) -> str:
+    latency = milliseconds(model["latency_ms"])
+    return " ".join(filter(None, (name, model["label"], model["active"] or "-", latency and f"{latency} ms")))
+
+
 def _cells(device: Device) -> list[str]:
-    models = ", ".join(
-        " ".join(
-            filter(
-                None, (name, model["label"], model["active"] or "-", figure(model["latency_ms"], "{:.1f} ms"))
-            )
-        )
-        for name, model in device.models.items()
-    )
+    models = ", ".join(_model_text(name, model) for name, model in device.models.items())
     status = "duplicate id" if device.online and device.state.get("duplicate_id") else "online"
     readings = (figure(device.celsius, "{:.0f}"), figure(device.battery_percent, "{:.0f}%"))
     cells = (device.id, status if device.online else "offline", *readings, models, ",".join(device.tags))

@@ -17,6 +17,11 @@ def figure(value: float | None, pattern: str = "{:.3g}") -> str | None:
     return None if value is None else pattern.format(value)
 
 
+def milliseconds(value: float | None) -> str | None:
+    """Three digits for a fast model, and no exponent for a slow one."""
+    return figure(value, "{:.0f}" if value and value >= 100 else "{:.3g}")
+
+
 def counts_text(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
@@ -31,12 +36,15 @@ def _quality(change: Change, outcome: Document) -> str | None:
 
 def print_outcomes(result: Result, limit: int | None = MAX_ROWS) -> None:
     change, outcomes = result.change, result.outcomes
-    ranked = sorted(outcomes.items(), key=lambda item: (item[1]["status"] in WELL, item[0]))[:limit]
+    ranked = sorted(outcomes.items(), key=lambda item: (item[1]["status"] in WELL, item[0]))
+    if change.status == "dry run":  # the first wave matters most, and a long table is cut
+        ranked.sort(key=lambda item: item[1].get("wave", 0))
+    ranked = ranked[:limit]
     if change.kind == "rollout":
         rows = [
             (
                 *(name, outcome.get("wave"), outcome["status"], _quality(change, outcome)),
-                *(figure(outcome.get("latency_ms")), outcome.get("message", "")),
+                *(milliseconds(outcome.get("latency_ms")), outcome.get("message", "")),
             )
             for name, outcome in ranked
         ]
@@ -46,7 +54,8 @@ def print_outcomes(result: Result, limit: int | None = MAX_ROWS) -> None:
             ("device", "outcome", ""), [(name, o["status"], o.get("message", "")) for name, o in ranked]
         )
     if len(ranked) < len(outcomes):
-        say(f"... and {len(outcomes) - len(ranked)} more: edgeq fleet history {change.id}")
+        where = "add --json" if change.status == "dry run" else f"edgeq fleet history {change.id}"
+        say(f"... and {len(outcomes) - len(ranked)} more: {where}")
     say(f"{change.summary} ({change.id}): {counts_text(tally(outcomes))}.")
     if "reason" in change.plan:
         say(f"Halted. {change.plan['reason']}")

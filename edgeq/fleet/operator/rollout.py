@@ -5,7 +5,6 @@ Each step is journalled before it is sent and may be repeated, so running again 
 
 from __future__ import annotations
 
-import hashlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ from edgeq.fleet.link import LONGEST_RETRY_S
 from edgeq.fleet.operator.intents import Intent, revise
 from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.publishing import Publisher
-from edgeq.fleet.operator.rollout_plan import NOT_SENT, wave_size
+from edgeq.fleet.operator.rollout_plan import NOT_SENT, in_wave_order, wave_size
 from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
 from edgeq.fleet.operator.tracking import Operator, Tracker, reported_outcome
 from edgeq.fleet.orders import GIVEN_UP, PROFILE, RUNNING, Release, Setting
@@ -110,7 +109,7 @@ class Rollout:
             if time.monotonic() >= deadline_s:
                 break
             self._operator.session.wait(0.25)
-        online.sort(key=lambda device: hashlib.sha256(f"{self._change.id}{device}".encode()).digest())
+        online = in_wave_order(online, self._release)
         self._extend_to(online if percent == 100 else online[:wanted])
 
     def _pass(self) -> None:

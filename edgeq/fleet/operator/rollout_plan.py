@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
 from edgeq.errors import EdgeqError, InputError
@@ -35,6 +37,29 @@ def wave_sizes(plan: Document) -> list[int]:
     for percent in plan["waves"]:
         sizes.append(wave_size(percent, plan["online"], sum(sizes)))
     return sizes
+
+
+def in_wave_order(devices: Iterable[str], release: Release) -> list[str]:
+    """Shuffled by the model, so that the first device varies, and a dry run can name it."""
+    return sorted(devices, key=lambda name: hashlib.sha256(f"{release.model.sha256}{name}".encode()).digest())
+
+
+def with_expected_waves(
+    operator: Operator, change: Change, outcomes: dict[str, Document]
+) -> dict[str, Document]:
+    """The outcomes, with the wave of each waiting device if the same devices stay online."""
+    plan = change.plan
+    waiting = [name for name, outcome in outcomes.items() if outcome["status"] == NOT_SENT]
+    queue = in_wave_order(
+        (name for name in waiting if operator.device(name).online), Release.from_json(plan["release"])
+    )
+    reached = sum("wave" in outcome for outcome in outcomes.values())
+    waves = dict.fromkeys(waiting, len(plan["waves"]) + 1)  # those that are off come after the last
+    for wave, percent in enumerate(plan["waves"][plan["wave"] :], plan["wave"] + 1):
+        size = len(queue) if percent == 100 else wave_size(percent, plan["online"], reached)
+        waves |= dict.fromkeys(queue[:size], wave)
+        queue, reached = queue[size:], reached + size
+    return outcomes | {name: outcomes[name] | {"wave": wave} for name, wave in waves.items()}
 
 
 def interrupted_rollout(operator: Operator, targets: Targets, release: Release) -> Change | None:
