@@ -27,6 +27,11 @@ def run(arguments: argparse.Namespace) -> None:
         headings = [key for key in rows[0] if any(row[key] for row in rows)]
         print_table(headings, [[row[key] for key in headings] for row in rows])
         say("The source's figures are estimates for the same calls, from the cards measured on this device.")
+        if any((model.cpu_saved_share or 0) < 0 for model in found.models.values()):
+            say(
+                "A share below zero is a loss: the rung, or comparing inputs for reuse, cost more than the "
+                "source would have. For a very fast model, try reuse=False."
+            )
         if "energy" not in headings:
             say("Energy is not shown, since no meter measured the rungs.")
     for name in (name for name, model in found.models.items() if not model.calls):

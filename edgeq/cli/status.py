@@ -40,8 +40,9 @@ def _usage_lines(model: Document) -> list[str]:
         if saved["energy_saved_share"] is not None:
             parts.append(f"{saved['energy_saved_share']:.0%} of the energy")
         reused = f", {saved['reused_share']:.0%} of them reused" if saved["reused"] else ""
+        loss = " Below zero is a loss; see 'edgeq savings'." if (saved["cpu_saved_share"] or 0) < 0 else ""
         lines.append(
-            f"Saved against the source: {' and '.join(parts)}, over {saved['calls']:,} calls{reused}."
+            f"Saved against the source: {' and '.join(parts)}, over {saved['calls']:,} calls{reused}.{loss}"
         )
     return lines
 

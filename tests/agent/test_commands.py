@@ -12,6 +12,7 @@ from edgeq.cli.main import main
 from edgeq.files import sha256_of
 from edgeq.store.store import Store
 from tests.devices import Device
+from tests.policy.measured import ladder, rung
 from tests.tiny_models import write_classifier, write_samples
 
 
@@ -153,6 +154,11 @@ def test_the_quota_refuses_a_model_and_evicts_neither_source_nor_active_rung(dev
 
 
 def test_simulate_plays_the_real_cards_and_draws_them(device, tmp_path, capsys):
+    # The tiny model's rungs differ by 130 kB of memory, so a little noise leaves nothing worth a switch.
+    # The store gets the cards that were measured for a real model.
+    release, measured = (store := Store(device.state)).live("m")[1], ladder("efficientnet-lite0")
+    variants = {name: replace(each, cards=(rung(measured, name),)) for name, each in release.variants.items()}
+    store.save_release("m", replace(release, variants=variants))
     # By default the smallest rung already runs, and a squeeze leaves nothing to switch to.
     (profile := tmp_path / "exact.yaml").write_text("extends: adaptive\nprefer: quality")
     words = ("simulate", "m", "--scenario", "memory-squeeze", "--profile", profile)

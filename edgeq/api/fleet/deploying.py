@@ -77,7 +77,7 @@ def deploy(
     """Roll out to the devices and tags named, or to all. `max_latency` is in ms, other times in seconds."""
     name = parse_local_name(name)
     if label is not None and not (0 < len(label) <= MAX_LABEL and label.isprintable()):
-        raise InputError(f"A label is one line of up to {MAX_LABEL} characters. Shorten it.")
+        raise InputError(f"A label is one line of 1 to {MAX_LABEL} characters. Give another.")
     profile, document = profile_to_send(profile) if profile else (None, None)
     options = RolloutOptions(waves, max_failures, timeout, pause, profile, document)
     files = Files(
