@@ -59,7 +59,10 @@ class HeatLoop:
         departure = abs(celsius - self._mean_celsius)
         is_steady = departure < REAL_CHANGE * self._noise
         # With clear room, one odd reading waits for the next to confirm it.
-        is_lone_spike = self.relaxed and self._was_steady and departure < CERTAIN_CHANGE * self._noise
+        # The first few readings may agree by chance, which makes the noise look small.
+        noise = self._noise if self._polls > MEAN_POLLS else max(self._noise, FIRST_NOISE_CELSIUS)
+        has_room = self.relaxed and celsius < aim
+        is_lone_spike = has_room and self._was_steady and departure < CERTAIN_CHANGE * noise
         self._was_steady = is_steady
         is_far_below = celsius + 2 * max(0.0, step) < aim - LEAST_BAND_CELSIUS
         is_steadily_below = is_steady and self._mean_celsius < aim - CLEAR_CELSIUS

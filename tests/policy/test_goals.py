@@ -35,6 +35,13 @@ def test_a_noisy_reading_cuts_nothing_while_the_board_warms_to_far_under_its_goa
         assert loop.share == 1
 
 
+def test_first_readings_that_agree_by_chance_do_not_make_the_next_an_alarm():
+    loop = HeatLoop(aim_celsius=69, noise_margin=0.6)
+    for poll, celsius in enumerate([53.5, 53.2, 54.9, 59.1, 57.4]):
+        loop.update(celsius, 5 * poll, least_share=0.01)
+        assert loop.share == 1
+
+
 def test_with_no_goal_it_stays_just_short_of_throttling():
     heat = [celsius for celsius, _, _ in play(Profile(), 600)]
     assert max(heat) < 80 and mean(heat[-400:]) > 77.5
