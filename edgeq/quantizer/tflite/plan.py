@@ -18,7 +18,7 @@ from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe, RecipeFile, rec
 from edgeq.quantizer.tflite import guards
 from edgeq.quantizer.tflite.builder import ModelBuilder
 from edgeq.quantizer.tflite.graph.operators import row_of, stored_weights
-from edgeq.quantizer.tflite.graph.weights import has_weights, is_pointwise, matrix_shape, weighted
+from edgeq.quantizer.tflite.graph.weights import has_weights, is_pointwise, matrix_shape, weighted, weights_of
 from edgeq.quantizer.tflite.lowering.selftest import POINTWISE
 from edgeq.quantizer.tflite.notes import notes_on
 from edgeq.spec import Spec
@@ -27,6 +27,12 @@ FOUR_BIT = ("int4", "mixed4_8")
 # At 8 bits compensation matters where a sum has few terms, and its cost grows with their square.
 MOST_INPUTS_AT_8_BITS = {"fast": 0, "normal": 300, "best": 2500}
 COMPENSATED_SHARE = 0.3  # of the layers
+MOST_DEPTHWISE_WEIGHTS = 1000
+
+
+def _is_wide_depthwise(operator: Operator) -> bool:
+    """Each channel is a problem of its own, so these take most of the time, and 8 bits already serve them."""
+    return operator.kind == "DEPTHWISE_CONV_2D" and weights_of(operator).size > MOST_DEPTHWISE_WEIGHTS
 
 
 class TFLitePlanner(Planner):
@@ -69,6 +75,7 @@ class TFLitePlanner(Planner):
         operator = self._operators[name]
         if has_weights(operator) and layer.weights == "int8" and layer.is_compensated:
             cheap = matrix_shape(operator)[1] <= MOST_INPUTS_AT_8_BITS[self.request.effort]
+            cheap &= not self.builder.effort.stops_early or not _is_wide_depthwise(operator)
             # Among 4-bit layers an 8-bit one still earns its time, by undoing their error.
             layer = replace(layer, method="gptq" if cheap or self.precision in FOUR_BIT else "nearest")
         settings = self.rules.layer_settings(operator.name, operator.label)
