@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +26,7 @@ def _refusing() -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # its errors have no common base
-        raise ModelRefused(" ".join(str(error).split())[-300:]) from None
+        raise ModelRefused(textwrap.shorten(str(error).rpartition("Status Message:")[2], 300)) from None
 
 
 def _port(described: Any) -> Port:
