@@ -59,6 +59,8 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
             say(f"  {line}")
         cards = [Card.from_json(card) for card in model["variants"]]
         print_cards(cards, model["active"])
+        if beaten := [card.name for card in cards if card.name not in model["ladder"]]:
+            say(f"Off the ladder, for gaining nothing on the source or on another rung: {', '.join(beaten)}.")
         if doubts := sorted({card.doubt for card in cards if card.doubt}):
             say(f"Timed while the device was {' and '.join(doubts)}; the daemon takes them again.")
         if any(card.metric is None for card in cards):

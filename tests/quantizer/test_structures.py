@@ -11,6 +11,7 @@ import edgeq
 from edgeq.errors import InputError
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import Graph, Model, Operator, Signature, Tensor, constant
+from edgeq.policy.ladder import ladder_of
 from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.inputs import open_inputs
 from edgeq.quantizer.request import Request
@@ -200,10 +201,12 @@ def test_weights_left_float_keep_a_float16_sources_storage(tmp_path):
     assert (result.outcome.source_card.name, result.outcome.source_card.precision) == ("fp16-source", "fp16")
 
 
-def test_a_result_that_gains_nothing_says_so(tmp_path):
+def test_a_result_that_is_neither_smaller_nor_faster_stays_off_the_ladder(tmp_path):
     card = quantize(tmp_path, Model((two_layers(),)), "dynamic").outcome.card
     assert not replace(card, bytes=card.bytes + 1).gains_on(card)
     assert replace(card, bytes=card.bytes + 1, latency_ms=card.latency_ms / 2).gains_on(card)
+    source = replace(card, name="float", variant="float", divergence=0, peak_memory_bytes=2000)
+    assert ladder_of([source, replace(card, bytes=card.bytes + 1, peak_memory_bytes=1000)]) == [source]
 
 
 def test_an_optional_pass_that_fails_is_skipped_with_a_note(tmp_path, monkeypatch):
