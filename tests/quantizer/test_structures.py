@@ -263,3 +263,10 @@ def test_tensors_too_large_to_watch_at_once_are_watched_in_portions(tmp_path, mo
     monkeypatch.setattr(observe, "WATCHED_BYTES", 3000)
     in_portions = quantize(tmp_path, model, "int8", strict=True, min_quality=0, calibrator="mse")
     assert in_portions.outcome.card.divergence == pytest.approx(whole.outcome.card.divergence, rel=0.02)
+
+
+def test_a_float16_sources_bias_stays_plain_beside_integer_weights(tmp_path):
+    net = GraphBuilder()
+    y = net.conv(net.input("x", (1, 4, 4, 32)), weights(RNG, 128, 3, 3, 32), bias(RNG, 128))
+    result = quantize(tmp_path, quantize(tmp_path, net.model(y=y), "fp16").path, "dynamic", strict=True)
+    assert result.kinds == ["CONV_2D"] and result.worst_db() > 30

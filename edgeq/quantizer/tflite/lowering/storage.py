@@ -44,9 +44,16 @@ def with_source_storage(graph: Graph, stored_as: Mapping[Tensor, Tensor], is_flo
 
     `is_float16` says that the source's weights are, which then holds for those that a pass has changed too.
     """
-    expansions = {}
+    # XNNPACK refuses a layer with integer weights whose bias is not a plain constant.
+    integer = (
+        op for op in graph.operators if any(t.data is not None and t.quantization for t in op.operands)
+    )
+    expansions, plain = (
+        {},
+        {*graph.outputs, *(tensor for operator in integer for tensor in operator.operands)},
+    )
     for tensor in graph.tensors:
-        if tensor.type == "float32" and tensor.data is not None and tensor not in graph.outputs:
+        if tensor.type == "float32" and tensor.data is not None and tensor not in plain:
             stored = stored_as.get(tensor) or (halved(tensor) if is_float16 else None)
             if stored is not None and stored.size >= WORTH_A_DEQUANTIZE:
                 expansions[tensor] = expansion(stored)
