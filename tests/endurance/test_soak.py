@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import edgeq
-from edgeq import client
 from edgeq.agent.loop.daemon import Daemon
 from edgeq.store.quota import used_bytes
 from edgeq.store.store import Store
@@ -48,7 +47,7 @@ def test_nothing_grows_and_no_inference_fails(device, tmp_path, monkeypatch, pla
 
     profile = device.folder / "quick.yaml"
     profile.write_text(profile.read_text().replace("50ms", "1ms").replace("1000", "1e9"))
-    monkeypatch.setattr(client, "FOLLOW_EVERY_S", 0.02)
+    monkeypatch.setattr("edgeq.client.model.FOLLOW_EVERY_S", 0.02)
     monkeypatch.setattr(logging.getLogger("edgeq"), "propagate", False)  # pytest would keep every record
     image, figures, calls, switches = images(1), [], 0, 0
     with Broker(tmp_path) as broker:

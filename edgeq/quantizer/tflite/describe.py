@@ -10,10 +10,16 @@ import numpy as np
 
 from edgeq.card import FLOAT
 from edgeq.formats.port import Port
-from edgeq.formats.tflite.graph import Model, Tensor
+from edgeq.formats.tflite.graph import Graph, Model, Tensor
 from edgeq.quantizer.description import Description, LayerRow, PortRow
 from edgeq.quantizer.model import port_row
-from edgeq.quantizer.tflite.graph.operators import CONVERSIONS, ROWS, has_known_shape, stored_weights
+from edgeq.quantizer.tflite.graph.operators import (
+    CONVERSIONS,
+    FEWEST_STORED,
+    ROWS,
+    has_known_shape,
+    stored_weights,
+)
 from edgeq.quantizer.tflite.graph.subgraphs import is_weights
 
 
@@ -25,10 +31,17 @@ def _constant_bytes(model: Model) -> Counter[str]:
     return +sizes
 
 
+def _is_learned(graph: Graph, tensor: Tensor) -> bool:
+    """Zeros are a loop's first state, and a few values that are only added are a mask or an offset."""
+    is_offset = tensor.size < FEWEST_STORED and all(
+        op.kind in ("ADD", "SUB") for op in graph.consumers[tensor]
+    )
+    return not is_offset and bool(tensor.values.any())
+
+
 def weight_counts(model: Model) -> Counter[str]:
     """How many weights of each type the file holds, in any graph. Those stored once count once."""
-    weights = (tensor for graph in model.graphs for tensor in graph.tensors if is_weights(tensor))
-    weights = (tensor for tensor in weights if tensor.values.any())  # zeros are a loop's first state
+    weights = (t for graph in model.graphs for t in graph.tensors if is_weights(t) and _is_learned(graph, t))
     distinct = {(t.type, t.size, zlib.crc32(np.ascontiguousarray(t.values).data)) for t in weights}
     counts: Counter[str] = Counter()
     for type, size, _ in distinct:
