@@ -60,6 +60,9 @@ class GraphBackend(Backend):
         progress(Progress("running the source"))
         self.reference = Reference(self.source, self.inputs.to_verify(request), request)
         self.notes = with_preparation_checked(self.inputs.notes, self.reference, request)
+        # Taking turns with a variant is fairer. Timing the source now, while little is held, saves memory.
+        is_fast = request.effort == "fast"
+        self._early_timings = self.reference.time([self.source], self.effort.timing_s) if is_fast else []
         self.unquantized = self.source
         self.prepare(self.source)
         self._derived: tuple[Spec, GraphBackend] | None = None
@@ -146,9 +149,8 @@ class GraphBackend(Backend):
         source = Variant(Recipe(FLOAT), self.source, self.reference.quality_of(self.source))
         rungs = [(Spec(), source), *variants.items()]
         models = [variant.model for _, variant in rungs if isinstance(variant.model, RunnableModel)]
-        # Taking turns is fairer, but holds the models in memory at once.
-        turns = [[model] for model in models] if self.request.effort == "fast" else [models]
-        timings = [timing for turn in turns for timing in self.reference.time(turn, self.effort.timing_s)]
+        early = self._early_timings
+        timings = [*early, *self.reference.time(models[len(early) :], self.effort.timing_s)]
         source_card, *cards = (
             card_for(spec.name, spec.precision, model, variant.quality, timing)
             for (spec, variant), model, timing in zip(rungs, models, timings, strict=True)
