@@ -11,6 +11,7 @@ import pytest
 from edgeq.cli.main import main
 from edgeq.files import sha256_of
 from edgeq.store.store import Store
+from tests.broker import Broker
 from tests.devices import Device
 from tests.policy.measured import ladder, rung
 from tests.tiny_models import write_classifier, write_samples
@@ -213,3 +214,10 @@ def test_the_demo_builds_a_ladder_and_plays_a_day(tmp_path, capsys):
 def test_doctor_finds_settings_for_a_model_that_is_not_there(device):
     device.configure("models: {mm: {latency_budget: 50ms}}")
     assert "Did you mean 'm'?" in device.run("doctor").stdout
+
+
+def test_doctor_fails_when_the_broker_does(device, tmp_path, capsys):
+    with Broker(tmp_path) as broker:
+        assert command(device, "doctor", "--broker", broker.url) == 0
+    assert command(device, "doctor", "--broker", broker.url) == 1
+    assert f"broken   broker: {broker.url} fails" in capsys.readouterr().out

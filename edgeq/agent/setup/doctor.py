@@ -197,5 +197,5 @@ def _daemon_and_broker(config: Config) -> Iterator[Finding]:
 
         for broker in config.fleet.brokers:
             for ability in check_broker(replace(config.fleet, brokers=(broker,))):
-                verdict, verb = (LIMITED, "fails") if ability.fix else (OK, "passes")
+                verdict, verb = (BROKEN, "fails") if ability.fix else (OK, "passes")
                 yield Finding("broker", verdict, f"{broker} {verb}: {ability.what}", ability.fix)
