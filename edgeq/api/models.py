@@ -175,7 +175,10 @@ def pin(name: str, variant: str | None, **device: PathName | None) -> Status:
     agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
     agent.switcher.pin(name, variant)
     if (held := desired_on(agent.store.root).pin_of(name)) and held != variant:
-        text = "The fleet's operator pinned '{name}' to {held}, so the daemon pins it there again."
+        text = (
+            "The fleet's operator pinned '{name}' to {held}, so the daemon pins it there again. "
+            "Change it with 'edgeq fleet send'."
+        )
         notes.append(warning("pinned_by_fleet", text, name=name, held=held))
     status = Status.from_json(agent.settle(), name, tuple(notes))
     if variant and (problem := status.problems.get(name)):

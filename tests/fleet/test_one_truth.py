@@ -111,6 +111,16 @@ def test_settings_and_removals_reach_a_device_that_was_off_and_a_refused_one_is_
     wait_for(lambda: not (box.state / "models/m").exists())
 
 
+def test_the_advice_on_a_pin_is_the_command_that_lifts_it(yard):
+    box = yard.box("a")
+    yard.deploy(0)
+    box.command("pin", "m", "int8")
+    wait_for(lambda: "'edgeq unpin m' on the device" in yard.fleet("show", "a").out)
+    yard.send("pin m int8")
+    wait_for(lambda: "'edgeq fleet send unpin m --device a'" in yard.fleet("show", "a").out)
+    assert yard.fleet("send", "unpin", "m", "--device", "a").code == 0 and box.pinned() is None
+
+
 def test_a_device_that_is_enrolled_later_gets_what_its_tags_call_for(yard):
     yard.box("n1", "--tag", "north")
     yard.box("s1", "--tag", "south")

@@ -174,9 +174,7 @@ class Switcher:
 
     def _want(self, name: str, live: LiveModel, memory_cap_bytes: int | None = None) -> Decision:
         if pinned := live.pinned:
-            return Decision(
-                pinned, f"Pinned to {pinned.name}. 'edgeq unpin {name}' lets the strategy choose."
-            )
+            return Decision(pinned, self._pin_reason(name, pinned))
         active, allowance = live.active, self.pacing.allowance
         constraints = Constraints(
             active.name if active else None,
@@ -186,6 +184,17 @@ class Switcher:
             allowance.purpose,
         )
         return decide(live.cards, self._monitor.conditions, self._monitor.profile_of(name), constraints)
+
+    def _pin_reason(self, name: str, pinned: Card) -> str:
+        """The operator reads it too. A pin of theirs comes back after a local unpin."""
+        who, command = "", f"'edgeq unpin {name}' on the device"
+        if fleet := self._monitor.config.fleet:
+            from edgeq.fleet.device.ledger import desired_on
+
+            if desired_on(self._store.root).pin_of(name):
+                who = " by the fleet's operator"
+                command = f"'edgeq fleet send unpin {name} --device {fleet.device}'"
+        return f"Pinned to {pinned.name}{who}. {command} lets the strategy choose."
 
     def _decide_all(self, live_models: dict[str, LiveModel]) -> dict[str, Decision]:
         monitor = self._monitor
