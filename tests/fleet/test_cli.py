@@ -153,3 +153,11 @@ def test_watch_follows_the_fleet_until_interrupted(site):
     wait_for(lambda: watch.stdout.readline().startswith(b"pi-1"))
     watch.send_signal(signal.SIGINT)
     assert watch.wait(60) == 0
+
+
+def test_forgetting_a_device_is_in_the_history(site):
+    site.device("lost").stop()
+    assert site.fleet("forget", "nobody").code == 2 and site.fleet("forget", "lost").code == 0
+    (change,) = site.fleet("history", "--json").json["changes"]
+    assert (change["what"], change["status"], change["counts"]) == ("forget lost", "done", {"forgotten": 1})
+    assert "forgotten" in site.fleet("history", change["id"]).out and site.fleet("resume").code == 0

@@ -11,6 +11,7 @@ from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.operator.devices import REPORTS
 from edgeq.fleet.operator.enrolment import Enrolment, revoke_login
 from edgeq.fleet.operator.home import Home
+from edgeq.fleet.operator.journal import new_change
 from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.session import Message, Session
 from edgeq.fleet.operator.standing import Member, catch_up
@@ -90,7 +91,17 @@ def forget(name: str, *, connection: Connection, keep_login: bool = False) -> bo
         if not (name in session.devices or had_intent or revoked):
             raise InputError(f"No device is called '{name}' in '{session.fleet}'. See 'edgeq fleet list'.")
         session.deliver(Message(session.topic(name, kind), b"", True) for kind in (*REPORTS, "desired"))
+    if home.config_file.exists() or home.journal_file.exists():
+        _record_forgetting(home, settings.name, name)
     return revoked
+
+
+def _record_forgetting(home: Home, fleet: str, name: str) -> None:
+    change = new_change("command", f"forget {name}", key="", plan={})  # nothing was signed
+    change.status = "done"
+    with home.journal(fleet) as journal:
+        journal.save(change, {name: {"status": "forgotten"}})
+        journal.prune()
 
 
 def _drop_from_journal(home: Home, fleet: str, name: str) -> bool:
