@@ -14,15 +14,19 @@ _BYTES = {"": 1.0, "b": 1.0, "bytes": 1.0} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
-_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_SECONDS |= {
-    "seconds": 1.0,
-    "minutes": 60.0,
-    "hour": 3600.0,
-    "hours": 3600.0,
-    "day": 86400.0,
-    "days": 86400.0,
+_SECONDS = {
+    unit: seconds
+    for seconds, units in (
+        (0.001, ("ms",)),
+        (1.0, ("", "s", "sec", "secs", "second", "seconds")),
+        (60.0, ("m", "min", "mins", "minute", "minutes")),
+        (3600.0, ("h", "hr", "hrs", "hour", "hours")),
+        (86400.0, ("d", "day", "days")),
+    )
+    for unit in units
 }
+_DURATION_PART = re.compile(r"(\d[\d.,]*) ?([a-z]+),? ?", re.ASCII)
+_DURATION_EXAMPLE = "30s, 5 min or 8h30m"
 _HERTZ = {"": 1.0, "hz": 1.0, "fps": 1.0, "/s": 1.0, "/min": 1 / 60, "/h": 1 / 3600}
 _TIME_OF_DAY = re.compile(r"(\d{1,2})[:.]([0-5]\d)(?::([0-5]\d))? ?(am|pm)?", re.ASCII)
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -77,8 +81,17 @@ def parse_bytes(text: str) -> int:
     return value
 
 
+def _duration_parts(text: str) -> list[str]:
+    """'8h 30m' has two. They count only if each has a unit, and one smaller than the last."""
+    rest, parts, last_unit_s = " ".join(text.lower().split()), [], math.inf
+    while (match := _DURATION_PART.match(rest)) and _SECONDS.get(match[2], math.inf) < last_unit_s:
+        parts.append(match[1] + match[2])
+        rest, last_unit_s = rest[match.end() :], _SECONDS[match[2]]
+    return parts if len(parts) > 1 and not rest else [text]
+
+
 def parse_seconds(text: str) -> float:
-    value = parse_quantity(text, _SECONDS, "30s, 5 min or 2h")
+    value = sum(parse_quantity(part, _SECONDS, _DURATION_EXAMPLE) for part in _duration_parts(text))
     if value < 0:
         raise InputError(f"'{text}' is negative. Write it like 30s.")
     return value

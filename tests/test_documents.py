@@ -49,6 +49,11 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, way):
         ("memory: {low: 512MiB}", "memory_low_bytes", 512 << 20),
         ("min_quality: 80%", "min_quality", 0.8),
         ("min_quality: 0,85", "min_quality", 0.85),
+        ("battery: {last_for: 8h30m}", "battery_last_for_s", 30_600),
+        ("battery: {last_for: 8H 30M}", "battery_last_for_s", 30_600),
+        ("battery: {last_for: '1 day, 2 hrs 1 minute'}", "battery_last_for_s", 93_660),
+        ("dwell: 1m1,5s", "dwell_s", 61.5),
+        ("dwell: 1e2s", "dwell_s", 100),
     ],
 )
 def test_a_value_as_people_type_it_is_understood(tmp_path, line, field, value):
@@ -74,6 +79,9 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
         ),
         pytest.param("extends: *base*", "Put quotes around", id="unquoted pattern"),
         pytest.param("dwell: 1,500", "ambiguous. Write 1500 or 1.500", id="comma"),
+        pytest.param("dwell: 8h30", "'8h30' is not understood.* 8h30m", id="a part with no unit"),
+        pytest.param("dwell: 8h 9h", "not understood", id="a unit twice"),
+        pytest.param("dwell: 8h -30m", "not understood", id="a negative part"),
         pytest.param('extends: "~\\0"', "no text", id="NUL in a path"),
         pytest.param('extends: "/\\ud800"', "no text", id="half a character in a path"),
         pytest.param("#" * (documents.MAX_DOCUMENT_BYTES + 1), "limit of 2,000,000", id="size"),
