@@ -80,6 +80,19 @@ def test_a_model_to_run_must_be_a_file(model):
         edgeq.Model(model.read_bytes())
 
 
+def test_a_file_that_cannot_be_run_is_named_with_the_cause(model):
+    whole = model.read_bytes()
+    for content, cause in (
+        (b"", "is not a TFLite or ONNX model"),
+        (b"<html>Not found</html>", "is not a TFLite or ONNX model"),
+        (whole[:20], "is damaged.*Copy or export it again"),
+        (whole[:2000], "is damaged.*Copy or export it again"),
+    ):
+        model.write_bytes(content)
+        with pytest.raises(InputError, match=f"model.tflite: {cause}"):
+            edgeq.Model(model)
+
+
 def test_a_source_that_is_already_quantized_gets_a_report(model, tmp_path):
     source = edgeq.quantize(model, data=X, **FAST).content
     edgeq.quantize(source, data=X, report=tmp_path / "report.html", min_quality=0, **FAST)

@@ -17,6 +17,7 @@ from edgeq.client.reuse import MAX_AGE_S, Reuse, carries_state
 from edgeq.client.rungs import Rung, StoredRungs, log
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName, require_file
+from edgeq.formats.detect import ONNX, TFLITE, format_of
 from edgeq.formats.port import Port
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.store.input_ring import InputRing
@@ -69,8 +70,7 @@ class Model:
         self._ring: InputRing | None = None
         store = Store(Path(state_dir) if state_dir else default_state_dir())
         if _is_a_file(self.name, store):
-            require_file(path := Path(self.name))
-            self._rung = Rung(path.name, LoadedModel(path.read_bytes()))
+            self._rung = _load_file(Path(self.name))
         else:
             self._stored = StoredRungs(store, self.name, preload)
             self._ring = InputRing(store.folder(self.name) / CAPTURED)
@@ -212,6 +212,22 @@ def _is_a_file(name: str, store: Store) -> bool:
     if is_local_name(name) and store.folder(name).is_dir():
         return False
     return os.sep in name or os.path.isfile(name) or Path(name).suffix.lower() in (".tflite", ".onnx")
+
+
+def _load_file(path: Path) -> Rung:
+    require_file(path)
+    if format_of(path) not in (TFLITE, ONNX):
+        raise InputError(
+            f"{path}: is not a TFLite or ONNX model. 'edgeq inspect' tells what it is; "
+            "'edgeq quantize' converts a Keras model."
+        )
+    try:
+        return Rung(path.name, LoadedModel(path.read_bytes()))
+    except ModelRefused as error:
+        raise InputError(
+            f"{path}: is damaged, or needs what this runtime lacks ({str(error).rstrip('.')}). "
+            "Copy or export it again."
+        ) from None
 
 
 def _follow(reference: weakref.ref[Model], closed: threading.Event) -> None:

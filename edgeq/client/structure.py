@@ -41,7 +41,7 @@ def read_structure(model: bytes) -> Structure:
     try:
         return _read(tflite.Model.GetRootAs(model))
     except (struct.error, ValueError, TypeError, LookupError, AttributeError):
-        raise ModelRefused("The model's file is damaged or cut short. Copy it again.") from None
+        raise ModelRefused("its file is damaged or cut short") from None
 
 
 def _read(root: Any) -> Structure:
