@@ -26,6 +26,7 @@ from edgeq.fleet.device.ledger import desired_on
 from edgeq.formats.datasets import splits
 from edgeq.notes import Note, note, warning
 from edgeq.policy.building import wanted_precisions
+from edgeq.policy.ladder import rung_called
 from edgeq.progress import Progress
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.control import ask_daemon
@@ -173,6 +174,7 @@ def pin(name: str, variant: str | None, **device: PathName | None) -> Status:
     """Hold a model on one rung, or with None let the strategy choose again."""
     notes: list[Note] = []
     agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
+    variant = variant and rung_called(variant)
     agent.switcher.pin(name, variant)
     if (held := desired_on(agent.store.root).pin_of(name)) and held != variant:
         text = (

@@ -13,7 +13,7 @@ EXAMPLE = "edgeq pin meter int8"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
-    parser.add_argument("variant", metavar="VARIANT", help="as 'edgeq status' lists it")
+    parser.add_argument("variant", metavar="VARIANT", help="as 'edgeq status' lists it, or 'source'")
     add_store_options(parser)
 
 

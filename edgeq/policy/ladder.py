@@ -41,6 +41,11 @@ def source_card(cards: Sequence[Card]) -> Card:
     return min(cards, key=lambda card: (card.divergence, -card.quality, card.variant != FLOAT))
 
 
+def rung_called(word: str) -> str:
+    """A rung's name as typed. The output calls the model itself the source, so people do too."""
+    return FLOAT if word.lower() == "source" else word
+
+
 def best_quality(cards: Sequence[Card]) -> Card:
     """Among the rungs that cannot be told from the top one, the nearest to the source, then the cheapest."""
     top = max(cards, key=lambda card: (card.quality, card.quality_low))

@@ -55,6 +55,11 @@ def test_a_pin_holds_under_pressure_until_it_is_lifted(device):
     assert device.variant() == "int8"
 
 
+def test_the_source_can_be_pinned_by_that_word(device):
+    assert command(device, "pin", "m", "Source") == 0
+    assert device.model()["pinned"] == "float"
+
+
 def test_removing_leaves_nothing(device):
     assert command(device, "remove", "m") == 0
     assert list((device.state / "models").iterdir()) == []

@@ -119,6 +119,7 @@ def test_the_advice_on_a_pin_is_the_command_that_lifts_it(yard):
     yard.send("pin m int8")
     wait_for(lambda: "'edgeq fleet send unpin m --device a'" in yard.fleet("show", "a").out)
     assert yard.fleet("send", "unpin", "m", "--device", "a").code == 0 and box.pinned() is None
+    assert yard.send("pin m source").code == 0 and box.pinned() == "float"
 
 
 def test_a_device_that_is_enrolled_later_gets_what_its_tags_call_for(yard):

@@ -16,6 +16,7 @@ from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.rollout import Rollout
 from edgeq.fleet.operator.tracking import Operator
 from edgeq.fleet.orders import COMMANDS, names_in, takes, usage
+from edgeq.policy.ladder import rung_called
 from edgeq.policy.profile import STRATEGIES
 from edgeq.progress import Progress
 from edgeq.store.location import parse_local_name
@@ -37,6 +38,8 @@ def checked_command(command: str, words: Sequence[str]) -> tuple[list[str], str 
         words[0], document = profile_to_send(words[0])
     if command == "set-strategy" and len(words) == 1:
         words[0] = one_of(*STRATEGIES)(words[0])
+    if command == "pin" and len(words) == 2:
+        words[1] = rung_called(words[1])
     for kind, word in zip(COMMANDS[command], words, strict=False):
         for name in names_in(kind, word):
             parse_local_name(name, "be a name")
