@@ -148,3 +148,12 @@ def test_the_released_module_path_and_the_function_share_their_name(model):
 
     assert edgeq.quantize.checkpoint.recipe_plan is recipe_plan
     assert edgeq.quantize(model, precision="fp16", effort="fast").weights == {"float16": 1}
+
+
+def test_progress_may_be_true_and_nothing_else_but_a_function(model, tmp_path, capsys):
+    options = {"precision": "fp16", "effort": "fast", "now": True, "state_dir": tmp_path / "state"}
+    with pytest.raises(InputError, match="progress: is str"):
+        edgeq.add("m", model, progress="yes", **options)
+    edgeq.add("m", model, progress=True, **options)
+    printed = capsys.readouterr()
+    assert "edgeq: fp16: verifying\n" in printed.err and not printed.out

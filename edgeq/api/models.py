@@ -16,8 +16,8 @@ from edgeq.agent.events import Event
 from edgeq.agent.monitor import Monitor
 from edgeq.api.arguments import DataArgument, Files, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
-from edgeq.api.foreground import OnProgress
 from edgeq.api.options import checked, default_threads
+from edgeq.api.progress import ProgressArgument, receiver_for
 from edgeq.card import NEEDS_SAMPLES, PRECISIONS
 from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
@@ -115,10 +115,10 @@ def add(
     profile: PathName | None = None,
     state_dir: PathName | None = None,
     sysroot: PathName | None = None,
-    progress: OnProgress = None,
+    progress: ProgressArgument = None,
 ) -> Status:
     """Store a model and build its ladder. Keywords are those of `edgeq add`."""
-    name = parse_local_name(name)
+    name, show = parse_local_name(name), receiver_for(progress)
     precisions = list(map(one_of(*PRECISIONS), [precision] if isinstance(precision, str) else precision))
     if data is None and (needy := [each for each in precisions if each in NEEDS_SAMPLES]):
         raise InputError(f"{needy[0]} needs samples to calibrate on. Pass them with --data.")
@@ -128,11 +128,6 @@ def add(
     notes: list[Note] = []
     agent = _open_agent(load_config(config, profile, state_dir, sysroot), notes)
     monitor, builder = agent.monitor, agent.builder
-
-    def show(update: Progress) -> None:
-        if progress:
-            progress(update)
-
     limits = replace(job_limits(monitor), attended=True)
     job = (
         JobRunner(replace(limits, low_priority=False), show)
