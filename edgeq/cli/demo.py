@@ -33,10 +33,11 @@ def run(arguments: argparse.Namespace) -> None:
     say()
     print_cards(shown.cards)
     say()
-    say("A simulated day (cool, hot, low battery, low memory), with each decision and the metrics it sends:")
-    _print_simulation(shown.day)
-    say("A simulated night with more work than the battery holds, and the goal 'battery.last_until: 06:30':")
+    say("A simulated night with more work than the battery holds, and the goal 'battery.last_until: 06:30'.")
+    say("Under each decision are the metrics that the device would send:")
     _print_simulation(shown.night)
+    say("A simulated day with lighter work (cool, hot, low battery, low memory):")
+    _print_simulation(shown.day)
     say("Next, with your own model: edgeq add NAME MODEL.tflite --data SAMPLES, then edgeq run.")
 
 

@@ -121,7 +121,7 @@ def verdicts(compared: Comparison) -> list[str]:
         ours_does, theirs_does = (
             "meets" if met else "misses" for met in (compared.goal_met, compared.best_fixed_meets_goal)
         )
-        lines.append(f"The profile {ours_does} its goal, and {best} {theirs_does} it.")
+        lines.insert(0, f"The profile {ours_does} its goal, and {best} {theirs_does} it.")
     if slowed := compared.best_fixed_rate:
         lines.append(
             f"The best fixed rate that meets it, {slowed.name}, answers "

@@ -216,6 +216,14 @@ def test_the_demo_builds_a_ladder_and_plays_a_day(tmp_path, capsys):
     assert all(each["metrics"]["models"]["meter"]["active"] for each in shown["decisions"])
 
 
+@pytest.mark.slow
+def test_the_demo_shows_a_goal_first_and_a_day_without_one_after_it(tmp_path, capsys):
+    assert main(["demo", "--sysroot", str(Device(tmp_path).board)]) == 0
+    night, day = capsys.readouterr().out.split("A simulated day")
+    assert "The profile meets its goal" in night and "gains nothing" not in night
+    assert "the best fixed rung" in day and "its goal" not in day
+
+
 def test_doctor_finds_settings_for_a_model_that_is_not_there(device):
     device.configure("models: {mm: {latency_budget: 50ms}}")
     assert "Did you mean 'm'?" in device.run("doctor").stdout
