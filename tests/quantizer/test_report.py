@@ -43,6 +43,17 @@ def test_the_rung_to_take_is_the_fastest_that_holds_the_target():
     assert "--data" in advice([replace(card, quality_basis=MADE_UP) for card in cards], 0.99, 0.9)[0]
 
 
+def test_a_source_is_not_told_to_take_the_precision_that_it_has():
+    for precision, time_share in (("fp16", 0.7), ("int8", 0.9)):
+        again = replace(rung(ladder("efficientnet-lite0"), precision), quality=1.0, quality_low=1.0)
+        source = replace(
+            again, name=f"{precision}-source", bytes=again.bytes + 16, cpu_ms=again.cpu_ms / time_share
+        )
+        (only,) = advice([source, again], 0.99, 0.9)
+        assert only.startswith("Keep the source")
+    assert advice([replace(source, cpu_ms=2 * again.cpu_ms), again], 0.99, 0.9)[0].startswith("Take int8")
+
+
 def test_the_photos_with_a_lost_object_are_drawn_and_its_class_is_named_as_text(tmp_path):
     photos = write_photos(tmp_path / "photos", 8, names="[red, '<img src=x>']")
     page = sections(tmp_path, detector(), detector((25, 0)), photos)

@@ -9,6 +9,7 @@ from edgeq.quality.target import holds_quality
 from edgeq.units import format_bytes
 
 SAME_TIME = 1.05  # nearer than this is within the noise of a measurement
+SAME_SIZE = 1.05
 CLEARLY_FASTER = 1.2  # and so worth some quality
 
 
@@ -31,6 +32,13 @@ def _figures(card: Card, source: Card) -> str:
     )
 
 
+def _repeats_source(card: Card, source: Card) -> bool:
+    """Of the source's own precision, and no gain on it. fp16 changes only how weights are stored."""
+    is_faster = card.name != "fp16" and _time_ms(card) * CLEARLY_FASTER < _time_ms(source)
+    is_smaller = card.bytes * SAME_SIZE < source.bytes
+    return card.name == source.precision and not (is_faster or is_smaller)
+
+
 def advice(cards: Sequence[Card], target: float, floor: float) -> list[str]:
     """Plain sentences, the recommendation first. A rung holds the target by the daemon's own rule.
 
@@ -39,6 +47,7 @@ def advice(cards: Sequence[Card], target: float, floor: float) -> list[str]:
     source = cards[0]
     if source.quality_basis == MADE_UP:
         return [f"No rung can be recommended: quality on {MADE_UP} proves little. Pass samples with --data."]
+    cards = [source, *(card for card in cards[1:] if not _repeats_source(card, source))]
     target = max(target, floor)
     holding = [card for card in cards if card is source or holds_quality(card, target, floor)]
     best = _fastest(holding)
