@@ -47,6 +47,7 @@ def test_a_rollback_on_the_device_holds_and_the_operator_sees_it(yard):
     wait_for(
         lambda: "Differs: m spring: reverted. It was rolled back on the device" in yard.fleet("list").out
     )
+    wait_for(lambda: yard.listed()["a"]["models"]["m"]["label"] == "v0.tflite")
     box.stop()
     assert box.start().command("rollback", "m") == 2 and box.runs() == yard.release(0)
     assert yard.send("rollback m").code == 0

@@ -59,6 +59,13 @@ class ReleaseRecords:
                 self._reporter.event({"kind": "release", "model": record["name"], "message": message})
             self._reporter.state_changed()
 
+    def revive(self, name: str, stored: Stored) -> None:
+        """After a rollback on the device, the release that was replaced runs again."""
+        for identity, record in reversed(self._ledger.entries.releases.items()):
+            if (record["name"], record["status"], record.get("stored")) == (name, "replaced", stored.live):
+                self.note(identity, "live")
+                return
+
     def upgrade(self, identity: str, stored: Stored) -> None:
         """The first edgeq knew a release only by its model's hash, and kept `previous` as a hash too."""
         record = self[identity]

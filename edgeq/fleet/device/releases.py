@@ -119,6 +119,7 @@ class Releases:
             if records.status(identity) in RUNNING and stored.live != (own := records[identity]["stored"]):
                 if stored.rolled_back == own:
                     records.note(identity, "reverted", message="It was rolled back on the device.")
+                    records.revive(name, stored)
                 else:
                     records.note(identity, "replaced")
 
