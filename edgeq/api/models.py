@@ -42,7 +42,7 @@ def _open_agent(settings: Config, notes: list[Note]) -> Agent:
         )
 
     def note_trouble(event: Event) -> None:
-        if event["kind"] in ("damage", "failure"):
+        if event["kind"] in ("damage", "failure") and "variant" not in event:  # `add` notes those itself
             notes.append(note(event["kind"], "{model}: {message}", **{"model": "edgeq"} | _fields(event)))
 
     return Agent(settings, note_trouble)

@@ -70,6 +70,15 @@ def test_a_job_that_always_fails_is_reported_once_and_backs_off(device):
     assert device.log.read_text().count("tried again in 1 min") == 1
 
 
+def test_a_killed_job_is_logged_before_the_rest_of_the_ladder_is_tried(device):
+    device.set_profile(precisions="dynamic, int4")
+    device.configure(jobs="memory_limit: 1MB")
+    with device.daemon():
+        eventually(lambda: "tried again" in device.log.read_text())
+    first, second, *_ = (line for line in device.log.read_text().splitlines() if "memory limit" in line)
+    assert "Building dynamic failed" in first and "int4" not in first and "Building int4 failed" in second
+
+
 def test_a_new_power_mode_has_the_cards_measured_again(device):
     before = device.cards()
     lay_out(device.board, {"var/lib/nvpmodel/status": "pmode:0001"})

@@ -191,7 +191,9 @@ class Builder:
                     raise
                 # One variant that kills the job must not keep the later ones from being built.
                 if remaining:
-                    failures[remaining.pop(0).name] = str(error)
+                    key = remaining.pop(0).name
+                    failures[key] = str(error)
+                    self._report(event("failure", name, f"Building {key} failed: {error}", variant=key))
         if specs:
             sweep(self._store)
         return failures
