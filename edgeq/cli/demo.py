@@ -11,7 +11,7 @@ from edgeq.api.simulate import Simulation
 from edgeq.cli.cards import print_cards
 from edgeq.cli.options import add_shared, device_keywords
 from edgeq.cli.output import print_json, progress, say, warn
-from edgeq.cli.simulate import clock, print_outcomes, verdicts
+from edgeq.cli.simulate import clock, cut_lines, print_outcomes, verdicts
 
 EXAMPLE = "edgeq demo"
 
@@ -46,7 +46,8 @@ def _print_simulation(simulation: Simulation) -> None:
     for switch in compared.steered.decisions:
         say(f"{clock(simulation, switch.at_s)}  {switch.decision.reason}")
         say(f"       {json.dumps(_digest(metrics_at(switch)))}")
-    say()
+    for line in (*cut_lines(simulation), ""):
+        say(line)
     rivals = (compared.source, compared.int8, compared.best_fixed, compared.best_fixed_rate)
     print_outcomes(compared, [compared.steered, *filter(None, rivals)])
     for line in (*verdicts(compared), ""):

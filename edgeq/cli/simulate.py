@@ -55,11 +55,11 @@ def run(arguments: argparse.Namespace) -> None:
     say()
     for switch in compared.steered.decisions:
         say(f"{clock(found, switch.at_s)}  {switch.decision.reason}")
-    if any(each.decision.rate_scale for each in compared.steered.decisions):
-        say("A cut is listed only as it begins. The rate then follows the readings.")
-        if found.profile.thermal_hold_celsius is not None:
-            noise = found.plant.noise_celsius
-            say(f"The sensor has {noise:g} °C of noise, so brief cuts begin a few degrees under the goal.")
+    for line in cut_lines(found):
+        say(line)
+    if compared.steered.cuts and found.profile.thermal_hold_celsius is not None:
+        noise = found.plant.noise_celsius
+        say(f"The sensor has {noise:g} °C of noise, so brief cuts begin a few degrees under the goal.")
     for line in ("", *text_plot(main_outcomes(compared)), ""):
         say(line)
     first = [compared.steered, compared.best_fixed, *filter(None, [compared.best_fixed_rate])]
@@ -72,6 +72,19 @@ def clock(simulation: Simulation, at_s: float) -> str:
     day, time_of_day_s = divmod(simulation.scenario.starts_at_s + at_s, 86400)
     is_long = simulation.scenario.duration_s > 86400
     return (f"day {day + 1:.0f} " if is_long else "") + format_time_of_day(time_of_day_s)
+
+
+def cut_lines(simulation: Simulation) -> list[str]:
+    """A decision tells only how a cut begins. The rate then follows the readings."""
+    lines = []
+    for cut in simulation.comparison.steered.cuts:
+        is_over = cut.until_s < simulation.scenario.duration_s
+        end = clock(simulation, cut.until_s) if is_over else "the end"
+        lines.append(
+            f"From {clock(simulation, cut.from_s)} to {end} the rate is cut, "
+            f"to as little as {cut.lowest_rate_scale:.0%} at {clock(simulation, cut.lowest_at_s)}."
+        )
+    return lines
 
 
 def main_outcomes(compared: Comparison) -> list[Outcome]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edgeq.card import Card
 from edgeq.device.snapshot import Snapshot
@@ -30,6 +30,16 @@ class Switch:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """A stretch at a lowered rate. Cuts that are less than an hour apart count as one."""
+
+    from_s: float
+    until_s: float  # its last step
+    lowest_rate_scale: float
+    lowest_at_s: float
+
+
+@dataclass(frozen=True)
 class Summary:
     quality: float
     divergence: float
@@ -49,6 +59,7 @@ class Outcome:
     steps: list[Step] = field(default_factory=list)
     switches: list[Switch] = field(default_factory=list)  # the first is the starting decision
     holds: list[Switch] = field(default_factory=list)  # a new emergency or a cut in the rate; the rung stays
+    cuts: list[Cut] = field(default_factory=list)
     unmet: dict[str, str] = field(default_factory=dict)  # the profile's key: why that goal could not be met
 
     @property
@@ -158,3 +169,14 @@ class _SimulatedDaemon:
         elif any(moment.at_s - self._last_seen_s.get(kind, -math.inf) > HOUR_S for kind in troubles):
             self._outcome.holds.append(moment)
         self._last_seen_s |= dict.fromkeys(troubles, moment.at_s)
+        if decision.rate_scale:
+            self._record_cut(moment.at_s, decision.rate_scale)
+
+    def _record_cut(self, now_s: float, rate_scale: float) -> None:
+        cuts = self._outcome.cuts
+        if not cuts or now_s - cuts[-1].until_s > HOUR_S:
+            cuts.append(Cut(now_s, now_s, rate_scale, now_s))
+        elif rate_scale < cuts[-1].lowest_rate_scale:
+            cuts[-1] = Cut(cuts[-1].from_s, now_s, rate_scale, now_s)
+        else:
+            cuts[-1] = replace(cuts[-1], until_s=now_s)

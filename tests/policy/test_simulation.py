@@ -47,6 +47,15 @@ def test_a_cut_for_heat_does_not_hide_the_cut_for_the_battery():
     assert purposes == {"hold 50 °C.", "last for 12 h."}
 
 
+def test_a_cut_is_told_with_its_end_and_its_depth():
+    profile = replace(PROFILE, battery_last_until_s=6.5 * 3600, poll_s=15)
+    outcome = simulate([rung(CARDS, "float"), rung(CARDS, "int8")], profile, scenario("long-night"), Plant())
+    (cut,) = outcome.cuts
+    slowed = [step for step in outcome.steps if step.given_up]
+    assert (cut.from_s, cut.until_s) == (slowed[0].at_s, slowed[-1].at_s)
+    assert cut.lowest_rate_scale == pytest.approx(1 - max(step.given_up for step in slowed), abs=0.01)
+
+
 @pytest.mark.slow
 def test_with_no_goal_a_heatwave_costs_no_more_than_throttling_would():
     fixed = simulate_fixed(CARDS, Profile(), scenario("heatwave"), Plant(), rung(CARDS, "int8")).summary()
