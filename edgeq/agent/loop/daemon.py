@@ -155,8 +155,15 @@ class Daemon:
             return
         # A reason quotes readings, so a new one alone is no change of state.
         levels = {kind: pressure.level for kind, pressure in agent.monitor.conditions.pressures.items()}
+        live_models, decisions = dict(agent.switcher.live_models), agent.switcher.decisions
         news = (
-            dict(agent.switcher.live_models),
+            live_models,
+            # A pin's reason quotes none, and tells whose the pin is.
+            [
+                decisions[name].reason
+                for name, live in live_models.items()
+                if live.pinned and name in decisions
+            ],
             agent.monitor.profile,
             levels,
             dict(agent.switcher.unapplied),
