@@ -42,7 +42,9 @@ class Simulation:
             "profile": self.profile.name,
             "plant": asdict(self.plant),
             "decisions": decisions,
-            "cuts": [asdict(cut) for cut in compared.steered.cuts],
+            "cuts": [
+                asdict(cut) | {"mean_rate": compared.steered.mean_rate(cut)} for cut in compared.steered.cuts
+            ],
             "results": {name: asdict(summary) for name, summary in compared.results.items()},
             "holding_target": compared.holding_target,
             "best_fixed": compared.best_fixed.name,

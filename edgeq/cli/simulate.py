@@ -76,13 +76,13 @@ def clock(simulation: Simulation, at_s: float) -> str:
 
 def cut_lines(simulation: Simulation) -> list[str]:
     """A decision tells only how a cut begins. The rate then follows the readings."""
-    lines = []
-    for cut in simulation.comparison.steered.cuts:
+    lines, steered = [], simulation.comparison.steered
+    for cut in steered.cuts:
         is_over = cut.until_s < simulation.scenario.duration_s
         end = clock(simulation, cut.until_s) if is_over else "the end"
         lines.append(
-            f"From {clock(simulation, cut.from_s)} to {end} the rate is cut, "
-            f"to as little as {cut.lowest_rate_scale:.0%} at {clock(simulation, cut.lowest_at_s)}."
+            f"From {clock(simulation, cut.from_s)} to {end} the rate is cut to {steered.mean_rate(cut):.0%} "
+            f"on average. Its lowest is {cut.lowest_rate_scale:.0%}, at {clock(simulation, cut.lowest_at_s)}."
         )
     return lines
 

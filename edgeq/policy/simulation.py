@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from edgeq.card import Card
 from edgeq.device.snapshot import Snapshot
@@ -65,6 +66,10 @@ class Outcome:
     @property
     def decisions(self) -> list[Switch]:
         return sorted((*self.switches, *self.holds), key=lambda each: each.at_s)
+
+    def mean_rate(self, cut: Cut) -> float:
+        """As a share of the frames."""
+        return 1 - fmean(step.given_up for step in self.steps if cut.from_s <= step.at_s <= cut.until_s)
 
     def summary(self) -> Summary:
         steps = self.steps

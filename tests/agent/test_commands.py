@@ -221,7 +221,7 @@ def test_the_demo_shows_a_goal_first_and_a_day_without_one_after_it(tmp_path, ca
     assert main(["demo", "--sysroot", str(Device(tmp_path).board)]) == 0
     night, day = capsys.readouterr().out.split("A simulated day")
     assert "The profile meets its goal" in night and "gains nothing" not in night
-    assert "the rate is cut, to as little as" in night
+    assert "on average. Its lowest is" in night
     assert "the best fixed rung" in day and "its goal" not in day
 
 

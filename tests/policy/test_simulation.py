@@ -54,6 +54,8 @@ def test_a_cut_is_told_with_its_end_and_its_depth():
     slowed = [step for step in outcome.steps if step.given_up]
     assert (cut.from_s, cut.until_s) == (slowed[0].at_s, slowed[-1].at_s)
     assert cut.lowest_rate_scale == pytest.approx(1 - max(step.given_up for step in slowed), abs=0.01)
+    lost_s = (1 - outcome.mean_rate(cut)) * (cut.until_s - cut.from_s)
+    assert lost_s == pytest.approx(outcome.summary().given_up_share * 24 * 3600, rel=0.01)
 
 
 @pytest.mark.slow
