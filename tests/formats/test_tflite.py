@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgeq.errors import InputError
-from edgeq.formats.tflite import schema
+from edgeq.formats.tflite import schema, writer
 from edgeq.formats.tflite.reader import parse_model, read_model
 from edgeq.formats.tflite.writer import serialise
 from edgeq.runtime.interpreter import Session
@@ -70,3 +70,10 @@ def test_real_models_compute_the_same_after_a_round_trip(shared):
         ]
         for wanted, got in zip(before.run(inputs), after.run(inputs), strict=True):
             np.testing.assert_allclose(got, wanted, atol=1e-3, err_msg=path.name)
+
+
+def test_an_operator_whose_old_code_field_is_empty_is_read_as_the_runtime_reads_it(monkeypatch):
+    monkeypatch.setattr(writer, "LARGEST_OLD_CODE", 0)
+    content = serialise(classifier())
+    by_runtime = [op["op_name"] for op in Session(content, xnnpack=False).interpreter._get_ops_details()]
+    assert [operator.kind for operator in parse_model(content, "model").main.operators] == by_runtime

@@ -219,7 +219,7 @@ class _Reader:
         elif table.CustomOptionsLength():
             custom_options = self._copy(table.CustomOptionsAsNumpy())
         return Operator(
-            schema.operator_name(max(code.BuiltinCode(), code.DeprecatedBuiltinCode())),
+            schema.operator_kind(code),
             tuple(None if index == -1 else tensors[index] for index in self._numbers(table, "Inputs")),
             tuple(tensors[index] for index in self._numbers(table, "Outputs")),
             options_table,

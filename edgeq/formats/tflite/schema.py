@@ -31,6 +31,16 @@ def operator_name(code: int) -> str:
     return OPERATOR_NAMES.get(code, f"BUILTIN_{code}")
 
 
+def operator_kind(code: Any) -> str:
+    """As the runtime reads an OperatorCode: the larger of its old field and its new one.
+
+    The package's own accessor ignores a small new field, which is the only one that some writers fill.
+    """
+    slot = next(field.slot for field in fields_of("OperatorCode") if field.name == "BuiltinCode")
+    newer = code._tab.GetSlot(vtable_offset(slot), 0, flatbuffers.number_types.Int32Flags)
+    return operator_name(max(newer, code.DeprecatedBuiltinCode()))
+
+
 def operator_code(name: str) -> int:
     return int(getattr(tflite.BuiltinOperator, name, name.removeprefix("BUILTIN_")))
 
