@@ -21,6 +21,7 @@ from edgeq.units import parse_flag, parse_integer, parse_number, parse_scale
 RECIPE_VERSION = 1
 EQUALISED_ON_SAMPLES = ("int8", "int4")
 EQUALISATIONS = ("none", "weights", *EQUALISED_ON_SAMPLES)
+FOLDS = ("none", "convolutions", "all")
 MAX_RULES = 20_000
 # What no runtime computes with, so that only weights with no graph can be stored this way.
 WEIGHTS_ONLY = {
@@ -40,6 +41,7 @@ class Recipe:
     correct_bias: bool = True
     shortcuts: bool | None = None  # calibrate and round on as few of the samples as will do
     pointwise_as_dense: bool = False
+    fold: str | None = None  # which thin int8 layers run on several pixels at once
     signed_weights: bool | None = None  # of ONNX convolutions; None leaves it to a measurement
     ranges: str = "calibrated"  # or "source": an already quantized model's own
     io: str | None = None
@@ -76,10 +78,13 @@ class RecipeFile:
     rules: tuple[Rule, ...] = ()
 
     @property
+    def is_saved(self) -> bool:
+        """A saved recipe states every setting that its version knew, so one that it lacks was not in use."""
+        return self.settings.keys() >= {"equalise", "ranges", "sensitive_kl"}
+
+    @property
     def allows_shortcuts(self) -> bool:
-        """A saved recipe states every setting, so one that is silent on shortcuts was made with none."""
-        is_saved = self.settings.keys() >= {"equalise", "ranges", "sensitive_kl"}
-        return bool(self.settings.get("shortcuts", not is_saved))
+        return bool(self.settings.get("shortcuts", not self.is_saved))
 
     def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
         """Later rules win."""
@@ -104,8 +109,8 @@ def _within(parse: Callable[[str], float], low: float, high: float) -> Callable[
     return checked
 
 
-def _equalisation(text: str) -> str:
-    return "none" if text.lower() in ("off", "false", "no") else one_of(*EQUALISATIONS)(text)
+def _word_or_off(*words: str) -> Callable[[str], str]:
+    return lambda text: "none" if text.lower() in ("off", "false", "no") else one_of(*words)(text)
 
 
 def _type_among(choices: tuple[str, ...]) -> Callable[[str], str]:
@@ -123,10 +128,11 @@ def _method(text: str) -> str:
 SETTINGS: dict[str, Callable[[str], Any]] = {
     "precision": one_of(*PRECISIONS),
     "effort": one_of(*EFFORTS),
-    "equalise": _equalisation,
+    "equalise": _word_or_off(*EQUALISATIONS),
     "correct_bias": parse_flag,
     "shortcuts": parse_flag,
     "pointwise_as_dense": parse_flag,
+    "fold": _word_or_off(*FOLDS),
     "signed_weights": parse_flag,
     "ranges": one_of("calibrated", "source"),
     "io": one_of(*PORT_TYPES),

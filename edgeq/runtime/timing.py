@@ -9,7 +9,7 @@ from statistics import median_low
 
 import numpy as np
 
-TURN_S = 0.005
+TURN_S, SHORT_TURNS = 0.005, 10
 STEADY = 0.03
 
 
@@ -28,7 +28,7 @@ def time_calls(
     for call in calls:
         call()  # the first call packs weights and faults pages in
     deadline = time.perf_counter() + seconds_each * len(calls)
-    turns = 0
+    turns, turn_s = 0, min(TURN_S, seconds_each / SHORT_TURNS)
     while turns < min_turns or time.perf_counter() < deadline:
         if until_steady and turns >= min_turns and all(map(_is_steady, latencies)):
             break
@@ -36,7 +36,7 @@ def time_calls(
         for position, call in enumerate(calls):
             cpu_start = time.process_time()
             now = turn_start = time.perf_counter()
-            while now - turn_start < TURN_S:
+            while now - turn_start <= turn_s:
                 start = time.perf_counter()
                 call()
                 now = time.perf_counter()

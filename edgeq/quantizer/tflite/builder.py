@@ -27,6 +27,7 @@ from edgeq.quantizer.tflite.graph.restore import representable_range, restore_fl
 from edgeq.quantizer.tflite.graph.rewrites import REWRITES
 from edgeq.quantizer.tflite.graph.subgraphs import Signatures
 from edgeq.quantizer.tflite.graph.weights import Rounded, data_of, shares_weights, weighted
+from edgeq.quantizer.tflite.lowering.folding import with_pixels_folded
 from edgeq.quantizer.tflite.lowering.grids import Form, assign_grids, form_for
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
 from edgeq.quantizer.tflite.lowering.ports import with_ports
@@ -227,7 +228,8 @@ class ModelBuilder:
         kept = whole.operators[:operators]
         read = {tensor for operator in kept for tensor in operator.operands}
         part = Graph(kept, whole.inputs, tuple(t for op in kept for t in op.outputs if t not in read))
-        return self.context.model.scratch(lower(part, self.lowering(recipe, part)))
+        lowered = lower(part, self.lowering(recipe, part))
+        return self.context.model.scratch(with_pixels_folded(lowered, recipe.fold))
 
     def build(self, recipe: Recipe, samples: Samples | None = None, widen: bool = False) -> Model:
         lowering, effort, limit = self.lowering(recipe), self.effort, self.request.memory_bytes
@@ -262,7 +264,7 @@ class ModelBuilder:
             graph = with_ports(graph, recipe.io, form_of)
 
         def lowered(graph: Graph) -> Graph:
-            graph = with_unit_scales(lower(graph, lowering))
+            graph = with_pixels_folded(with_unit_scales(lower(graph, lowering)), recipe.fold)
             return with_source_storage(graph, self._stored_as, self._is_float16)
 
         called = {index: lowered(each) for index, each in self.called.items()}

@@ -47,7 +47,8 @@ def _extra_ms(plain: Operator, integer: Operator) -> float:
 
 def extra_float_ms(builder: ModelBuilder, recipe: Recipe, names: Iterable[str]) -> dict[str, float]:
     plain = {operator.name: operator for operator in builder.graph.operators}
-    integer = {operator.name: operator for operator in Signatures(builder.draft(recipe)).joined.operators}
+    unfolded = replace(recipe, fold=None)  # so that each layer has the shapes of its float twin
+    integer = {operator.name: operator for operator in Signatures(builder.draft(unfolded)).joined.operators}
     fixed = [name for name in names if name in integer and row_of(plain[name])]
     fixed = [name for name in fixed if not any(tensor.free_axes for tensor in plain[name].operands)]
     work = {name: partial(_extra_ms, plain[name], integer[name]) for name in fixed}

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from edgeq.card import CLEARLY_FASTER, WORST_DIVERGENCE
-from edgeq.formats.tflite.graph import Graph, Model, Operator
+from edgeq.formats.tflite.graph import Graph, Operator
 from edgeq.progress import Progress
+from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.sensitivity import MOST_PROBE_SAMPLES
 from edgeq.quantizer.tflite import guards
 from edgeq.quantizer.tflite.graph.weights import is_pointwise, weighted
+from edgeq.quantizer.tflite.lowering.folding import FOLDED_KINDS, is_thin
 from edgeq.quantizer.tflite.model import TFLiteModel
 from edgeq.quantizer.tflite.plan import TFLitePlanner
 from edgeq.quantizer.verify import Reference
@@ -20,6 +22,7 @@ from edgeq.runtime.interpreter import ModelRefused
 
 # Integer kernels take 8 or more channels at once, and end each output with a costly rescaling.
 COLOUR_CHANNELS, THIN_CHANNELS = 3, 16
+OPENING_S = EFFORT["fast"].timing_s
 
 
 @dataclass(frozen=True)
@@ -67,22 +70,64 @@ def _candidates(planner: TFLitePlanner, recipe: Recipe) -> Iterator[Rewrite]:
     )
 
 
+def _length_through(graph: Graph, layers: list[Operator]) -> int:
+    """Enough operators to hold these layers, and the layer after the last of them."""
+    every = weighted(graph)
+    reader = max(map(every.index, layers), default=0) + 1
+    return graph.operators.index(every[reader]) + 1 if reader < len(every) else len(graph.operators)
+
+
 def _opening_length(graph: Graph, usual: Recipe, others: list[Recipe]) -> int:
-    """Enough operators to hold a layer that each rewrite changes, and the layer that reads it."""
+    """It holds the first layer that each rewrite changes, and all that are changed among the thin ones."""
 
     def differs(operator: Operator, other: Recipe) -> bool:
         dense = other.pointwise_as_dense != usual.pointwise_as_dense and is_pointwise(operator)
         layer = usual.plan[operator.name]
         return (dense and layer.activations != "float") or other.plan[operator.name] != layer
 
-    layers = weighted(graph)
-    firsts = (next((n for n, op in enumerate(layers) if differs(op, other)), 0) for other in others)
-    reader = max(firsts) + 1
-    return graph.operators.index(layers[reader]) + 1 if reader < len(layers) else len(graph.operators)
+    thin, needed = guards.first_layers(graph, THIN_CHANNELS), []
+    for other in others:
+        changed = [operator for operator in weighted(graph) if differs(operator, other)]
+        needed += changed if set(changed) <= set(thin) else changed[:1]
+    return _length_through(graph, needed)
+
+
+def _milliseconds(planner: TFLitePlanner, recipes: list[Recipe], operators: int | None) -> list[float]:
+    """Of each recipe's draft, or only of its first `operators`."""
+    builder = planner.builder
+    planner.backend.progress(Progress("timing rewrites"))
+    drafts = [builder.opening(each, operators) if operators else builder.draft(each) for each in recipes]
+    seconds = OPENING_S if operators else builder.effort.timing_s
+    timings = planner.backend.reference.time([TFLiteModel(draft) for draft in drafts], seconds)
+    return [min(timing.latency_ms, timing.cpu_ms) for timing in timings]  # other work inflates only one
+
+
+def _with_faster_fold(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
+    rules, graph = planner.rules, planner.builder.graph
+    if "fold" in rules.settings or rules.is_saved or planner.spec.strict:
+        return recipe
+    thin = [op for op in weighted(graph) if is_thin(op) and recipe.plan[op.name].activations == "int8"]
+    first_of_kind = {operator.kind: operator for operator in reversed(thin)}
+    folds = [fold for fold, kinds in FOLDED_KINDS.items() if kinds[-1] in first_of_kind]
+    if not folds:
+        return recipe
+    options = [replace(recipe, fold=fold) for fold in ("none", *folds)]
+    # Small layers may later be raised from 4 bits to 8, and only those of 8 bits are folded.
+    at_8_bits = [
+        planner.changed_operators(each, ((op, "") for op in thin), weights="int8") for each in options
+    ]
+    try:
+        times_ms = _milliseconds(planner, at_8_bits, _length_through(graph, list(first_of_kind.values())))
+    except ModelRefused:
+        return recipe
+    best = 0
+    for position, ms in enumerate(times_ms):
+        if ms < CLEARLY_FASTER * times_ms[best]:
+            best = position
+    return options[best]
 
 
 def _with_faster_rewrites(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
-    builder = planner.builder
     # A strict model is for an accelerator, whose speed the CPU says nothing about.
     if planner.precision == "fp16" or planner.spec.strict:
         return recipe
@@ -96,17 +141,14 @@ def _with_faster_rewrites(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
             result = rewrite.apply(result) if rewrite.usual != (rewrite in flipped) else result
         return result
 
-    planner.backend.progress(Progress("timing rewrites"))
     usual, *others = (applied(flipped) for flipped in ([], *([one] for one in rewrites)))
-    draft: Callable[[Recipe], Model] = builder.draft
-    if recipe.effort == "fast":
-        draft = partial(builder.opening, operators=_opening_length(builder.graph, usual, others))
-    drafts = [TFLiteModel(draft(each)) for each in (usual, *others)]
+    # At int8 the rewrites make their difference in the first layers.
+    is_brief = recipe.effort == "fast" or (planner.builder.effort.stops_early and planner.precision == "int8")
+    operators = _opening_length(planner.builder.graph, usual, others) if is_brief else None
     try:
-        timings = planner.backend.reference.time(drafts, builder.effort.timing_s)
+        usual_ms, *flipped_ms = _milliseconds(planner, [usual, *others], operators)
     except ModelRefused:
         return recipe
-    usual_ms, *flipped_ms = (min(t.latency_ms, t.cpu_ms) for t in timings)  # other work inflates only one
     return applied(
         [one for one, ms in zip(rewrites, flipped_ms, strict=True) if ms < CLEARLY_FASTER * usual_ms]
     )
@@ -143,6 +185,7 @@ class TuningPlanner(TFLitePlanner):
     def tuned(self, recipe: Recipe) -> Recipe:
         for name, choose in (
             ("the source's ranges", _with_better_ranges),
+            ("folding", _with_faster_fold),
             ("rewrites", _with_faster_rewrites),
         ):
             with self.builder.passes.trying(name):
