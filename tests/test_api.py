@@ -157,3 +157,5 @@ def test_progress_may_be_true_and_nothing_else_but_a_function(model, tmp_path, c
     edgeq.add("m", model, progress=True, **options)
     printed = capsys.readouterr()
     assert "edgeq: fp16: verifying\n" in printed.err and not printed.out
+    edgeq.quantize(model, precision="fp16", effort="fast", progress=True)
+    assert "edgeq: running the source\n" in capsys.readouterr().err

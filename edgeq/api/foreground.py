@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from edgeq.api.arguments import Files
+from edgeq.api.progress import ProgressArgument, receiver_for
 from edgeq.files import TEMPORARY_PREFIX, sync_directory
 from edgeq.formats.detect import KERAS, SAVED_MODEL, format_of
 from edgeq.progress import Progress
@@ -16,13 +17,15 @@ from edgeq.quantizer.jobs import ConvertJob
 from edgeq.runtime.child import Limits, run_job
 from edgeq.runtime.job import Job, Result
 
-OnProgress = Callable[[Progress], object] | None
+OnProgress = ProgressArgument
 
 
 def wait_for(job: Job[Result], progress: OnProgress, memory_bytes: int | None = None) -> Result:
+    show = receiver_for(progress)
+
     def on_event(update: object) -> None:
-        if progress and isinstance(update, Progress):
-            progress(update)
+        if isinstance(update, Progress):
+            show(update)
 
     return run_job(job, Limits(seconds=24 * 3600, memory_bytes=memory_bytes, low_priority=False), on_event)
 
