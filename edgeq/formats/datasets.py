@@ -70,6 +70,10 @@ def splits(path: Path) -> tuple[Path, Path | None]:
             train, validation = _child(train, child), _child(validation, child)
         if train and train.is_dir():
             return train, validation
+    # Roboflow's COCO and VOC exports have no 'images' folder. Alone, 'train' may be a class.
+    train, validation = _child(path, "train"), _child(path, *VALIDATION)
+    if train and validation and train.is_dir() and validation.is_dir():
+        return train, validation
     return path, None
 
 

@@ -85,6 +85,13 @@ def test_a_dataset_s_own_splits_are_found(tmp_path):
     assert read(expected[1]).label(0)[0, :4].tolist() == DOG
 
 
+def test_splits_with_no_images_folder_are_found_and_a_class_called_train_is_not_one(tmp_path):
+    lay_out(tmp_path, {"train/_annotations.coco.json": COCO_TEXT}, "train")
+    assert splits(tmp_path) == (tmp_path, None)
+    lay_out(tmp_path, {"valid/_annotations.coco.json": COCO_TEXT}, "valid")
+    assert splits(tmp_path) == (tmp_path / "train", tmp_path / "valid")
+
+
 @pytest.mark.parametrize(
     ("resize", "edges"),
     [("stretch", [15, 10, 25, 30]), ("letterbox", [15, 15, 25, 25]), ("crop", [10, 10, 30, 30])],
