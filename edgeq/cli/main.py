@@ -32,6 +32,7 @@ COMMANDS = {
     "doctor": "say what works here, what does not, and the fix",
     "fleet": "watch and steer devices over MQTT",
 }
+RUN_A_MODEL = ("inspect", "quantize", "compare", "add")
 
 
 def _overview() -> str:
@@ -56,10 +57,19 @@ def _dispatch(words: list[str]) -> int:
         raise InputError(f"Options follow the command. Write 'edgeq COMMAND {name}'.")
     if name not in COMMANDS:
         raise InputError(f"'{name}' is not a command. {suggest(name, list(COMMANDS))}")
+    if name not in RUN_A_MODEL:
+        return _run(name, rest)
+    from edgeq.runtime.spawning import worker_in_advance
+
+    with worker_in_advance("edgeq.quantizer.handlers"):
+        return _run(name, rest)
+
+
+def _run(name: str, words: list[str]) -> int:
     command = importlib.import_module(f"edgeq.cli.{name}")
     parser = Parser(prog=f"edgeq {name}", description=COMMANDS[name], epilog=f"example:\n  {command.EXAMPLE}")
     command.configure(parser)
-    return int(command.run(parser.parse_args(rest)) or 0)
+    return int(command.run(parser.parse_args(words)) or 0)
 
 
 def main(words: list[str] | None = None) -> int:

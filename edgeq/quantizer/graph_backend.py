@@ -31,6 +31,7 @@ from edgeq.runtime.interpreter import ModelRefused
 from edgeq.spec import SOURCE_SPEC, Spec
 
 NOISE_SAMPLES = 256
+CARD_TIMING_S = 0.05  # nothing is chosen by it: a ladder's rungs are measured again
 BRANCHES = note("branches", "Every branch is quantized, but only those that the samples take are verified.")
 
 
@@ -150,7 +151,8 @@ class GraphBackend(Backend):
         rungs = [(Spec(), source), *variants.items()]
         models = [variant.model for _, variant in rungs if isinstance(variant.model, RunnableModel)]
         early = self._early_timings
-        timings = [*early, *self.reference.time(models[len(early) :], self.effort.timing_s)]
+        seconds = CARD_TIMING_S if self.effort.stops_early else self.effort.timing_s
+        timings = [*early, *self.reference.time(models[len(early) :], seconds)]
         source_card, *cards = (
             card_for(spec.name, spec.precision, model, variant.quality, timing)
             for (spec, variant), model, timing in zip(rungs, models, timings, strict=True)

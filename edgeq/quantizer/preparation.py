@@ -9,7 +9,6 @@ import numpy as np
 
 from edgeq.errors import InputError
 from edgeq.formats.samples import Hints, Samples
-from edgeq.formats.samples.images import prepared
 from edgeq.notes import Note, warning
 from edgeq.quality.judge import LABELS_IGNORED, Judge
 from edgeq.quality.task import Evidence
@@ -63,6 +62,8 @@ def with_preparation_checked(
     has_labels = samples.annotations is not None or samples.all_labels is not None
     if not (has_labels and samples.pixels and port.dtype.kind == "f") or request.metric:
         return notes
+    from edgeq.formats.samples.images import prepared  # Pillow is slow to import
+
     pixels = {index: samples.pixels(index).astype(np.uint8) for index in samples.indices.tolist()}
     colours = next(iter(pixels.values())).shape[-1]
     usual = USUAL if colours == 3 else FOR_ANY_COLOURS

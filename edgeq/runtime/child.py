@@ -9,12 +9,10 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import cast
 
 from edgeq.device.android import why_killed
@@ -23,14 +21,11 @@ from edgeq.errors import EdgeqError, error_for
 from edgeq.progress import Progress, StageClock
 from edgeq.runtime.activity import activity, used_bytes
 from edgeq.runtime.job import Emit, Failed, Finished, Job, Result, decode, encode
+from edgeq.runtime.spawning import idle_worker
 from edgeq.units import format_bytes
 
 POLL_S = 0.1
 KEPT_LOG_BYTES = 4000
-ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # kernels/parallel.py says why
-ONE_HEAP = {
-    "MALLOC_ARENA_MAX": "1"
-}  # glibc gives each thread a heap of its own, and each keeps what it frees
 
 
 class JobDied(EdgeqError):
@@ -84,17 +79,7 @@ def run_job(
 
 
 def _start(job: Job[Result], limits: Limits) -> subprocess.Popen[bytes]:
-    # -c with an explicit path, as -m would let a file in the working folder shadow a module.
-    boot = "import sys; sys.path[:] = sys.argv[1:]; from edgeq.runtime.worker import serve; serve()"
-    path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
-    child = subprocess.Popen(
-        [sys.executable, "-c", boot, *path],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=os.environ | ONE_BLAS_THREAD | ONE_HEAP,
-        start_new_session=True,
-    )
+    child = idle_worker()
     assert child.stdin
     with suppress(BrokenPipeError), child.stdin:
         child.stdin.write(encode((job, os.getpid(), limits.low_priority, limits.attended)))

@@ -53,14 +53,19 @@ def _imported(module: str) -> ModuleType:
         gc.enable()
 
 
-def serve() -> None:
-    ((job, parent, low_priority, attended),), _ = decode(sys.stdin.buffer.read())
-    die_with_parent(parent)
-    if low_priority:
-        _yield_to_the_application(attended)
+def serve(preload: str | None = None) -> None:
     # Native libraries print to stdout, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    if preload:
+        with suppress(Exception):  # a job that needs it meets the same failure, and reports it
+            _imported(preload)
+    if not (request := sys.stdin.buffer.read()):
+        os._exit(0)
+    ((job, parent, low_priority, attended),), _ = decode(request)
+    die_with_parent(parent)
+    if low_priority:
+        _yield_to_the_application(attended)
 
     def send(message: object) -> None:
         answers.write(encode(message))

@@ -22,6 +22,7 @@ from edgeq.runtime.interpreter import ModelRefused
 
 # Integer kernels take 8 or more channels at once, and end each output with a costly rescaling.
 COLOUR_CHANNELS, THIN_CHANNELS = 3, 16
+OPENINGS_IN_A_MODEL = 3  # by time, so a gain there must be that much larger to show in the whole
 OPENING_S = EFFORT["fast"].timing_s
 
 
@@ -149,9 +150,8 @@ def _with_faster_rewrites(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
         usual_ms, *flipped_ms = _milliseconds(planner, [usual, *others], operators)
     except ModelRefused:
         return recipe
-    return applied(
-        [one for one, ms in zip(rewrites, flipped_ms, strict=True) if ms < CLEARLY_FASTER * usual_ms]
-    )
+    limit_ms = usual_ms * CLEARLY_FASTER ** (OPENINGS_IN_A_MODEL if operators else 1)
+    return applied([one for one, ms in zip(rewrites, flipped_ms, strict=True) if ms < limit_ms])
 
 
 def _with_better_ranges(planner: TFLitePlanner, recipe: Recipe) -> Recipe:

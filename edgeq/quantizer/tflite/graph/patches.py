@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 import tflite
@@ -12,14 +13,16 @@ from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
 from edgeq.quantizer.tflite.graph.operators import RESHAPES
 from edgeq.quantizer.tflite.graph.rewrites import same_padding, window_reach
-from edgeq.quantizer.tflite.graph.weights import data_of, groups_of, matrix_shape
+from edgeq.quantizer.tflite.graph.weights import data_of, groups_of, is_pointwise, matrix_shape
 
 UNFOLDABLE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # A pooled input gives one row a sample, far too few. The positions that were pooled vary in much the
 # same directions, so they stand in for more samples, drawn up to this far from their mean.
 POOLED_SPREAD = 0.6
+OUTSIDE = -(2**40)  # stays negative whatever pixel's number is added to it
 GOLDEN = (5**0.5 - 1) / 2
 
+Indices = NDArray[np.int64]
 Unfold = Callable[[Floats, int, int], Floats]  # (values, rows wanted, seed) -> groups × rows × inputs
 
 
@@ -54,31 +57,41 @@ def unfolder(graph: Graph, operator: Operator, samples: int) -> tuple[Tensor, Un
         rows, mean = dense(values, wanted, seed), values.reshape(-1, inputs).mean(0)
         return np.asarray(mean + spread * (rows - rows.mean(1)), np.float32)
 
+    taps_for = lru_cache(1)(partial(_taps, operator))
+
     def windows(values: Floats, wanted: int, seed: int) -> Floats:
-        return _windows(operator, values, wanted, seed)
+        return _windows(values, *taps_for(values.shape), groups_of(operator), wanted, seed)
 
     if pool := pool_before(graph, operator):
         return pool.operands[0], pooled
-    return data_of(operator), dense if operator.kind == "FULLY_CONNECTED" else windows
+    is_dense = operator.kind == "FULLY_CONNECTED" or is_pointwise(operator)
+    return data_of(operator), dense if is_dense else windows
 
 
-def _windows(operator: Operator, values: Floats, wanted: int, seed: int) -> Floats:
-    batch, *sides, channels = values.shape
+def _taps(operator: Operator, shape: tuple[int, ...]) -> tuple[Indices, Indices]:
+    """For each row of the output, where the input rows that it reads start; and likewise for its columns."""
+    batch, height, width, _ = shape
     same = operator.options.get("Padding", tflite.Padding.SAME) == tflite.Padding.SAME
-    padding = same_padding(operator, tuple(sides)) if same else [[0, 0], [0, 0]]
-    reach = window_reach(operator)
-    counts = [
-        (side + sum(pads) - (size - 1) * dilation - 1) // stride + 1
-        for side, pads, (size, stride, dilation) in zip(sides, padding, reach, strict=True)
-    ]
-    image, *corners = np.unravel_index(_pick(batch * counts[0] * counts[1], wanted, seed), (batch, *counts))
-    ys, xs = (
-        corner[:, None] * stride - pads[0] + np.arange(size) * dilation
-        for corner, pads, (size, stride, dilation) in zip(corners, padding, reach, strict=True)
-    )
-    inside_y, inside_x = ys.clip(0, sides[0] - 1), xs.clip(0, sides[1] - 1)
-    rows = values[image[:, None, None], inside_y[:, :, None], inside_x[:, None, :]]
-    rows[(ys != inside_y)[:, :, None] | (xs != inside_x)[:, None, :]] = 0
-    groups = groups_of(operator)
+    padding = same_padding(operator, (height, width)) if same else [[0, 0], [0, 0]]
+    tables = []
+    for side, pixels, pads, reach in zip(
+        (height, width), (width, 1), padding, window_reach(operator), strict=True
+    ):
+        size, stride, dilation = reach
+        corners = np.arange(-pads[0], side + pads[1] - (size - 1) * dilation, stride)
+        taps = corners[:, None] + np.arange(size) * dilation
+        tables.append(np.where((taps >= 0) & (taps < side), taps * pixels, OUTSIDE))
+    rows, columns = tables
+    return np.concatenate([rows + image * height * width for image in range(batch)]), columns
+
+
+def _windows(
+    values: Floats, row_taps: Indices, column_taps: Indices, groups: int, wanted: int, seed: int
+) -> Floats:
+    y, x = np.divmod(_pick(len(row_taps) * len(column_taps), wanted, seed), len(column_taps))
+    pixels = row_taps[y, :, None] + column_taps[x, None, :]
+    channels = values.shape[-1]
+    rows = values.reshape(-1, channels).take(np.maximum(pixels, 0), axis=0)
+    rows[pixels < 0] = 0
     by_group = rows.reshape(len(rows), -1, groups, channels // groups).transpose(2, 0, 1, 3)
     return np.ascontiguousarray(by_group).reshape(groups, len(rows), -1)  # BLAS is many times faster so

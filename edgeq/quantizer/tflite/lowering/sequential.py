@@ -140,7 +140,10 @@ def _moments(
     threads: int,
 ) -> Moments:
     groups, inputs = groups_of(operator), matrix_shape(operator)[1]
-    moments = Moments(matrix_of(operator).reshape(groups, -1, inputs), centred, threads)
+    matrices = matrix_of(operator).reshape(groups, -1, inputs)
+    if budget.is_lean:  # BLAS then takes a depthwise layer's too, and sums in another order
+        matrices = np.ascontiguousarray(matrices)
+    moments = Moments(matrices, centred, threads)
     effort = budget.effort
     rows = max(effort.patch_rows // (4 if groups > 1 else 1), effort.patch_rows_per_input * inputs)
     watched, unfold = unfolder(graph, operator, len(samples))
