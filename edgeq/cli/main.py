@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -62,6 +64,7 @@ def _dispatch(words: list[str]) -> int:
     from edgeq.runtime.spawning import worker_in_advance
 
     with worker_in_advance("edgeq.quantizer.handlers"):
+        importlib.import_module("rich.console")  # now, while the worker starts, and not after its job
         return _run(name, rest)
 
 
@@ -75,6 +78,7 @@ def _run(name: str, words: list[str]) -> int:
 def main(words: list[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a terminal in the C locale has no × or °
+    atexit.register(gc.freeze)  # collecting every module's objects would only delay the exit
     try:
         code = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()

@@ -240,7 +240,10 @@ class ModelBuilder:
         samples = samples.first(effort.rounding_samples)
         if effort.stops_early:
             samples = samples.first(enough_samples(self.graph, recipe.plan))
-        budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts)
+        has_4_bits = any(layer.weights == "int4" for layer in recipe.plan.values())
+        is_sequence = self.graph.has_state or bool(samples.carried)  # its first steps are no fair draw
+        skims = effort.stops_early and not has_4_bits and not is_sequence
+        budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts, skims_large_maps=skims)
         graph = self.equalised(recipe.equalise).graph
         rounded = lowering.rounded
         with self.passes.trying("compensated rounding"):

@@ -24,7 +24,7 @@ from edgeq.runtime.interpreter import Session
 HISTOGRAM_VALUES = 12_000  # of each tensor, from each sample
 MOMENT_ROWS = 64
 WATCHED_BYTES = 350_000_000
-WORTH_THREADS = 30_000  # values in the average tensor
+WORTH_THREADS = 50_000  # values in a tensor; with fewer, threads mostly wait for the interpreter's lock
 KEPT_PEAKS = 160  # samples; later ones are merged into the last, so that memory stays flat
 SETTLING_SAMPLES, SETTLED_GROWTH = (
     64,

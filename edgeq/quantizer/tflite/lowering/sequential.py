@@ -19,7 +19,7 @@ from edgeq.kernels.parallel import in_threads
 from edgeq.progress import Progress
 from edgeq.quantizer.efforts import Effort
 from edgeq.quantizer.layer import FLOAT_LAYER, Plan
-from edgeq.quantizer.tflite.graph.observe import Context
+from edgeq.quantizer.tflite.graph.observe import WORTH_THREADS, Context
 from edgeq.quantizer.tflite.graph.patches import Unfold, pool_before, unfolder
 from edgeq.quantizer.tflite.graph.weights import (
     Rounded,
@@ -40,6 +40,8 @@ BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
 SPARE_POSITIONS = 3  # for each row that is taken, since neighbours are much alike
 LAYER_OVERHEAD = 200_000  # in weights
 FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
+# On a large feature map, a few pictures are enough for 8-bit weights.
+LARGE_MAP_POSITIONS, LARGE_MAP_SAMPLES = 3000, 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Budget:
     effort: Effort
     held_bytes: int  # for the activations that are kept from one layer to the next
     is_lean: bool  # a layer sees only as many samples as fill its rows
+    skims_large_maps: bool = False
 
 
 class Replay:
@@ -99,7 +102,9 @@ class Replay:
         operators = self._graph.operators[self._start : end]
         known = (*self._tensors, *(tensor for operator in operators for tensor in operator.outputs))
         crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
-        keep = not self._has_state and self._can_hold(crossing)
+        # Running a few samples again costs less than holding all of them.
+        is_skimmed = self._budget.skims_large_maps and count <= LARGE_MAP_SAMPLES < len(self._samples)
+        keep = not self._has_state and not is_skimmed and self._can_hold(crossing)
         made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
         session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
         held = self._held or [[] for _ in range(len(self._samples))]
@@ -150,11 +155,14 @@ def _moments(
     if budget.is_lean and watched is data_of(operator):
         positions = operator.outputs[0].size // matrix_shape(operator)[0]
         samples = samples.first(max(SPARE_POSITIONS * rows // positions, FEWEST_SAMPLES))
+        if budget.skims_large_maps and positions >= LARGE_MAP_POSITIONS:
+            samples = samples.first(LARGE_MAP_SAMPLES)
     each = -(-rows // len(samples))
     streams = [_batches(replay.values(watched, len(samples)), unfold, each) for replay in replays]
     weights, done = samples.weights.astype(np.float32), 0
+    replay_threads = threads if max(watched.size, weights_of(operator).size) >= WORTH_THREADS else 1
     while done < len(samples):
-        quantized, source = in_threads([partial(next, stream) for stream in streams], threads)
+        quantized, source = in_threads([partial(next, stream) for stream in streams], replay_threads)
         counts = [rows.shape[1] for rows in source]
         row_weights = np.repeat(weights[done : done + len(counts)], counts)
         moments.add(np.concatenate(quantized, 1), np.concatenate(source, 1), row_weights)
