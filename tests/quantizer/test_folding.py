@@ -117,7 +117,7 @@ def test_layers_are_folded_only_where_the_device_is_clearly_faster(tmp_path, mon
     rules = {"version": 1, "layers": INTEGER["layers"]}
     result = quantize(tmp_path, stem_and_depthwise(), "int8", rules=rules, min_quality=0)
     assert result.recipe["fold"] == fold
-    assert ("RESHAPE" in result.kinds) == (fold != "none")
+    assert ("RESHAPE" in result.kinds) == ("fold: none" in result.notes) == (fold != "none")
     replayed = quantize(tmp_path, result.source, "int8", rules=result.recipe, min_quality=0)
     assert replayed.path.read_bytes() == result.path.read_bytes()
 

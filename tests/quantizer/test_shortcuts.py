@@ -10,8 +10,9 @@ from edgeq.progress import Progress, StageClock
 from edgeq.quantizer import handlers
 from edgeq.quantizer.jobs import BuildJob
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.lowering import sequential
 from edgeq.spec import Spec
-from tests.quantizing import quantize
+from tests.quantizing import quantize, random_samples
 from tests.tiny_models import bias, save, weights
 
 RNG = np.random.default_rng(0)
@@ -54,6 +55,25 @@ def test_a_saved_recipe_that_is_silent_on_shortcuts_takes_none(tmp_path):
     assert recipe.pop("shortcuts") is True
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     assert samples_used(tmp_path, recipe=str(tmp_path / "recipe.yaml"))[:2] == (512, 300)
+
+
+@pytest.mark.parametrize(("precision", "pictures"), [("int8", 8), ("int4", 48)])
+def test_a_few_pictures_round_a_large_feature_map_only_at_8_bits(tmp_path, monkeypatch, precision, pictures):
+    net, rng, counts = GraphBuilder(), np.random.default_rng(0), []
+    x = net.conv(
+        net.input("x", (1, 56, 56, 16)), weights(rng, 32, 3, 3, 16), bias(rng, 32), activation="relu"
+    )
+    model = net.model(y=net.conv(x, weights(rng, 32, 1, 1, 32), bias(rng, 32)))
+    values = sequential.Replay.values
+
+    def counted(replay, wanted, count):
+        counts.append(count)
+        return values(replay, wanted, count)
+
+    monkeypatch.setattr(sequential.Replay, "values", counted)
+    result = quantize(tmp_path, model, precision, random_samples(model, 64), min_quality=0)
+    assert set(counts) == {pictures}
+    assert result.worst_db() > (30 if precision == "int8" else 15)
 
 
 def test_the_result_does_not_depend_on_the_threads(tmp_path):

@@ -11,6 +11,7 @@ from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.tflite.builder import ModelBuilder
 from edgeq.quantizer.tflite.graph.operators import CONVERSIONS
 from edgeq.quantizer.tflite.graph.weights import weighted
+from edgeq.quantizer.tflite.lowering.folding import FOLDED_KINDS
 
 
 def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool, ruled: bool) -> list[Note]:
@@ -32,6 +33,12 @@ def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool
     if recipe.ranges == "source":
         text = "The source's own activation ranges did better than calibration, and are kept."
         notes.append(note("source_ranges", text))
+    if recipe.fold in FOLDED_KINDS:
+        text = (
+            "Its first layers take several pixels at once, which is faster here but fixes the input's height "
+            "and width. To resize the input at run time, use a recipe with 'fold: none'."
+        )
+        notes.append(note("folded", text))
     in_float = {
         operator.label
         for operator in operators
