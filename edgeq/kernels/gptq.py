@@ -15,9 +15,18 @@ from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
 
 BLOCK = 64
-DAMPING = 0.01  # of the mean diagonal
-# With few rows for its size, H's correlations are partly noise, so it leans towards its diagonal.
-SHRINKAGE = 0.5
+
+
+@dataclass(frozen=True)
+class Damping:
+    """With few rows for its size, H's correlations are partly noise, so it leans towards its diagonal."""
+
+    of_mean: float  # this share of the mean diagonal is added
+    of_own: float  # and this share of each entry, times the inputs over the rows
+
+
+LIGHT_DAMPING = Damping(0.01, 0.5)
+FIRM_DAMPING = Damping(0.03, 4)  # fits the samples less closely, and unseen inputs better
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +46,7 @@ class Problem:
         return transposed(values[:, np.argsort(self.order)])
 
 
-def pose(weights: Floats, moments: Moments, damping: float = DAMPING) -> Problem:
+def pose(weights: Floats, moments: Moments, damping: Damping = LIGHT_DAMPING) -> Problem:
     """Set the problem up. The moments' Hessian is used up, to save its memory."""
     hessian = moments.hessian
     inputs = hessian.shape[-1]
@@ -50,7 +59,7 @@ def pose(weights: Floats, moments: Moments, damping: float = DAMPING) -> Problem
     diagonal = diagonal[:, order]
     # A silent group has nothing to learn from, and falls back to plain rounding.
     level = diagonal.mean(1, keepdims=True) + 1e-3 * diagonal.mean() + 1e-30
-    diagonal = (diagonal * (1 + SHRINKAGE * inputs / moments.rows) + damping * level) / level
+    diagonal = (diagonal * (1 + damping.of_own * inputs / moments.rows) + damping.of_mean * level) / level
     hessian /= level[..., None]
     np.einsum("gii->gi", hessian)[:] = diagonal
     lower = factor_in_place(hessian)

@@ -44,7 +44,8 @@ def learn(
     steps = int(np.clip(affordable, FEWEST_STEPS if is_full else FEWEST_STEPS // 2, MOST_STEPS))
     stages = STAGES if is_full else min(steps // STEPS_A_STAGE, STAGES)
     first_loss = problem.loss(codes * scale)
-    hessian = problem.lower @ transposed(problem.lower)
+    hessian = problem.lower
+    hessian[:] = problem.lower @ transposed(problem.lower)
     pulled = hessian @ problem.target
     learned, learned_scale = _descend(
         problem, hessian, pulled, codes, scale, (low, high), steps, stages, threads
@@ -77,7 +78,7 @@ def _descend(
 ) -> tuple[Floats, Floats]:
     codes, scale = codes.copy(), scale.copy()
     tension = np.zeros_like(codes)  # the Lagrange multipliers, over the diagonal
-    curvature = problem.lower
+    panels = _lower_panels(hessian)  # it is factored in place, and half of it is enough to restore it
 
     def stage(penalty: float, precondition: Callable[[Floats], Floats], outputs: slice) -> None:
         own_pulled, own_codes, own_scale, own_tension = (
@@ -89,18 +90,36 @@ def _descend(
             own_codes = np.rint((soft + own_tension / penalty) / own_scale).clip(*limits)
             own_tension += penalty * (soft - own_codes * own_scale)
         codes[..., outputs], tension[..., outputs] = own_codes, own_tension
+
+    def rescale(outputs: slice) -> None:
+        own_pulled, own_codes, own_scale = (
+            np.ascontiguousarray(whole[..., outputs]) for whole in (pulled, codes, scale)
+        )
         scale[..., outputs] += SCALE_RATE * (
             _best_scale(hessian, own_pulled, own_codes, own_scale) - own_scale
         )
 
+    parts = spans(codes.shape[-1], threads)
     for penalty in np.geomspace(FIRST_PENALTY, LAST_PENALTY, stages).tolist():
-        curvature[:] = hessian
-        np.einsum("gii->gi", curvature)[:] += penalty * problem.diagonal[..., 0]
-        precondition = solver(factor_in_place(curvature))
-        in_threads(
-            [partial(stage, penalty, precondition, part) for part in spans(codes.shape[-1], threads)], threads
-        )
+        np.einsum("gii->gi", hessian)[:] += penalty * problem.diagonal[..., 0]
+        precondition = solver(factor_in_place(hessian))
+        in_threads([partial(stage, penalty, precondition, part) for part in parts], threads)
+        _restore_symmetric(hessian, panels)
+        in_threads([partial(rescale, part) for part in parts], threads)
     return codes, scale
+
+
+def _lower_panels(matrices: Floats) -> list[Floats]:
+    """A copy of each block of rows, as far as the diagonal."""
+    starts = range(0, matrices.shape[-1], BLOCK)
+    return [matrices[:, start : start + BLOCK, : start + BLOCK].copy() for start in starts]
+
+
+def _restore_symmetric(matrices: Floats, panels: list[Floats]) -> None:
+    for number, panel in enumerate(panels):
+        start, end = number * BLOCK, (number + 1) * BLOCK
+        matrices[:, start:end, :end] = panel
+        matrices[:, :start, start:end] = transposed(panel[..., :start])
 
 
 def _sweep(problem: Problem, hessian: Floats, codes: Floats, scale: Floats, low: int, high: int) -> Floats:

@@ -21,6 +21,7 @@ class Effort:
     stops_early: bool = False  # calibrating, rounding, verifying and timing, once more would change little
     mirrors_pictures: bool = False  # the last layers of a network see few positions in each
     learning_flops: float = 1e12  # for one layer's learned rounding
+    damps_firmly: bool = True
 
 
 EFFORT = {
@@ -34,4 +35,10 @@ def effort_of(request: Request) -> Effort:
     effort = EFFORT[request.effort]
     if request.shortcuts:
         return effort
-    return replace(effort, stops_early=False, mirrors_pictures=False, learning_flops=Effort.learning_flops)
+    return replace(
+        effort,
+        stops_early=False,
+        mirrors_pictures=False,
+        learning_flops=Effort.learning_flops,
+        damps_firmly=False,
+    )

@@ -73,6 +73,21 @@ def test_the_target_and_the_bias_undo_an_earlier_layers_error():
     )
 
 
+def test_firm_damping_does_better_on_unseen_rows_when_rows_are_few():
+    rng = np.random.default_rng(0)
+    rows, weights = correlated(rng, 1, 4200, 150), rng.standard_normal((1, 24, 150), np.float32)
+    noisy = rows + rng.standard_normal(rows.shape, np.float32) / 4
+    scale = transposed(least_error_scale(weights, 4))
+
+    def unseen_error(damping):
+        problem = gptq.pose(weights, moments_of(weights, noisy[:, :200], rows[:, :200]), damping)
+        rounded = problem.restored(gptq.round_with_feedback(problem, scale, -8, 7) * scale)
+        gap = noisy[:, 200:] @ transposed(rounded) - rows[:, 200:] @ transposed(weights)
+        return np.var(gap, axis=1).mean()
+
+    assert unseen_error(gptq.FIRM_DAMPING) < unseen_error(gptq.LIGHT_DAMPING)
+
+
 def test_the_searched_scale_has_less_error_than_the_covering_one():
     weights = np.random.default_rng(0).laplace(size=(8, 500)).astype(np.float32)
 

@@ -12,6 +12,7 @@ from edgeq.kernels.cholesky import transposed
 from edgeq.kernels.linear import Floats, quantize
 from edgeq.kernels.moments import Moments
 from edgeq.kernels.weight_scales import covering_scale, least_error_scale, weight_codes, weight_grid
+from edgeq.quantizer.efforts import Effort
 from edgeq.quantizer.layer import WEIGHT_BITS, Layer
 from edgeq.quantizer.tflite.graph.observe import Channels
 from edgeq.quantizer.tflite.graph.weights import Rounded, bias_of, by_input_channel, matrix_of
@@ -74,12 +75,13 @@ def round_compensated(
     moments: Moments,
     correct_bias: bool,
     threads: int,
-    learning_flops: float,
+    effort: Effort,
 ) -> Rounded:
     """Against the layer's real inputs, undoing what the earlier layers got wrong."""
     matrix, bias = matrix_of(operator), bias_of(operator)
     groups, inputs = len(moments.mean), matrix.shape[1]
-    problem = gptq.pose(matrix.reshape(groups, -1, inputs), moments)
+    damping = gptq.FIRM_DAMPING if effort.damps_firmly else gptq.LIGHT_DAMPING
+    problem = gptq.pose(matrix.reshape(groups, -1, inputs), moments, damping)
     low, high = weight_codes(WEIGHT_BITS[layer.weights])
     importance = np.repeat(
         problem.restored(problem.diagonal)[:, 0], len(matrix) // groups if groups > 1 else 1, 0
@@ -91,7 +93,9 @@ def round_compensated(
         if layer.method == "learned":
             codes, column = _best_stretch(problem, codes, column, low, high)
             return_free_memory()
-            codes, column = learned_rounding.learn(problem, codes, column, low, high, threads, learning_flops)
+            codes, column = learned_rounding.learn(
+                problem, codes, column, low, high, threads, effort.learning_flops
+            )
         scale = column.reshape(-1, 1)
     else:
         spread = np.broadcast_to(np.repeat(scale, inputs // scale.shape[1], axis=1), matrix.shape)

@@ -218,7 +218,7 @@ def round_in_order(
                     moments,
                     centred,
                     context.threads,
-                    budget.effort.learning_flops,
+                    budget.effort,
                 )
         del moments
         if weights_of(operator).size > LAYER_OVERHEAD:
