@@ -16,6 +16,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from machine import describe_machine
@@ -53,6 +54,8 @@ RUNS = {
 BEST_RUNS = ("edgeq int4 best", "edgeq mixed4_8 best")
 # These run a second time for their memory, since watching slows a process.
 WATCHED = ("edgeq int8 fast", "litert int8", "tensorflow int8", "onnxruntime int8 tuned")
+# These are close, and one run's time moves by a fifth. So they take turns, and the median counts.
+CLOSE, ROUNDS = ("litert int8", "edgeq int8"), 3
 
 
 def peer_python(peer: str) -> Path:
@@ -138,6 +141,10 @@ def measure(source: Path, runs: Sequence[str], evaluated: int) -> dict[str, Figu
     samples, state = write_samples(calibration, WORK / "samples.npz"), WORK / "state"
     paths = {run: WORK / f"{source.stem} {run}{source.suffix}" for run in runs}
     rows = {"source": {}} | {run: costs_of(run, source, samples, paths[run]) for run in runs}
+    commands = {run: command_for(run, source, samples, paths[run]) for run in CLOSE if rows.get(run)}
+    rounds = [{run: seconds_of(command) for run, command in commands.items()} for _ in range(ROUNDS - 1)]
+    for run in commands:
+        rows[run]["seconds"] = median([rows[run]["seconds"], *(taken[run] for taken in rounds)])
     if source.suffix == ".tflite":
         shutil.rmtree(state, ignore_errors=True)
         add = [*EDGEQ, "add", "model", source, "--data", samples, "--state-dir", state, "--now"]

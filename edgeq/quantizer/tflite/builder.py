@@ -238,12 +238,12 @@ class ModelBuilder:
         if effort.mirrors_pictures and any(layer.method == "learned" for layer in recipe.plan.values()):
             samples = with_mirror_images(samples, tuple(self.signatures.inputs.values()))
         samples = samples.first(effort.rounding_samples)
-        if effort.stops_early:
-            samples = samples.first(enough_samples(self.graph, recipe.plan))
         has_4_bits = any(layer.weights == "int4" for layer in recipe.plan.values())
         is_sequence = self.graph.has_state or bool(samples.carried)  # its first steps are no fair draw
-        skims = effort.stops_early and not has_4_bits and not is_sequence
-        budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts, skims_large_maps=skims)
+        is_brief = effort.stops_early and not has_4_bits and not is_sequence
+        if effort.stops_early:
+            samples = samples.first(enough_samples(self.graph, recipe.plan, is_brief))
+        budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts, is_brief=is_brief)
         graph = self.equalised(recipe.equalise).graph
         rounded = lowering.rounded
         with self.passes.trying("compensated rounding"):

@@ -40,7 +40,8 @@ BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
 SPARE_POSITIONS = 3  # for each row that is taken, since neighbours are much alike
 LAYER_OVERHEAD = 200_000  # in weights
 FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
-# On a large feature map, a few pictures are enough for 8-bit weights.
+# 8-bit weights need fewer samples, and on a large feature map only a few.
+FEWEST_BRIEF_SAMPLES = 32
 LARGE_MAP_POSITIONS, LARGE_MAP_SAMPLES = 3000, 8
 
 
@@ -49,7 +50,7 @@ class Budget:
     effort: Effort
     held_bytes: int  # for the activations that are kept from one layer to the next
     is_lean: bool  # a layer sees only as many samples as fill its rows
-    skims_large_maps: bool = False
+    is_brief: bool = False  # for 8-bit weights
 
 
 class Replay:
@@ -103,7 +104,7 @@ class Replay:
         known = (*self._tensors, *(tensor for operator in operators for tensor in operator.outputs))
         crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
         # Running a few samples again costs less than holding all of them.
-        is_skimmed = self._budget.skims_large_maps and count <= LARGE_MAP_SAMPLES < len(self._samples)
+        is_skimmed = self._budget.is_brief and count <= LARGE_MAP_SAMPLES < len(self._samples)
         keep = not self._has_state and not is_skimmed and self._can_hold(crossing)
         made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
         session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
@@ -155,7 +156,7 @@ def _moments(
     if budget.is_lean and watched is data_of(operator):
         positions = operator.outputs[0].size // matrix_shape(operator)[0]
         samples = samples.first(max(SPARE_POSITIONS * rows // positions, FEWEST_SAMPLES))
-        if budget.skims_large_maps and positions >= LARGE_MAP_POSITIONS:
+        if budget.is_brief and positions >= LARGE_MAP_POSITIONS:
             samples = samples.first(LARGE_MAP_SAMPLES)
     each = -(-rows // len(samples))
     streams = [_batches(replay.values(watched, len(samples)), unfold, each) for replay in replays]
@@ -176,9 +177,9 @@ def _moments(
     return moments
 
 
-def enough_samples(graph: Graph, plan: Plan) -> int:
+def enough_samples(graph: Graph, plan: Plan, is_brief: bool) -> int:
     """A picture gives a convolution many rows, but a dense layer only one."""
-    needed = FEWEST_SAMPLES
+    needed = FEWEST_BRIEF_SAMPLES if is_brief else FEWEST_SAMPLES
     for operator in weighted(graph):
         if plan.get(operator.name, FLOAT_LAYER).is_compensated and not pool_before(graph, operator):
             outputs, inputs = matrix_shape(operator)
