@@ -59,7 +59,7 @@ class Planner(ABC):
         """After layers were raised."""
         return recipe
 
-    def notes(self, recipe: Recipe) -> list[Note]:
+    def notes(self, variant: Variant) -> list[Note]:
         """Those that only this format has."""
         return []
 

@@ -37,7 +37,7 @@ def stem_and_depthwise():
     net = GraphBuilder()
     x = net.conv(net.input("x", (1, 16, 16, 3)), weights(8, 3, 3, 3), weights(8), 2, "relu6")
     x = net.conv(x, weights(1, 3, 3, 8), weights(8), 1, "relu", depthwise=True)
-    return net.model(y=net.conv(x, weights(96, 3, 3, 8), weights(96)))
+    return net.model(y=net.global_mean(net.conv(x, weights(96, 3, 3, 8), weights(96))))
 
 
 def many_thin_layers(width):
@@ -101,6 +101,9 @@ def test_padding_before_a_pool_is_done_by_rows(tmp_path):
     assert answers(folded(plain)) == answers(plain)
 
 
+CLASSIFIER = {"task": "classes", "min_quality": 0}
+
+
 def with_times(monkeypatch, times_ms):
     def played(self, models, seconds_each):
         return [Timing(ms, ms, ms) for ms in times_ms[: len(models)]]
@@ -115,16 +118,28 @@ def with_times(monkeypatch, times_ms):
 def test_layers_are_folded_only_where_the_device_is_clearly_faster(tmp_path, monkeypatch, times_ms, fold):
     with_times(monkeypatch, times_ms)
     rules = {"version": 1, "layers": INTEGER["layers"]}
-    result = quantize(tmp_path, stem_and_depthwise(), "int8", rules=rules, min_quality=0)
+    result = quantize(tmp_path, stem_and_depthwise(), "int8", rules=rules, **CLASSIFIER)
     assert result.recipe["fold"] == fold
     assert ("RESHAPE" in result.kinds) == ("fold: none" in result.notes) == (fold != "none")
-    replayed = quantize(tmp_path, result.source, "int8", rules=result.recipe, min_quality=0)
+    replayed = quantize(tmp_path, result.source, "int8", rules=result.recipe, **CLASSIFIER)
     assert replayed.path.read_bytes() == result.path.read_bytes()
 
 
 def test_neither_a_strict_model_nor_a_recipe_saved_without_the_key_is_folded(tmp_path, monkeypatch):
     with_times(monkeypatch, (1, 0.5, 0.2, 0.1))
-    strict = quantize(tmp_path, stem_and_depthwise(), "int8", strict=True, min_quality=0)
+    strict = quantize(tmp_path, stem_and_depthwise(), "int8", strict=True, **CLASSIFIER)
     assert "fold" not in strict.recipe
-    replayed = quantize(tmp_path, strict.source, "int8", rules=strict.recipe, min_quality=0)
+    replayed = quantize(tmp_path, strict.source, "int8", rules=strict.recipe, **CLASSIFIER)
     assert "RESHAPE" not in strict.kinds + replayed.kinds
+
+
+def test_only_a_classifier_is_folded_unasked(tmp_path, monkeypatch):
+    with_times(monkeypatch, (1, 0.5, 0.2, 0.1))
+    rules = {"version": 1, "layers": INTEGER["layers"]}
+    result = quantize(tmp_path, stem_and_depthwise(), "int8", rules=rules, task="signal", min_quality=0)
+    assert "RESHAPE" not in result.kinds
+
+
+def test_a_fold_that_finds_no_int8_layer_says_so(tmp_path):
+    result = quantize(tmp_path, stem_and_depthwise(), "dynamic", rules={"version": 1, "fold": "all"})
+    assert "none is folded" in result.notes and "several pixels" not in result.notes

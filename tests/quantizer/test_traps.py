@@ -183,3 +183,12 @@ def test_a_target_out_of_reach_is_said_to_be_missed(tmp_path, rng, target, misse
     model = net.model(y=dense(net, rng, net.input("x", (1, SIZE))))
     result = quantize(tmp_path, model, "mixed4_8", target_quality=target, min_quality=0)
     assert ("misses the target" in result.notes) == missed
+
+
+def test_a_quality_just_under_the_target_is_said_to_be_unsure(tmp_path, rng):
+    net = GraphBuilder()
+    model = net.model(y=dense(net, rng, net.input("x", (1, SIZE))))
+    first = quantize(tmp_path, model, "mixed4_8", target_quality=0.9999, min_quality=0)
+    target = (first.outcome.card.quality + first.outcome.card.quality_high) / 2
+    result = quantize(tmp_path, first.source, "mixed4_8", rules=first.recipe, target_quality=target)
+    assert "too few to be sure" in result.notes and "misses the target" not in result.notes

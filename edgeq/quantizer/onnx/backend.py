@@ -199,10 +199,10 @@ class OnnxPlanner(Planner):
             else unsigned
         )
 
-    def notes(self, recipe: Recipe) -> list[Note]:
+    def notes(self, variant: Variant) -> list[Note]:
         has_branches = any(node.op_type == "If" for node in nested_nodes(self.backend.model.parsed.graph))
         is_inside = any(site.is_inner for site in self.backend.sites.values())
-        return [BRANCHES] * (has_branches and is_inside) + [SIGNED] * bool(recipe.signed_weights)
+        return [BRANCHES] * (has_branches and is_inside) + [SIGNED] * bool(variant.recipe.signed_weights)
 
     def settle(self, name: str, layer: Layer) -> Layer:
         return supported(self.backend.sites[name], replace(layer, **self.rules_for(name)))

@@ -41,7 +41,7 @@ def notes_on(
 ) -> list[Note]:
     """What the user would not expect from the precision's name alone."""
     request, quality, source_bytes = planner.request, variant.quality, planner.backend.source.size_bytes
-    notes = [*_exceptions(planner, variant.recipe), *planner.notes(variant.recipe)]
+    notes = [*_exceptions(planner, variant.recipe), *planner.notes(variant)]
     if isinstance(card, Card) and isinstance(source, Card) and not card.gains_on(source):
         text = (
             "No bytes gained and no time: it is neither smaller nor faster than its source. Keep the source."
@@ -58,4 +58,7 @@ def notes_on(
         )
         target, wider = request.target_quality, WIDER_THAN[planner.precision]
         notes.append(warning("missed_target", text, quality=quality.value, target=target, wider=wider))
+    elif has_target and quality.value < request.target_quality:
+        text = "The quality is under the target of {target:g}, but the samples are too few to be sure."
+        notes.append(note("under_target", text, target=request.target_quality))
     return notes

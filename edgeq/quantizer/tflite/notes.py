@@ -5,18 +5,37 @@ from __future__ import annotations
 from collections import Counter
 
 from edgeq.notes import Note, note, warning
+from edgeq.quantizer.backend import Variant
 from edgeq.quantizer.graph_backend import BRANCHES
 from edgeq.quantizer.layer import FLOAT_LAYER, Layer
-from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.tflite.builder import ModelBuilder
 from edgeq.quantizer.tflite.graph.operators import CONVERSIONS
 from edgeq.quantizer.tflite.graph.weights import weighted
 from edgeq.quantizer.tflite.lowering.folding import FOLDED_KINDS
+from edgeq.quantizer.tflite.model import TFLiteModel
+
+FOLDED = note(
+    "folded",
+    "The first layers take several pixels at once. Keep the input's height and width as they are, since "
+    "other sizes fail or give wrong answers. A --recipe file with 'fold: none' turns this off.",
+)
 
 
-def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool, ruled: bool) -> list[Note]:
+def _is_folded(builder: ModelBuilder, variant: Variant) -> bool:
+    """Folding is the only step that adds a RESHAPE."""
+    assert isinstance(variant.model, TFLiteModel)
+    before, after = (
+        sum(operator.kind == "RESHAPE" for graph in model.graphs for operator in graph.operators)
+        for model in (builder.context.model, variant.model.parsed)
+    )
+    return after > before
+
+
+def notes_on(
+    builder: ModelBuilder, variant: Variant, default: Layer, strict: bool, ruled: bool
+) -> list[Note]:
     operators = [operator for operator in builder.whole.operators if operator.kind not in CONVERSIONS]
-    notes, plan = [], recipe.plan
+    notes, recipe, plan = [], variant.recipe, variant.recipe.plan
     if others := Counter(operator.label for operator in operators if operator.name not in plan):
         listed = ", ".join(f"{count} × {label}" for label, count in others.items())
         notes.append(note("unchanged", "Left as they are: {operators}.", operators=listed))
@@ -33,12 +52,10 @@ def notes_on(builder: ModelBuilder, recipe: Recipe, default: Layer, strict: bool
     if recipe.ranges == "source":
         text = "The source's own activation ranges did better than calibration, and are kept."
         notes.append(note("source_ranges", text))
-    if recipe.fold in FOLDED_KINDS:
-        text = (
-            "Its first layers take several pixels at once, which is faster here but fixes the input's height "
-            "and width. To resize the input at run time, use a recipe with 'fold: none'."
-        )
-        notes.append(note("folded", text))
+    if recipe.fold in FOLDED_KINDS and _is_folded(builder, variant):
+        notes.append(FOLDED)
+    elif recipe.fold in FOLDED_KINDS:
+        notes.append(note("not_folded", "No int8 layer of this model gains by folding, so none is folded."))
     in_float = {
         operator.label
         for operator in operators

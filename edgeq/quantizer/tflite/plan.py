@@ -11,7 +11,7 @@ from edgeq.errors import EdgeqError, InputError
 from edgeq.formats.tflite.graph import Operator
 from edgeq.kernels.calibrators import Target, entropy_loss
 from edgeq.notes import Note
-from edgeq.quantizer.backend import Planner
+from edgeq.quantizer.backend import Planner, Variant
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Reason, Why
 from edgeq.quantizer.recipe import EQUALISED_ON_SAMPLES, Recipe, RecipeFile, recipe_text
@@ -130,8 +130,8 @@ class TFLitePlanner(Planner):
         }
         return recipe_text(recipe, default, exceptions)
 
-    def notes(self, recipe: Recipe) -> list[Note]:
-        return notes_on(self.builder, recipe, self.default, self.spec.strict, bool(self.rules.rules))
+    def notes(self, variant: Variant) -> list[Note]:
+        return notes_on(self.builder, variant, self.default, self.spec.strict, bool(self.rules.rules))
 
     def can_use_dense(self, recipe: Recipe) -> bool:
         layers = {recipe.plan[op.name] for op in weighted(self.builder.whole) if is_pointwise(op)}
