@@ -64,6 +64,7 @@ def test_the_daemon_learns_the_real_latency_and_nothing_is_kept_without_consent(
     assert not (device.state / "models/m/captured").exists()
 
 
+@pytest.mark.slow
 def test_int8_recovers_unaided_after_the_inputs_drift(device):
     device.json("pin", "m", "int8")
     device.configure("models: {m: {keep_inputs: 48, keep_every: 0s}}")

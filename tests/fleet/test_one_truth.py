@@ -5,6 +5,8 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from edgeq.fleet.operator import journal
 from tests.broker import wait_for
 from tests.fleet.site import finish
@@ -87,6 +89,7 @@ def test_model_pin_and_profile_return_after_a_removal_a_deleted_folder_and_a_ref
     assert "connected to" in (log := box.log.read_text()) and ": live." in log
 
 
+@pytest.mark.slow
 def test_settings_and_removals_reach_a_device_that_was_off_and_a_refused_one_is_undone(yard):
     box = yard.box("a")
     yard.deploy(0)

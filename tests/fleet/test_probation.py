@@ -31,6 +31,7 @@ def test_errors_count_against_the_wave(yard):
     wait_for(lambda: any(device["models"]["m"]["errors"] for device in yard.listed().values()))
 
 
+@pytest.mark.slow
 def test_every_device_goes_back_with_no_operator_and_no_broker(yard):
     boxes = with_application(yard, "exits", "a", "b")
     operator = yard.operator_process(*yard.deploy_words(1), "--waves", "100", "--probation", "6s")

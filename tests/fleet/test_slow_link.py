@@ -1,5 +1,7 @@
 """benchmarks/fleet_link.py takes the figures at 64 and 256 kbit/s. This is the same, ten times as fast."""
 
+import pytest
+
 from edgeq.fleet.device import download
 from edgeq.fleet.wire import chunk_count
 from tests.broker import wait_for
@@ -8,6 +10,7 @@ from tests.fleet.slow_link import SlowLink
 from tests.tiny_models import write_samples
 
 
+@pytest.mark.slow
 def test_no_chunk_crosses_twice_and_a_command_passes_the_transfer(yard, monkeypatch):
     monkeypatch.setattr(download, "SHORTEST_WAIT_S", 0.2)  # a fifth of what one chunk takes
     monkeypatch.setattr(download, "WINDOW_S", 0.4)

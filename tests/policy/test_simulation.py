@@ -119,6 +119,7 @@ def test_one_low_reading_at_the_end_of_a_night_that_is_lasted_raises_no_alarm():
     assert night.summary().least_battery_percent > 10 and not night.unmet
 
 
+@pytest.mark.slow
 def test_a_noisy_sensor_does_not_flap_between_int8_and_the_rung_below_it_under_a_goal():
     cards = ladder("resnet18-with-inner-size")
     day = simulate(cards, Profile(thermal_hold_celsius=70), scenario("heatwave", cards), Plant())

@@ -57,13 +57,18 @@ def test_a_saved_recipe_that_is_silent_on_shortcuts_takes_none(tmp_path):
     assert samples_used(tmp_path, recipe=str(tmp_path / "recipe.yaml"))[:2] == (512, 300)
 
 
-@pytest.mark.parametrize(("precision", "pictures"), [("int8", 8), ("int4", 48)])
-def test_a_few_pictures_round_a_large_feature_map_only_at_8_bits(tmp_path, monkeypatch, precision, pictures):
+@pytest.mark.parametrize(
+    ("precision", "task", "pictures"),
+    [("int8", "classes", 8), ("int4", "classes", 48), ("int8", "signal", 48)],
+)
+def test_only_an_8_bit_classifier_is_rounded_from_a_few_pictures(
+    tmp_path, monkeypatch, precision, task, pictures
+):
     net, rng, counts = GraphBuilder(), np.random.default_rng(0), []
     x = net.conv(
         net.input("x", (1, 56, 56, 16)), weights(rng, 32, 3, 3, 16), bias(rng, 32), activation="relu"
     )
-    model = net.model(y=net.conv(x, weights(rng, 32, 1, 1, 32), bias(rng, 32)))
+    model = net.model(y=net.global_mean(net.conv(x, weights(rng, 32, 1, 1, 32), bias(rng, 32))))
     values = sequential.Replay.values
 
     def counted(replay, wanted, count):
@@ -71,7 +76,7 @@ def test_a_few_pictures_round_a_large_feature_map_only_at_8_bits(tmp_path, monke
         return values(replay, wanted, count)
 
     monkeypatch.setattr(sequential.Replay, "values", counted)
-    result = quantize(tmp_path, model, precision, random_samples(model, 64), min_quality=0)
+    result = quantize(tmp_path, model, precision, random_samples(model, 64), task=task, min_quality=0)
     assert set(counts) == {pictures}
     assert result.worst_db() > (30 if precision == "int8" else 15)
 

@@ -45,6 +45,7 @@ class TFLiteBackend(GraphBackend):
         context = Context(model.parsed, self.request.threads, self.progress)
         self.builder = ModelBuilder(context, self.samples, self.request)
         self.builder.is_saturated = bool(self.reference.unsquashed)
+        self.builder.is_classifier = self.reference.judge.main.name == "classes"
         self.layers = {operator.name: _layer_info(operator) for operator in self.builder.whole.operators}
 
     @staticmethod

@@ -62,6 +62,7 @@ class ModelBuilder:
         self.context, self.samples, self.request = context, samples, request
         self.effort, self.has_samples = effort_of(request), not samples.made_up
         self.is_saturated = False  # the samples never take the source's output off its flat end
+        self.is_classifier = False  # its pooling averages much of the early layers' noise away
         self.selftest = SelfTest(request.cache_dir)
         self.passes = OptionalPasses()
         self.signatures = Signatures(context.model)
@@ -240,7 +241,7 @@ class ModelBuilder:
         samples = samples.first(effort.rounding_samples)
         has_4_bits = any(layer.weights == "int4" for layer in recipe.plan.values())
         is_sequence = self.graph.has_state or bool(samples.carried)  # its first steps are no fair draw
-        is_brief = effort.stops_early and not has_4_bits and not is_sequence
+        is_brief = effort.stops_early and self.is_classifier and not has_4_bits and not is_sequence
         if effort.stops_early:
             samples = samples.first(enough_samples(self.graph, recipe.plan, is_brief))
         budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts, is_brief=is_brief)

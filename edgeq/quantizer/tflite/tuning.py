@@ -108,7 +108,7 @@ def _with_faster_fold(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
     if "fold" in rules.settings or rules.is_saved or planner.spec.strict:
         return recipe
     # Other tasks lose more by an int8 first layer, and their applications more often resize the input.
-    if planner.backend.reference.judge.main.name != "classes":
+    if not planner.builder.is_classifier:
         return recipe
     thin = [op for op in weighted(graph) if is_thin(op) and recipe.plan[op.name].activations == "int8"]
     first_of_kind = {operator.kind: operator for operator in reversed(thin)}

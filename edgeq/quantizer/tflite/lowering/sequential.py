@@ -40,7 +40,7 @@ BATCH_VALUES = 2_000_000  # patch values gathered before they are multiplied
 SPARE_POSITIONS = 3  # for each row that is taken, since neighbours are much alike
 LAYER_OVERHEAD = 200_000  # in weights
 FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
-# 8-bit weights need fewer samples, and on a large feature map only a few.
+# A classifier's 8-bit weights need fewer samples, and on a large feature map only a few.
 FEWEST_BRIEF_SAMPLES = 32
 LARGE_MAP_POSITIONS, LARGE_MAP_SAMPLES = 3000, 8
 
@@ -50,7 +50,7 @@ class Budget:
     effort: Effort
     held_bytes: int  # for the activations that are kept from one layer to the next
     is_lean: bool  # a layer sees only as many samples as fill its rows
-    is_brief: bool = False  # for 8-bit weights
+    is_brief: bool = False  # for a classifier's 8-bit weights
 
 
 class Replay:
