@@ -44,6 +44,8 @@ FEWEST_SAMPLES, ROWS_PER_INPUT = 64, 2
 FEWEST_BRIEF_SAMPLES = 32
 LARGE_MAP_POSITIONS, LARGE_MAP_SAMPLES = 3000, 8
 
+Arrays = list[NDArray[Any]]  # one sample's
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -70,19 +72,43 @@ class Replay:
         self._last_read_at = {tensor: n for n, op in enumerate(graph.operators) for tensor in op.operands}
         self._has_state = any(each.has_state for each in (graph, *context.model.graphs))
         self._start, self._tensors = 0, graph.inputs
-        self._held: list[list[NDArray[Any]]] = []
+        self._held: list[Arrays] = []
 
     def values(self, wanted: Tensor, count: int) -> Iterator[Floats]:
         """For the first `count` samples."""
         if self._has_state and wanted not in self._tensors:  # a stretch would miss what later ones store
             return self._advance(wanted, len(self._graph.operators), count)
         if wanted not in self._tensors and self._made_at.get(wanted, -1) < self._start:
-            self._start, self._tensors, self._held = 0, self._graph.inputs, []
+            self._restart()
+        if self._start and count > len(self._held):
+            self._catch_up(count)
         if wanted in self._tensors:
             return (self._inputs(n)[self._tensors.index(wanted)] for n in range(count))
         return self._advance(wanted, self._made_at[wanted] + 1, count)
 
-    def _inputs(self, number: int) -> list[NDArray[Any]]:
+    def _restart(self) -> None:
+        self._start, self._tensors, self._held = 0, self._graph.inputs, []
+
+    def _catch_up(self, count: int) -> None:
+        """Bring the samples that earlier layers did not need as far as the others."""
+        if not self._can_hold(self._tensors, count):
+            self._restart()
+            return
+        run = self._runner(0, self._start, self._graph.inputs, self._tensors, self._samples.inputs(0))
+        for number in range(len(self._held), count):
+            found = run(self._samples.inputs(number))
+            self._held.append([self._shrunk(found[tensor]) for tensor in self._tensors])
+
+    def _runner(
+        self, start: int, end: int, given: tuple[Tensor, ...], wanted: tuple[Tensor, ...], example: Arrays
+    ) -> Callable[[Arrays], dict[Tensor, NDArray[Any]]]:
+        """A function that runs these operators, and returns the given tensors and the wanted ones."""
+        made = tuple(tensor for tensor in wanted if tensor not in given)
+        stretch = self._prepare(Graph(self._graph.operators[start:end], given, made))
+        session = self._context.session(stretch, example)
+        return lambda inputs: dict(zip((*given, *made), (*inputs, *session.run(inputs)), strict=True))
+
+    def _inputs(self, number: int) -> Arrays:
         if not self._start:
             return self._samples.inputs(number)
         return [
@@ -103,26 +129,29 @@ class Replay:
         operators = self._graph.operators[self._start : end]
         known = (*self._tensors, *(tensor for operator in operators for tensor in operator.outputs))
         crossing = tuple(tensor for tensor in known if self._last_read_at.get(tensor, -1) >= end)
-        # Running a few samples again costs less than holding all of them.
-        is_skimmed = self._budget.is_brief and count <= LARGE_MAP_SAMPLES < len(self._samples)
-        keep = not self._has_state and not is_skimmed and self._can_hold(crossing)
-        made = tuple(tensor for tensor in crossing if tensor not in self._tensors) if keep else (wanted,)
-        session = self._context.session(self._prepare(Graph(operators, self._tensors, made)), self._inputs(0))
-        held = self._held or [[] for _ in range(len(self._samples))]
-        for number in range(len(self._samples) if keep else count):
-            inputs = self._inputs(number)
-            found = dict(zip((*self._tensors, *made), (*inputs, *session.run(inputs)), strict=True))
-            if keep:
+        kept = self._samples_to_keep(crossing, count)
+        run = self._runner(self._start, end, self._tensors, crossing if kept else (wanted,), self._inputs(0))
+        held = self._held or [[] for _ in range(kept)]
+        for number in range(kept or count):
+            found = run(self._inputs(number))
+            if kept:
                 held[number] = [self._shrunk(found[tensor]) for tensor in crossing]
             if number < count:
                 yield found[wanted]
-        if keep:
+        if kept:
             self._start, self._tensors, self._held = end, crossing, held
 
-    def _can_hold(self, tensors: Sequence[Tensor]) -> bool:
+    def _samples_to_keep(self, crossing: Sequence[Tensor], count: int) -> int:
+        """Early layers have large inputs and need few samples, so the others can wait."""
+        if self._has_state:
+            return 0
+        kept = max(count, len(self._held)) if self._budget.is_lean else len(self._samples)
+        return kept if self._can_hold(crossing, kept) else 0
+
+    def _can_hold(self, tensors: Sequence[Tensor], count: int) -> bool:
         plain = all(tensor.port().dtype.kind in "fiub" and not tensor.free_axes for tensor in tensors)
         # Two replays share the room.
-        return plain and 8 * sum(t.size for t in tensors) * len(self._samples) <= self._budget.held_bytes
+        return plain and 8 * sum(t.size for t in tensors) * count <= self._budget.held_bytes
 
 
 def _batches(values: Iterator[Floats], unfold: Unfold, rows: int) -> Iterator[list[Floats]]:
