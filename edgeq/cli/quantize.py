@@ -31,7 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_checked(
         parser, "--scale", help="run the convolutions at this share of the input's size, such as 0.85"
     )
-    add_checked(parser, "--calibrator", help="by default chosen for each tensor")
+    add_checked(
+        parser,
+        "--calibrator",
+        help="how each range is chosen; for TFLite the default is peaks, or minmax at --effort fast",
+    )
     parser.add_argument("--recipe", metavar="FILE", help="follow this recipe")
     parser.add_argument("--save-recipe", metavar="FILE", help="save the recipe that was used")
     parser.add_argument("--report", metavar="FILE.html", help="write a page on what was done")

@@ -26,6 +26,7 @@ NEGLIGIBLE = 0.7  # of the noise that no step can remove
 TRIAL_SHARE = 0.2
 NOISE_PER_4_BITS = 256
 CONVERSIONS_BYTES = 600
+LARGE_SOURCE_BYTES = 32_000_000
 FIRST_LOOK_SAMPLES, FAR_MISS = 12, 3
 # These place things in a picture, so no pooling averages the noise of their activations away.
 FRAGILE_TASKS = ("boxes", "masks", "keypoints", "custom")
@@ -71,7 +72,7 @@ def all_steps(
 ) -> list[Step]:
     """Every way to raise one layer, the most useful first."""
     names = [name for name in backend.layers if recipe.plan.get(name, FLOAT_LAYER) != FLOAT_LAYER]
-    noises = sensitivity.measure(backend, recipe, names, activations=True)
+    noises = sensitivity.measure(backend, backend.search_reference, recipe, names, activations=True)
 
     def steps_for(name: str) -> Iterator[Step]:
         layer, noise = recipe.plan[name], noises[name]
@@ -159,19 +160,28 @@ def _steps_to_int8(
     planner: Planner,
     backend: GraphBackend,
     recipe: Recipe,
-    measured: bool = True,
+    reference: Reference | None,
     most_bytes: float = math.inf,
 ) -> list[Step]:
-    """The most noise removed for each byte first. Unmeasured, layers count as equally noisy."""
+    """The most noise removed for each byte first. With no reference, layers count as equally noisy."""
     four_bit = (name for name, layer in recipe.plan.items() if layer.weights == "int4")
     names = [name for name in four_bit if "weights" not in planner.rules_for(name)]
     names = [name for name in names if backend.layers[name].weights / 2 <= most_bytes]
-    noises = sensitivity.measure(backend, recipe, names, activations=False) if measured and names else {}
+    noises = {}
+    if reference and names:
+        noises = sensitivity.measure(backend, reference, recipe, names, activations=False)
     steps = []
     for name in names:
         gain = noises[name].weights if noises else 1.0
         steps.append(Step(name, "weights", "int8", gain, (backend.layers[name].weights + 1) // 2))
     return sorted(steps, key=lambda step: -step.gain / step.cost_bytes)
+
+
+def _reference_for_spare_bytes(backend: GraphBackend) -> Reference:
+    """A large source is slow to run, and its spare bytes reach so few weights that a rough order will do."""
+    if backend.request.shortcuts and backend.source.size_bytes > LARGE_SOURCE_BYTES:
+        return Reference(backend.float_model(), backend.samples.first(FIRST_LOOK_SAMPLES), backend.request)
+    return backend.search_reference
 
 
 def _with_spare_bytes_spent(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
@@ -185,7 +195,9 @@ def _with_spare_bytes_spent(planner: Planner, backend: GraphBackend, recipe: Rec
         spare = min(spare, _room(backend, recipe))
     if spare <= 0:
         return recipe
-    steps = _steps_to_int8(planner, backend, recipe, backend.has_samples and recipe.effort == "best", spare)
+    is_measured = backend.has_samples and recipe.effort == "best"
+    reference = _reference_for_spare_bytes(backend) if is_measured else None
+    steps = _steps_to_int8(planner, backend, recipe, reference, spare)
     return taken(
         planner, recipe, within(steps, spare), "a small layer, on which 4 bits cost most and save least"
     )
@@ -245,7 +257,7 @@ def _draft_noise(backend: GraphBackend, recipe: Recipe) -> float:
 
 
 def _mix_4_and_8(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Recipe:
-    steps = _steps_to_int8(planner, backend, recipe)
+    steps = _steps_to_int8(planner, backend, recipe, backend.search_reference)
     if not steps:
         return recipe
     if backend.request.max_bytes is not None:

@@ -80,14 +80,16 @@ def _samples_each(backend: GraphBackend, probes: int) -> int:
     )
 
 
-def measure(backend: GraphBackend, recipe: Recipe, names: list[str], activations: bool) -> dict[str, Noise]:
+def measure(
+    backend: GraphBackend, reference: Reference, recipe: Recipe, names: list[str], activations: bool
+) -> dict[str, Noise]:
     groups = min(len(names), backend.most_probes)
     weighted = {name for name in names if backend.layers[name].channels}
     probes = groups + activations * min(len(weighted), groups)
     samples = _samples_each(backend, probes)
 
     def alone(plan: Plan) -> float:
-        return backend.search_reference.noise_of(backend.draft(replace(recipe, plan=plan, io=None)), samples)
+        return reference.noise_of(backend.draft(replace(recipe, plan=plan, io=None)), samples)
 
     floor = alone({})
     backend.draft(replace(recipe, io=None))  # fills the caches, which a fork cannot do for the next
@@ -105,9 +107,7 @@ def measure(backend: GraphBackend, recipe: Recipe, names: list[str], activations
             from_all = alone(layers)
         return Noise(max(from_weights - floor, 0), max(from_all - from_weights, 0))
 
-    return apportioned(
-        names, _side_by_side(backend, backend.search_reference, probe, groups), backend.most_probes
-    )
+    return apportioned(names, _side_by_side(backend, reference, probe, groups), backend.most_probes)
 
 
 def of_whole_layers(

@@ -1,15 +1,21 @@
 """Default effort stops once more samples would change little, and older recipes still use them all."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import yaml
 
+from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.kernels import calibrators
 from edgeq.progress import Progress, StageClock
 from edgeq.quantizer import handlers
+from edgeq.quantizer.backends import open_model
+from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.jobs import BuildJob
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.tflite.graph.observe import Context
 from edgeq.quantizer.tflite.lowering import sequential
 from edgeq.spec import Spec
 from tests.quantizing import quantize, random_samples
@@ -79,6 +85,39 @@ def test_only_an_8_bit_classifier_is_rounded_from_a_few_pictures(
     result = quantize(tmp_path, model, precision, random_samples(model, 64), task=task, min_quality=0)
     assert set(counts) == {pictures}
     assert result.worst_db() > (30 if precision == "int8" else 15)
+
+
+@pytest.mark.parametrize(("task", "pictures"), [("classes", 48), ("signal", 75)])
+def test_a_classifier_of_large_pictures_settles_sooner(tmp_path, task, pictures):
+    net, rng, events = GraphBuilder(), np.random.default_rng(0), []
+    x = net.conv(net.input("x", (1, 160, 160, 4)), weights(rng, 4, 1, 1, 4), bias(rng, 4))
+    source = save(net.model(y=net.global_mean(x)), tmp_path / "source.tflite")
+    np.save(tmp_path / "data.npy", rng.uniform(-1, 1, (100, 160, 160, 4)).astype(np.float32))
+    request = Request(str(source), str(tmp_path / "data.npy"), task=task, min_quality=0)
+    handlers.build(BuildJob(request, (Spec("int8"),), tmp_path), events.append)
+    stages = [event.stage for event in events if isinstance(event, Progress)]
+    assert stages.count("int8: calibrating") == pictures
+
+
+@pytest.mark.parametrize("held_bytes", [0, 5_000, 10**6])
+def test_a_replay_gives_the_same_values_however_many_samples_it_holds(tmp_path, held_bytes):
+    net, rng = GraphBuilder(), np.random.default_rng(0)
+    first = net.conv(net.input("x", (1, 4, 4, 8)), weights(rng, 8, 1, 1, 8), bias(rng, 8))
+    second = net.conv(first, weights(rng, 8, 3, 3, 8), bias(rng, 8))
+    third = net.conv(second, weights(rng, 8, 3, 3, 8), bias(rng, 8))
+    model = open_model(save(net.model(y=net.global_mean(third)), tmp_path / "source.tflite"))
+    np.save(tmp_path / "data.npy", STEADY[:12])
+    samples, graph = open_samples(tmp_path / "data.npy", model.inputs), model.parsed.main
+    context = Context(model.parsed, 1, lambda progress: None)
+    results = [operator.outputs[0] for operator in graph.operators]
+    whole = context.session(replace(graph, outputs=tuple(results)), samples.inputs(0))
+    expected = [whole.run(inputs) for inputs in samples]
+
+    budget = sequential.Budget(EFFORT["normal"], held_bytes, is_lean=True)
+    replay = sequential.Replay(context, graph, samples, budget, lambda stretch: stretch)
+    for layer, count in [(0, 2), (0, 4), (1, 3), (2, 12), (0, 5)]:
+        values = list(replay.values(results[layer], count))
+        np.testing.assert_allclose(values, [each[layer] for each in expected[:count]], atol=1e-5)
 
 
 def test_the_result_does_not_depend_on_the_threads(tmp_path):

@@ -101,7 +101,7 @@ def _activations(backend: GraphBackend, recipe: Recipe, name: str) -> str:
 
 def _layers_section(backend: GraphBackend, recipe: Recipe) -> str:
     changed = [name for name, layer in recipe.plan.items() if layer != FLOAT_LAYER]
-    measured = sensitivity.measure(backend, recipe, changed, activations=True)
+    measured = sensitivity.measure(backend, backend.search_reference, recipe, changed, activations=True)
     noises = {name: noise.weights + noise.activations for name, noise in measured.items()}
     total = sum(noises.values()) or 1
 
