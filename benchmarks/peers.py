@@ -37,6 +37,7 @@ TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow
 PACKAGES = {"litert": "litert-quantizer", "tensorflow": TENSORFLOW}
 EDGEQ = [sys.executable, "-m", "edgeq"]
 SAMPLES = 100
+TIMING_S = 2.0  # for each model
 PARTS = ("calibration", "evaluation")
 RUNS = {
     ".tflite": (
@@ -118,7 +119,9 @@ def judge(source: Path, paths: dict[str, Path], evaluated: int) -> dict[str, Fig
     """With no labels, the source's own answers stand in for them."""
     models = {run: open_model(path) for run, path in paths.items()}
     evaluation = open_samples(source.with_suffix(".evaluation.npz"), models["source"].inputs).first(evaluated)
-    reference = Reference(open_model(source), evaluation, Request(str(source), threads=2, task="classes"))
+    # At the default effort, timing would stop after a few calls that happen to agree.
+    request = Request(str(source), threads=2, task="classes", effort="best")
+    reference = Reference(open_model(source), evaluation, request)
     rows = {run: reference.rows_of(model) for run, model in models.items()}
     answers = {run: np.array([row.parts[0].after for row in rows[run]]) for run in rows}
     key = "agreement" if evaluation.labels is None else "accuracy"
@@ -130,7 +133,7 @@ def judge(source: Path, paths: dict[str, Path], evaluated: int) -> dict[str, Fig
             "divergence": reference.judge.quality(rows[run], evaluation.weights).divergence,
             key: float(np.mean(answers[run] == truth)),
         }
-        for run, timing in zip(models, reference.time(list(models.values()), 1.0), strict=True)
+        for run, timing in zip(models, reference.time(list(models.values()), TIMING_S), strict=True)
     }
 
 
