@@ -87,8 +87,8 @@ def test_only_an_8_bit_classifier_is_rounded_from_a_few_pictures(
     assert result.worst_db() > (30 if precision == "int8" else 15)
 
 
-@pytest.mark.parametrize(("task", "pictures"), [("classes", 48), ("signal", 75)])
-def test_a_classifier_of_large_pictures_settles_sooner(tmp_path, task, pictures):
+@pytest.mark.parametrize("task", ["classes", "signal"])
+def test_large_pictures_are_no_reason_to_stop_calibrating_sooner(tmp_path, task):
     net, rng, events = GraphBuilder(), np.random.default_rng(0), []
     x = net.conv(net.input("x", (1, 160, 160, 4)), weights(rng, 4, 1, 1, 4), bias(rng, 4))
     source = save(net.model(y=net.global_mean(x)), tmp_path / "source.tflite")
@@ -96,7 +96,7 @@ def test_a_classifier_of_large_pictures_settles_sooner(tmp_path, task, pictures)
     request = Request(str(source), str(tmp_path / "data.npy"), task=task, min_quality=0)
     handlers.build(BuildJob(request, (Spec("int8"),), tmp_path), events.append)
     stages = [event.stage for event in events if isinstance(event, Progress)]
-    assert stages.count("int8: calibrating") == pictures
+    assert stages.count("int8: calibrating") == 75
 
 
 @pytest.mark.parametrize("held_bytes", [0, 5_000, 10**6])

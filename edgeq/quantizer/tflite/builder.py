@@ -22,15 +22,7 @@ from edgeq.quantizer.request import Request
 from edgeq.quantizer.tflite.describe import stored_precision
 from edgeq.quantizer.tflite.graph.downstream import useful_range
 from edgeq.quantizer.tflite.graph.equalise import equalise
-from edgeq.quantizer.tflite.graph.observe import (
-    QUICK_SETTLING,
-    USUAL_SETTLING,
-    Channels,
-    Context,
-    Settling,
-    observe_channels,
-    observe_histograms,
-)
+from edgeq.quantizer.tflite.graph.observe import Channels, Context, observe_channels, observe_histograms
 from edgeq.quantizer.tflite.graph.restore import representable_range, restore_float
 from edgeq.quantizer.tflite.graph.rewrites import REWRITES
 from edgeq.quantizer.tflite.graph.subgraphs import Signatures
@@ -48,7 +40,6 @@ from edgeq.quantizer.tflite.lowering.unit_scales import with_unit_scales
 
 HELD_BYTES = 320_000_000  # of activations between layers, when no memory limit says otherwise
 HELD_SHARE = 0.2  # of a memory limit
-LARGE_INPUT_VALUES = 100_000
 FEW_VALUES, FEW_VALUES_ROOM = 20_000, 5.0
 INT16_HEADROOM = 2.0  # one of sixteen bits buys room for inputs larger than any sample
 NO_SAMPLES = "there are no samples for its signature"
@@ -106,15 +97,7 @@ class ModelBuilder:
 
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
-        return observe_channels(self.context, self.graph, self.samples, self._settling)
-
-    @property
-    def _settling(self) -> Settling | None:
-        """A large picture fills a range quickly, and a classifier's pooling forgives a clipped value."""
-        if not self.effort.stops_early:
-            return None
-        is_large = any(tensor.size >= LARGE_INPUT_VALUES for tensor in self.graph.inputs)
-        return QUICK_SETTLING if self.is_classifier and is_large else USUAL_SETTLING
+        return observe_channels(self.context, self.graph, self.samples, self.effort.stops_early)
 
     def supported(self, operator: Operator, layer: Layer) -> Layer:
         if why := self._unobserved.get(operator):

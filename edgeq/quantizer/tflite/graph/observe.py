@@ -26,20 +26,11 @@ MOMENT_ROWS = 64
 WATCHED_BYTES = 350_000_000
 WORTH_THREADS = 50_000  # values in a tensor; with fewer, threads mostly wait for the interpreter's lock
 KEPT_PEAKS = 160  # samples; later ones are merged into the last, so that memory stays flat
+SETTLING_SAMPLES, SETTLED_GROWTH = (
+    64,
+    0.03,
+)  # ranges have settled when so many more samples widen them so little
 WIDE_ROW = 1024  # NumPy reduces wide rows many times faster than narrow ones
-
-
-@dataclass(frozen=True)
-class Settling:
-    """Ranges have settled when so many more samples widen them by less than this share, on average."""
-
-    samples: int
-    growth: float
-    fewest: int = 0  # samples in all
-
-
-USUAL_SETTLING = Settling(64, 0.03)
-QUICK_SETTLING = Settling(16, 0.015, fewest=48)
 
 
 @dataclass(frozen=True)
@@ -151,15 +142,15 @@ def _spans(observed: dict[Tensor, Channels]) -> Floats:
 
 
 def observe_channels(
-    context: Context, graph: Graph, samples: Samples, settling: Settling | None = None
+    context: Context, graph: Graph, samples: Samples, until_settled: bool = False
 ) -> dict[Tensor, Channels]:
     portions = _portions(graph)
-    found = (_observe_portion(context, part, tensors, samples, settling) for part, tensors in portions)
+    found = (_observe_portion(context, part, tensors, samples, until_settled) for part, tensors in portions)
     return {tensor: channels for observed in found for tensor, channels in observed.items()}
 
 
 def _observe_portion(
-    context: Context, graph: Graph, tensors: list[Tensor], samples: Samples, settling: Settling | None
+    context: Context, graph: Graph, tensors: list[Tensor], samples: Samples, until_settled: bool
 ) -> dict[Tensor, Channels]:
     def empty(width: int) -> Channels:
         return Channels(*np.zeros((2, 2, width), np.float32), *np.zeros((2, width), np.float32))
@@ -168,8 +159,7 @@ def _observe_portion(
     rectified = {t for t, op in graph.producers.items() if fused_activation(op) in (RELU, RELU6)}
     shares, spans, seen = (samples.weights / len(samples)).tolist(), _spans(observed), 0
     # A sequence's later steps are unlike its first, and samples that the user weighted all count.
-    if graph.has_state or samples.carried or samples.all_weights is not None:
-        settling = None
+    until_settled &= not (graph.has_state or samples.carried) and samples.all_weights is None
     threads = context.threads if sum(t.size for t in tensors) >= WORTH_THREADS * len(tensors) else 1
 
     def record(part: list[Tensor], number: int, look: Callable[[Tensor], NDArray[Any]]) -> None:
@@ -181,9 +171,9 @@ def _observe_portion(
         for number, look in _run_samples(context, graph, samples, tensors, "calibrating"):
             in_threads([partial(record, tensors[n::threads], number, look) for n in range(threads)], threads)
             seen = number + 1
-            if settling and not seen % settling.samples:
+            if until_settled and not seen % SETTLING_SAMPLES:
                 before, spans = spans, _spans(observed)
-                if seen >= settling.fewest and np.nan_to_num(1 - before / spans).mean() < settling.growth:
+                if np.nan_to_num(1 - before / spans).mean() < SETTLED_GROWTH:
                     break
     for channels in observed.values() if seen < len(samples) else ():
         channels.mean *= len(samples) / seen
