@@ -26,10 +26,8 @@ MOMENT_ROWS = 64
 WATCHED_BYTES = 350_000_000
 WORTH_THREADS = 50_000  # values in a tensor; with fewer, threads mostly wait for the interpreter's lock
 KEPT_PEAKS = 160  # samples; later ones are merged into the last, so that memory stays flat
-SETTLING_SAMPLES, SETTLED_GROWTH = (
-    64,
-    0.03,
-)  # ranges have settled when so many more samples widen them so little
+SETTLING_SAMPLES = 64  # between two looks at the ranges
+SETTLED_GROWTH = 0.03  # ranges that widen by less than this share between two looks have settled
 WIDE_ROW = 1024  # NumPy reduces wide rows many times faster than narrow ones
 
 
