@@ -24,6 +24,14 @@ class Quality:
     samples: int
     divergence: float
     metric: str | None = None
+    scenes: int | None = None
+    shifted: float | None = None  # the worst under altered light or level
+    worst_condition: str | None = None
+
+    @property
+    def worst(self) -> float:
+        """What the floor applies to."""
+        return self.value if self.shifted is None else min(self.value, self.shifted)
 
     @classmethod
     def none(cls) -> Quality:
@@ -54,10 +62,18 @@ class Card:
     doubt: str | None = None  # why the timings are to be taken again: "busy" or "throttled"
     variant: str = ""  # the file that this rung runs: 'int8' and 'int8@gpu' are two rungs of one variant
     metric: str | None = None  # what quality is a share of; None on a card from before tasks were told apart
+    scenes: int | None = None  # among its samples; None on a card from before scenes were counted
+    shifted_quality: float | None = None  # the worst under altered light or level
+    worst_condition: str | None = None  # where `shifted_quality` was measured, such as "dim light"
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variant", self.variant or self.name)
+
+    @property
+    def worst_quality(self) -> float:
+        """What the floor applies to."""
+        return self.quality if self.shifted_quality is None else min(self.quality, self.shifted_quality)
 
     def gains_on(self, source: Card) -> bool:
         """Whether it is smaller or faster. A latency within the noise of measuring is no gain."""
@@ -66,9 +82,19 @@ class Card:
         return self.bytes < source.bytes or self.latency_ms < CLEARLY_FASTER * source.latency_ms
 
     def with_quality(self, quality: Quality) -> Card:
-        interval = {"quality_low": quality.low, "quality_high": quality.high}
-        basis = {"quality_basis": quality.basis, "samples": quality.samples, "metric": quality.metric}
-        return replace(self, quality=quality.value, divergence=quality.divergence, **interval | basis)  # type: ignore[arg-type]
+        return replace(
+            self,
+            quality=quality.value,
+            quality_low=quality.low,
+            quality_high=quality.high,
+            quality_basis=quality.basis,
+            samples=quality.samples,
+            divergence=quality.divergence,
+            metric=quality.metric,
+            scenes=quality.scenes,
+            shifted_quality=quality.shifted,
+            worst_condition=quality.worst_condition,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return record_to_json(self)

@@ -37,3 +37,4 @@ class Request:
     threads: int = 1
     cache_dir: str | None = None  # where the runtime's self-test is remembered
     output: str | None = None  # where the caller will put the result
+    kept: str | None = None  # an .npz of real inputs, which add to `data` and to `eval`
