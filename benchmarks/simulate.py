@@ -13,7 +13,8 @@ from pathlib import Path
 from edgeq.api.simulate import simulate_cards
 from edgeq.policy.profile import Profile
 from edgeq.policy.scenarios import BUILT_IN
-from edgeq.policy.target import cheapest, rungs_holding_target
+from edgeq.policy.target import rungs_holding_target
+from edgeq.quality.target import cheapest
 from edgeq.store.store import Store
 
 GOALS = {

@@ -24,3 +24,4 @@ class Spec:
 
 SOURCE_SPEC, STRICT_INT8 = Spec(), Spec("int8", strict=True)
 SCALED_INT8 = Spec("int8", scale=0.85)
+RAISED_INT8 = Spec("mixed8_16")  # int8, with layers raised towards the target quality

@@ -78,7 +78,7 @@ class Status(_FromJson):
             as_html(card_table(model.variants, model.active), [f"{name}: {model.reason}"])
             for name, model in self.models.items()
         )
-        return "".join(tables) + as_html(((), ()), self.notes if self.models else ["No models."])
+        return "".join(tables) + as_html(((), (), ""), self.notes if self.models else ["No models."])
 
 
 def status(

@@ -50,7 +50,7 @@ class Inspection(Description):
             ("metadata", ", ".join(self.metadata)),
             ("packed files", ", ".join(self.packed_files)),
         ]
-        return ("", ""), [row for row in rows if row[1]]
+        return ("", ""), [row for row in rows if row[1]], ""
 
     def layer_table(self) -> Table:
         headings, rows = ("layer", "operator", "output", "type", "constants"), []
@@ -63,7 +63,7 @@ class Inspection(Description):
                 rows.append(
                     [row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes)]
                 )
-        return headings, rows
+        return headings, rows, ""
 
     def _repr_html_(self) -> str:
         return as_html(self.summary_table())

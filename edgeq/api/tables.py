@@ -10,8 +10,9 @@ from edgeq.quantizer.description import WeightsCard
 from edgeq.units import format_bytes, format_shape
 
 SHOWN_TENSORS = 12
+SAID_ONCE = ("metric", "judged on", "back end")  # in the caption, where every row has the same
 
-Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # headings and rows
+Table = tuple[Sequence[str], Sequence[Sequence[object]], str]  # headings, rows and a caption
 
 
 def _milliseconds(value: float | None) -> str | None:
@@ -25,13 +26,14 @@ def _interval(card: Card) -> str:
 
 
 def _cells(card: Card, active: str | None) -> dict[str, str | None]:
-    basis = "samples" if card.quality_basis == "agreement" else card.quality_basis
     return {
         "variant": f"{card.name} *" if card.name == active else card.name,
         "size": format_bytes(card.bytes),
-        "quality (95%)": f"{card.quality:.3f} ({_interval(card)})",
+        "est. quality": card.estimate_text,
+        "measured (95%)": f"{card.quality:.3f} ({_interval(card)})",
+        "shifted": card.shifted_text,
         "metric": card.metric or "old measure",
-        "judged on": f"{card.samples} {basis}",
+        "judged on": card.evidence_text,
         "divergence": f"{card.divergence:.2g}",
         "p50 ms": _milliseconds(card.latency_ms),
         "p95 ms": _milliseconds(card.latency_p95_ms),
@@ -67,14 +69,17 @@ def tensor_table(card: WeightsCard) -> Table:
         rows.append(
             (row.name, format_shape(row.shape), row.type, row.scheme, format_bytes(row.bytes), *errors)
         )
-    return ("tensor", "shape", "type", "scheme", "size", "RMS error", "largest error"), rows
+    return ("tensor", "shape", "type", "scheme", "size", "RMS error", "largest error"), rows, ""
 
 
 def card_table(cards: Sequence[Card | WeightsCard], active: str | None = None) -> Table:
     """Every figure that a strategy reads; one that no card has is left out."""
     rows = [_cells(card, active) if isinstance(card, Card) else _weights_cells(card) for card in cards]
     headings = [key for key in (rows[0] if rows else ()) if any(row[key] for row in rows)]
-    return headings, [[row[key] for key in headings] for row in rows]
+    shared = [key for key in SAID_ONCE if key in headings and len({row[key] for row in rows}) == 1]
+    headings = [key for key in headings if key not in shared]
+    caption = " ".join(f"{key.capitalize()}: {rows[0][key]}." for key in shared)
+    return headings, [[row[key] for key in headings] for row in rows], caption
 
 
 def as_html(table: Table, notes: Iterable[object] = ()) -> str:
@@ -84,6 +89,7 @@ def as_html(table: Table, notes: Iterable[object] = ()) -> str:
         texts = ("-" if cell is None else escape(str(cell)) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
 
-    headings, rows = table
+    headings, rows, caption = table
+    notes = [caption, *notes] if caption else notes
     body = line("th", headings) + "".join(line("td", row) for row in rows)
     return f"<table>{body}</table>" + "".join(f"<p>{escape(str(note))}</p>" for note in notes)

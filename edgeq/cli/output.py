@@ -28,7 +28,7 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], caption: str = "") -> None:
     """None is shown as a dash."""
     from rich.console import Console
     from rich.table import Table
@@ -44,6 +44,8 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
         console.print(table)
     for line in drawn.get().splitlines():
         print(line.rstrip())
+    if caption:
+        say(caption)
 
 
 def time_left(progress: Progress) -> str:

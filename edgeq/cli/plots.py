@@ -14,7 +14,7 @@ PANELS: dict[str, Callable[[Step], float]] = {
     "temperature, °C": lambda step: step.celsius,
     "battery, %": lambda step: step.battery_percent,
     "missed frames, %": lambda step: 100 * step.missed,
-    "quality": lambda step: step.card.quality,
+    "estimated quality": lambda step: step.card.deciding_quality,
 }
 WIDTH, PANEL_HEIGHT, LEFT, TOP, GAP = 720, 90, 56, 66, 34
 

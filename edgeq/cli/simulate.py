@@ -104,7 +104,7 @@ def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
         rows.append(
             (
                 name,
-                f"{result.quality:.4f}",
+                f"{result.estimated_quality:.4f}",
                 f"{result.missed_share:.1%}",
                 f"{result.given_up_share:.1%}",
                 f"{result.energy_wh:.1f} Wh",
@@ -115,7 +115,8 @@ def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
             )
         )
     print_table(
-        ("", "quality", "missed", "on purpose", "energy", "peak", "least charge", "switches", ""), rows
+        ("", "est. quality", "missed", "on purpose", "energy", "peak", "least charge", "switches", ""),
+        rows,
     )
 
 

@@ -12,7 +12,8 @@ from edgeq.policy.plant import Plant, int8_card
 from edgeq.policy.profile import DAY_S, Profile
 from edgeq.policy.scenarios import Scenario
 from edgeq.policy.simulation import Outcome, Summary, simulate, simulate_fixed
-from edgeq.policy.target import cheapest, rungs_holding_target
+from edgeq.policy.target import rungs_holding_target
+from edgeq.quality.target import cheapest
 
 RATE_STEPS = 100  # the best fixed rate is found to a percent
 

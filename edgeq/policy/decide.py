@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from edgeq.card import MADE_UP, Card, quality_text
+from edgeq.card import Card
 from edgeq.policy.goals import Allowance
-from edgeq.policy.ladder import best_quality, cost_for, footprint_bytes, source_card
+from edgeq.policy.ladder import footprint_bytes, source_card
 from edgeq.policy.pressure import Conditions, Level, Pressure
 from edgeq.policy.profile import STRATEGIES, Profile
-from edgeq.policy.target import preferred_rung, rungs_holding_target
+from edgeq.policy.reasons import explain_floor, explain_goal, explain_preferred, explain_trade
+from edgeq.policy.target import preferred_rung
+from edgeq.quality.ranking import best_quality, cost_for
+from edgeq.quality.target import WORTHWHILE_SAVING, holds_floor
 from edgeq.units import format_bytes
 
 # What the whole room between the best quality and the floor is worth, in multiples of the best rung's
 # cost. A price, unlike an allowance, never spends much quality on a small saving.
 QUALITY_PRICE = {Level.MILD: 2.0, Level.HIGH: 1.0, Level.EMERGENCY: 0.25}
-WORTHWHILE_SAVING = 0.05  # less is within the noise of a measurement
 BUDGET_HEADROOM = 0.9  # a rung must meet the latency budget by this much to be moved to
 EMERGENCY_COST = 0.5  # an emergency asks for the work to be halved, by the rung or else by the rate
 WORTHWHILE_MEMORY = 0.6  # of the preferred rung's memory, for a rung that takes more energy than it
@@ -74,19 +76,20 @@ def decide(
             rates.append(budget_ms / _expected_ms(pool[0], constraints))
             advice.append(f"No rung meets the latency budget: this one takes {budget_ms / rates[0]:.3g} ms.")
 
-    preferred = preferred_rung(pool, cards, profile)
+    preferred = preferred_rung(pool, profile)
     nearest = " and ".join(limits)
     within = f" {'nearest to' if advice else 'within'} {nearest}" if limits else ""
     if pressures:
         pool = _without_wasteful(pool, preferred, source_card(cards), profile)
         chosen = _trade_quality(pool, preferred, pressures, profile)
-        why = _explain_trade(chosen, preferred, pool, pressures, within)
+        why = explain_trade(chosen, preferred, pool, pressures, within)
     else:
-        chosen, why = preferred, _explain_preferred(preferred, cards, profile, within)
+        chosen, why = preferred, explain_preferred(preferred, pool, cards, profile, within)
     if (for_goal := _most_answers(pool, chosen, cards, constraints)) is not chosen:
-        chosen, why = for_goal, _explain_goal(for_goal, preferred, cards, constraints.goal, within)
+        chosen, why = for_goal, explain_goal(for_goal, preferred, cards, constraints.goal, within)
     elif not pressures and constraints.affordable_share is not None and constraints.affordable_share < 1:
         why = f"To {constraints.goal}, {chosen.name}: no cheaper rung{within} is worth its loss."
+    advice += explain_floor(chosen, cards, profile)
 
     rates += _emergency_rates(chosen, cards, emergencies, profile)
     rate_scale = max(0.01, round(min(rates), 2)) if rates and min(rates) < 0.995 else None
@@ -141,14 +144,14 @@ def _most_answers(pool: list[Card], chosen: Card, cards: Sequence[Card], constra
     affordable = constraints.affordable_share * work.of(active)
 
     def good_answers(card: Card) -> float:
-        return card.quality * min(1.0, affordable / work.of(card))
+        return card.deciding_quality * min(1.0, affordable / work.of(card))
 
     cheaper = [card for card in pool if work.of(card) < work.of(chosen) * (1 - WORTHWHILE_SAVING)]
     return max([chosen, *cheaper], key=good_answers)
 
 
 def above_floor(cards: Sequence[Card], profile: Profile) -> list[Card]:
-    return [card for card in cards if card.quality >= profile.min_quality] or [best_quality(cards)]
+    return [card for card in cards if holds_floor(card, profile.min_quality)] or [best_quality(cards)]
 
 
 def _expected_ms(card: Card, constraints: Constraints) -> float:
@@ -164,55 +167,20 @@ def _meets(card: Card, budget_ms: float, constraints: Constraints) -> bool:
 
 
 def _trade_quality(pool: list[Card], best: Card, pressures: list[Pressure], profile: Profile) -> Card:
-    room = max(1e-3, best.quality - profile.min_quality)
+    room = max(1e-3, best.deciding_quality - profile.min_quality)
     price = QUALITY_PRICE[max(pressure.level for pressure in pressures)]
     # Squared, so that an emergency outweighs two lesser pressures together.
     weighted = [(pressure.level**2, cost_for(pressure.kind, pool)) for pressure in pressures]
 
     def burden(card: Card) -> float:
         cost = sum(weight * cost.of(card) / cost.of(best) for weight, cost in weighted)
-        return (
-            cost / sum(weight for weight, _ in weighted) + price * max(0, best.quality - card.quality) / room
-        )
+        loss = max(0, best.deciding_quality - card.deciding_quality)
+        return cost / sum(weight for weight, _ in weighted) + price * loss / room
 
     least = min(map(burden, pool))
     near_least = [card for card in pool if burden(card) * (1 - WORTHWHILE_SAVING) <= least]
-    return best if best in near_least else best_quality(near_least)
-
-
-def _explain_preferred(chosen: Card, cards: Sequence[Card], profile: Profile, within: str) -> str:
-    quality, source = quality_text(chosen.quality, chosen.quality_basis), source_card(cards)
-    kinds = "" if profile.strategy == "adaptive" else f"{STRATEGIES[profile.strategy][0]} "
-    start = f"No {kinds}pressure, so {chosen.name}"
-    if profile.prefer == "quality" or chosen not in rungs_holding_target(cards, profile):
-        return f"{start}: the best quality ({quality}){within}."
-    if chosen is source and any(card.quality_basis == MADE_UP for card in cards):
-        return f"{start}: quality on {MADE_UP} proves no cheaper rung. Add the model with --data."
-    if chosen is source:
-        return f"{start}: no cheaper rung{within} is shown to hold quality {profile.target_quality:g}."
-    return (
-        f"{start}: the cheapest rung{within} that holds quality {profile.target_quality:g} ({quality}), "
-        f"with {_work_share(chosen, source, cards)}."
-    )
-
-
-def _explain_goal(chosen: Card, preferred: Card, cards: Sequence[Card], goal: str, within: str) -> str:
-    quality = quality_text(chosen.quality, chosen.quality_basis)
-    return f"To {goal}, {chosen.name}: {_work_share(chosen, preferred, cards)}, at quality {quality}{within}."
-
-
-def _work_share(card: Card, other: Card, cards: Sequence[Card]) -> str:
-    work = cost_for("battery", cards)
-    return f"{work.of(card) / work.of(other):.0%} of the {work.label} of {other.name}"
-
-
-def _explain_trade(chosen: Card, best: Card, pool: list[Card], pressures: list[Pressure], within: str) -> str:
-    quality = quality_text(chosen.quality, chosen.quality_basis)
-    why = " and ".join(pressure.why for pressure in pressures)
-    why = why[0].upper() + why[1:]
-    costs = dict.fromkeys(cost_for(pressure.kind, pool) for pressure in pressures)
-    if chosen is best:
-        labels = " or ".join(cost.label for cost in costs)
-        return f"{why}, but no rung{within} saves enough {labels} for its loss of quality, so {chosen.name}."
-    shares = " and ".join(f"{cost.of(chosen) / cost.of(best):.0%} of the {cost.label}" for cost in costs)
-    return f"{why}, so {chosen.name}: {shares} of {best.name}, at quality {quality}{within}."
+    if best not in near_least:
+        return best_quality(near_least)
+    # A small saving is no reason to leave the usual rung, unless it comes with a better quality too.
+    better = [card for card in near_least if card.deciding_quality > best.deciding_quality]
+    return best_quality([best, *(card for card in better if burden(card) < burden(best))])

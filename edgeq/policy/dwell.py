@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from edgeq.card import Card
 from edgeq.policy.decide import Decision
 from edgeq.policy.profile import Profile
+from edgeq.quality.target import holds_floor
 
 HOUR_S = 3600.0
 EASING_DWELLS = 3  # a rung that relieves a pressure also hides it, so the way back up is slower
@@ -28,7 +29,7 @@ def apply_dwell(
     recent = tuple(at for at in history.switched_at_s[-REMEMBERED_SWITCHES:] if now_s - at < HOUR_S)
     dwell_s = profile.dwell_s * (EASING_DWELLS if wanted.card.divergence < active.divergence else 1)
     rested = not recent or (now_s - recent[-1] >= dwell_s and len(recent) < profile.switches_per_hour)
-    if rested or wanted.emergencies - history.emergencies or active.quality < profile.min_quality:
+    if rested or wanted.emergencies - history.emergencies or not holds_floor(active, profile.min_quality):
         return wanted, SwitchHistory((*recent, now_s), wanted.emergencies)
     reason = f"Staying on {active.name}, as the last switch is too recent. Next: {wanted.reason}"
     return replace(wanted, card=active, reason=reason), history

@@ -10,9 +10,9 @@ from edgeq.device.snapshot import Battery, Snapshot
 from edgeq.policy.charge_loop import ChargeLoop
 from edgeq.policy.heat_limits import BELOW_HOLD_CELSIUS, HeatLimit, heat_limits
 from edgeq.policy.heat_loop import HeatLoop
-from edgeq.policy.ladder import cost_for
 from edgeq.policy.profile import Profile
 from edgeq.policy.sharing import Demand, share_out, work_of
+from edgeq.quality.ranking import cost_for
 from edgeq.units import format_duration, format_time_of_day
 
 # No application is stopped altogether, and one whose owner set no goal is slowed less.

@@ -24,7 +24,7 @@ def share_budget(
 
     def price(step: tuple[str, Card]) -> tuple[float, int]:
         now, smaller = held[step[0]], step[1]
-        lost = max(0.0, now.quality - smaller.quality)
+        lost = max(0.0, now.deciding_quality - smaller.deciding_quality)
         return lost / (footprint_bytes(now) - footprint_bytes(smaller)), -footprint_bytes(smaller)
 
     while (total := sum(map(footprint_bytes, held.values()))) > budget_bytes:

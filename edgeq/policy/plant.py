@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from edgeq.card import Card
 from edgeq.device.snapshot import Battery, Memory, Power, Snapshot, Thermal
-from edgeq.policy.ladder import cost_for, footprint_bytes, source_card
+from edgeq.policy.ladder import footprint_bytes, source_card
 from edgeq.policy.scenarios import HOUR_S, Moment, Scenario
+from edgeq.quality.ranking import cost_for
 
 
 @dataclass(frozen=True)

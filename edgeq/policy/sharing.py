@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from edgeq.card import Card
-from edgeq.policy.ladder import Cost
+from edgeq.quality.ranking import Cost
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class Cut:
 @dataclass(frozen=True)
 class Summary:
     quality: float
+    estimated_quality: float
     divergence: float
     missed_share: float  # of the frames, whatever the cause
     given_up_share: float  # the part of `missed_share` that was on purpose
@@ -78,6 +79,7 @@ class Outcome:
         in_an_hour = (sum(0 <= later - at < HOUR_S for later in times) for at in times)
         return Summary(
             quality=round(sum(step.card.quality for step in steps) / count, 5),
+            estimated_quality=round(sum(step.card.deciding_quality for step in steps) / count, 5),
             divergence=float(f"{sum(step.card.divergence for step in steps) / count:.4g}"),
             missed_share=round(sum(step.missed for step in steps) / count, 5),
             given_up_share=round(sum(step.given_up for step in steps) / count, 5),

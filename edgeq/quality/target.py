@@ -1,31 +1,53 @@
-"""Whether a card shows that its rung holds a target quality. Free of NumPy, so that the daemon can ask."""
+"""Which rung to take for a target quality. Free of NumPy, so that the daemon and the report share it."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 
-from edgeq.card import MADE_UP, Card
+from edgeq.card import Card, Quality
+from edgeq.quality.ranking import best_quality, cost_for
 
-# A rule of thumb. EfficientNet-Lite0's int8 diverges by 0.005 to 0.03 and keeps 0.99; its int4, by over 0.1.
-# A detector's divergence is itself the mAP that it should lose. The other metrics are steady as they are.
-LOSS_PER_DIVERGENCE = {None: 0.2, "accuracy": 0.2, "map": 1.0}
-FEWEST_SAMPLES = 8  # on fewer, the divergence is luck too
+SAME_COST = 1.01
+WORTHWHILE_SAVING = 0.05  # less is within the noise of a measurement
+NEAR_MISS = 0.05  # further from the target, raising layers would cost most of what int8 saves
+
+
+def holds_floor(card: Card, floor: float) -> bool:
+    return min(card.worst_quality, card.deciding_quality) >= floor
 
 
 def holds_quality(card: Card, target: float, floor: float) -> bool:
-    """The interval decides where it can. Where it spans the target, the steadier divergence does."""
-    target = max(target, floor)
-    if card.quality_basis == MADE_UP or card.samples < FEWEST_SAMPLES or card.quality < floor:
-        return False
-    if card.quality_low >= target:
-        return True
-    if card.quality_low == 0:  # the samples told nothing about it
-        return False
-    if card.metric not in LOSS_PER_DIVERGENCE:
-        return card.quality >= target
-    # Accuracy moves in whole samples, so one unlucky sample of a few does not count against a rung.
-    reach = card.quality_high if card.metric == "map" else card.quality + 1 / card.samples
-    if min(card.quality_high, reach) < target:
-        return False
-    likely_divergence = card.divergence * (1 + 1 / math.sqrt(card.samples))
-    return LOSS_PER_DIVERGENCE[card.metric] * likely_divergence <= 1 - target
+    """The source holds any target, as its estimate is 1."""
+    estimate = card.estimated_quality
+    return estimate is not None and estimate >= target and holds_floor(card, floor)
+
+
+def just_misses(quality: Quality, target: float) -> bool:
+    """Whether an int8 is so near the target that raising a few of its layers should reach it."""
+    estimate = quality.estimate
+    return estimate is not None and target - NEAR_MISS <= estimate < target
+
+
+def cheapest(cards: Sequence[Card]) -> Card:
+    """By energy, or by CPU time where there is no meter. Of rungs that cost the same, the best."""
+    work = cost_for("battery", cards)
+    least = min(map(work.of, cards))
+    return best_quality([card for card in cards if work.of(card) <= least * SAME_COST])
+
+
+def cheapest_holding(cards: Sequence[Card], target: float, floor: float) -> Card | None:
+    holding = [card for card in cards if holds_quality(card, target, floor)]
+    return cheapest(holding) if holding else None
+
+
+def next_cheaper(cards: Sequence[Card], chosen: Card, floor: float) -> Card | None:
+    """What the least lowering of the target would run instead, for a saving worth having."""
+    work = cost_for("battery", cards)
+    cheaper = [
+        card
+        for card in cards
+        if holds_quality(card, floor, floor) and work.of(card) <= work.of(chosen) * (1 - WORTHWHILE_SAVING)
+    ]
+    if not cheaper:
+        return None
+    return cheapest_holding(cards, best_quality(cheaper).deciding_quality, floor)

@@ -6,10 +6,11 @@ from edgeq.device.snapshot import Battery, Cpu, Memory, Npu, Snapshot, Thermal
 from edgeq.policy.building import obstacle_to_building, wanted_precisions
 from edgeq.policy.decide import Constraints, decide
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
-from edgeq.policy.ladder import best_quality, ladder_of
+from edgeq.policy.ladder import ladder_of
 from edgeq.policy.memory_budget import share_budget
 from edgeq.policy.pressure import Conditions, Level, assess
 from edgeq.policy.profile import STRATEGIES, Profile
+from edgeq.quality.ranking import best_quality
 from tests.devices import card
 
 FLOAT = card("float", 1.0, 1.0, 4000)

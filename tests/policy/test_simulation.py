@@ -11,7 +11,8 @@ from edgeq.policy.plant import Plant
 from edgeq.policy.profile import Profile
 from edgeq.policy.scenarios import BUILT_IN, load_scenario
 from edgeq.policy.simulation import simulate, simulate_fixed
-from edgeq.policy.target import cheapest, rungs_holding_target
+from edgeq.policy.target import rungs_holding_target
+from edgeq.quality.target import cheapest
 from tests.policy.measured import ladder, rung
 
 CARDS = ladder("efficientnet-lite0")

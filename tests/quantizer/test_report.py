@@ -31,14 +31,14 @@ def pictures(page, kind):
     return [np.asarray(Image.open(io.BytesIO(base64.b64decode(each)))) for each in found]
 
 
-def test_the_rung_to_take_is_the_fastest_that_holds_the_target():
+def test_the_rung_to_take_is_the_cheapest_that_holds_the_target():
     cards = [rung(ladder("efficientnet-lite0"), name) for name in ("float", "fp16", "int8")]
     assert advice(cards, 0.99, 0.9)[0].startswith("Take int8,")
     cards[2] = replace(cards[2], quality=0.95, quality_low=0.93, quality_high=0.97)
     first, *_, last = advice(cards, 0.99, 0.9)
     assert "int8" not in first and last.startswith("If less quality will do, take int8")
     assert advice([cards[0], cards[2]], 0.99, 0.96) == [
-        "Keep the source: no faster rung is shown to hold quality 0.99."
+        "Keep the source: no cheaper rung is shown to hold quality 0.99."
     ]
     assert "--data" in advice([replace(card, quality_basis=MADE_UP) for card in cards], 0.99, 0.9)[0]
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from edgeq.agent.building.draft import LEAST_EFFORT, Draft
+from edgeq.agent.building.draft import INT8, LEAST_EFFORT, Draft
 from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.agent.building.requests import request_for, stored_request
@@ -19,9 +19,10 @@ from edgeq.errors import EdgeqError, InputError
 from edgeq.files import sha256_of, sync_directory, write_atomically
 from edgeq.notes import Note, warning
 from edgeq.policy.building import wanted_precisions
+from edgeq.quality.target import just_misses
 from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
 from edgeq.runtime.backends import runtime_stamp
-from edgeq.spec import SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
+from edgeq.spec import RAISED_INT8, SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
 from edgeq.store import intake
 from edgeq.store.arrival import Given, identify
 from edgeq.store.integrity import Integrity
@@ -117,6 +118,8 @@ class Builder:
             ]
         if release.can_scale and not asked:
             wanted.append(SCALED_INT8)
+        if not asked and self._int8_just_misses(release):
+            wanted.append(RAISED_INT8)
         wanted += [variant.spec for variant in release.variants.values()]
         done = {
             key
@@ -126,14 +129,24 @@ class Builder:
         done.update(release.refusals(runtime_stamp()) if release.refused else ())
         return [spec for spec in dict.fromkeys(wanted) if spec.name not in done]
 
+    def _int8_just_misses(self, release: Release) -> bool:
+        profile, int8 = self._monitor.profile, release.variants.get(INT8.name)
+        if int8 is None or int8.is_draft or profile.prefer == "quality":
+            return False
+        # The search aims at the release's own target, so a lower one would give a rung that misses too.
+        aims_high_enough = release.options.get("target_quality", 1) >= profile.target_quality
+        return aims_high_enough and just_misses(int8.cards[0].judged, profile.target_quality)
+
     def complete(
         self, name: str, release_id: str, job: JobRunner, asked: Sequence[str] = ()
     ) -> dict[str, str]:
         """Build what is missing and measure it. Returns what failed, with why; a refusal is no failure."""
         with self.working_on(name, release_id, job):
-            failures = self.build(
-                name, release_id, self.missing(self._store.release(name, release_id), asked), job
-            )
+            first = self.missing(self._store.release(name, release_id), asked)
+            failures = self.build(name, release_id, first, job)
+            # What those cards show may call for another rung.
+            further = self.missing(self._store.release(name, release_id), asked)
+            failures |= self.build(name, release_id, [spec for spec in further if spec not in first], job)
             try:
                 self.measurer.rejudge(name, release_id, job)
                 self.measurer.measure(name, release_id, job)
@@ -262,7 +275,7 @@ class Builder:
             store.save_release(
                 name, replace(release, variants=release.variants | {key: variant}, refused=refused)
             )
-        message = f"Built {key}, at quality {card.quality:.3f} ({card.quality_basis})."
+        message = f"Built {key}, at quality {card.deciding_text} ({card.evidence_text})."
         self._report(event("build", name, message, variant=key))
 
     def _refuse(self, name: str, release_id: str, key: str, reason: str) -> None:

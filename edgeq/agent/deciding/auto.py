@@ -34,10 +34,10 @@ def auto_choice(config: Config, request: Request, strict: bool) -> AutoChoice:
 
     def choose(cards: Sequence[Card]) -> Decision:
         for card in cards:
-            if enough is not None and card.quality >= enough:
+            if enough is not None and card.deciding_quality >= enough:
                 size = tier(monitor.snapshot)
                 reason = f"the first choice for a {size}-tier device that keeps the target quality"
-                return Decision(card, f"No pressure, so {card.name}: {reason}.")
+                return Decision(card, f"No pressure, so {card.name}: {reason} ({card.deciding_text}).")
         return decide(cards, monitor.conditions, profile)
 
     return AutoChoice(order, enough, choose)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from html import escape
@@ -12,6 +13,7 @@ from PIL import Image
 
 from edgeq.formats.samples.fitting import channel_axis
 from edgeq.quality.boxes import PLAUSIBLE, Boxes
+from edgeq.quality.class_numbers import COCO
 from edgeq.quality.classes import Classes
 from edgeq.quality.masks import Masks
 from edgeq.quality.task import Outputs, Task, class_name
@@ -25,6 +27,10 @@ MOST_PHOTOS, MOST_CLASSES, MOST_BOXES = 6, 10, 20
 VISIBLE_LOSS = 0.0005  # less would show as no change
 # For each metric: a class's own score, and what its examples are.
 CLASS_FIGURES = {"map": ("AP", "objects"), "miou": ("IoU", "photos"), "accuracy": ("accuracy", "samples")}
+COCO_NAMES = (
+    "<p>Neither the model nor the labels name the classes. There are 80, so these are COCO's names; "
+    "put a classes.txt beside the labels if they are wrong.</p>"
+)
 
 
 def differences_sections(reference: Reference, model: RunnableModel, name: str) -> str:
@@ -35,7 +41,22 @@ def differences_sections(reference: Reference, model: RunnableModel, name: str) 
     rows = {position: row.parts[0] for position, row in enumerate(reference.rows_of(model)) if row.parts}
     if not rows:
         return ""
-    return _photos_section(reference, model, name, rows) + _classes_section(task, list(rows.values()), name)
+    task, guess = _with_names(task, reference)
+    classes = _classes_section(task, list(rows.values()), name)
+    return _photos_section(task, reference, model, name, rows) + classes + guess
+
+
+def _with_names(task: Boxes | Masks | Classes, reference: Reference) -> tuple[Boxes | Masks | Classes, str]:
+    """A task that knows its classes' names, if they can be found; and a remark, if they are a guess."""
+    if task.names:
+        return task, ""
+    named, labels = copy.copy(task), reference.samples.annotations
+    if labels and labels.names and labels.is_numbered:
+        named.names = tuple(labels.names.get(n, f"class {n}") for n in range(max(labels.names) + 1))
+    elif isinstance(task, Boxes) and task.class_count == len(COCO):
+        named.names = tuple(COCO)
+        return named, COCO_NAMES
+    return named, ""
 
 
 def _classes_section(task: Task, rows: Sequence[Any], name: str) -> str:
@@ -57,8 +78,10 @@ def _classes_section(task: Task, rows: Sequence[Any], name: str) -> str:
     )
 
 
-def _photos_section(reference: Reference, model: RunnableModel, name: str, rows: dict[int, Any]) -> str:
-    task, port = reference.judge.main, reference.source.inputs[0]
+def _photos_section(
+    task: Task, reference: Reference, model: RunnableModel, name: str, rows: dict[int, Any]
+) -> str:
+    port = reference.source.inputs[0]
     if channel_axis(port) is None or (isinstance(task, Boxes) and task.coordinates is None):
         return ""
     differences = {position: task.difference(row) for position, row in rows.items()}

@@ -11,6 +11,7 @@ from edgeq.card import Card
 from edgeq.errors import EdgeqError
 from edgeq.files import write_atomically
 from edgeq.notes import Note
+from edgeq.quality.target import just_misses
 from edgeq.quantizer import sensitivity
 from edgeq.quantizer.backend import Variant
 from edgeq.quantizer.graph_backend import GraphBackend
@@ -22,7 +23,7 @@ from edgeq.quantizer.reporting import charts
 from edgeq.quantizer.reporting.advice import advice
 from edgeq.quantizer.reporting.differences import differences_sections
 from edgeq.quantizer.reporting.markup import table
-from edgeq.spec import Spec
+from edgeq.spec import RAISED_INT8, Spec
 from edgeq.units import format_bytes
 
 LADDER = ("fp16", "dynamic", "int8", "int4")
@@ -49,33 +50,43 @@ b.source, b.variant { background: #222; padding: 0 .3em }
 
 def _ladder(backend: GraphBackend, spec: Spec, chosen: Variant) -> list[Card]:
     variants = {spec: chosen}
-    for other in (
-        replace(spec, precision=precision, strict=spec.strict and precision == "int8") for precision in LADDER
-    ):
+
+    def build(precision: str) -> Variant | None:
+        other = replace(spec, precision=precision, strict=spec.strict and precision == "int8")
         if other not in variants:
             with suppress(EdgeqError):  # a rung that cannot be built is not on the ladder
                 variants[other] = make_variant(backend.planner(other, RecipeFile()))
+        return variants.get(other)
+
+    for precision in LADDER:
+        build(precision)
+    if (int8 := build("int8")) and just_misses(int8.quality, backend.request.target_quality):
+        build(RAISED_INT8.precision)
     return backend.measure(variants)
 
 
+def _ladder_cells(card: Card, chosen: str) -> dict[str, str]:
+    return {
+        "variant": f"<b>{card.name}</b> (written)" if card.name == chosen else card.name,
+        "size": format_bytes(card.bytes),
+        "estimated quality": card.estimate_text,
+        "measured (95% interval)": f"{card.quality:.3f} ({card.quality_low:.3f} to {card.quality_high:.3f})",
+        "shifted": escape(card.shifted_text or "-"),
+        "judged on": card.evidence_text,
+        "divergence": f"{card.divergence:.2g}",
+        "latency": f"{card.latency_ms:.3g} ms",
+        "CPU time": f"{card.cpu_ms:.3g} ms",
+    }
+
+
 def _ladder_section(cards: list[Card], chosen: str) -> str:
-    rows = (
-        (
-            f"<b>{card.name}</b> (written)" if card.name == chosen else card.name,
-            format_bytes(card.bytes),
-            f"{card.quality:.3f} ({card.quality_low:.3f} to {card.quality_high:.3f})",
-            f"{card.samples} × {card.quality_basis}",
-            f"{card.divergence:.2g}",
-            f"{card.latency_ms:.3g} ms",
-        )
-        for card in sorted(cards, key=lambda card: -card.bytes)
-    )
-    quality = [(card.name, card.bytes / 1000, card.quality) for card in cards]
-    latency = [(card.name, card.bytes / 1000, card.latency_ms or 0) for card in cards]
+    rows = [_ladder_cells(card, chosen) for card in sorted(cards, key=lambda card: -card.bytes)]
+    quality = [(card.name, card.bytes / 1000, card.deciding_quality) for card in cards]
+    cpu_time = [(card.name, card.bytes / 1000, card.cpu_ms or 0) for card in cards]
     return (
-        table(("variant", "size", "quality (95% interval)", "judged on", "divergence", "latency"), rows)
-        + charts.scatter(quality, chosen, "size in kB", "quality", y_from_zero=False)
-        + charts.scatter(latency, chosen, "size in kB", "latency in ms", y_from_zero=True)
+        table(list(rows[0]), (list(row.values()) for row in rows))
+        + charts.scatter(quality, chosen, "size in kB", "estimated quality", y_from_zero=False)
+        + charts.scatter(cpu_time, chosen, "size in kB", "CPU time in ms", y_from_zero=True)
     )
 
 
@@ -136,7 +147,8 @@ def write_report(path: Path, backend: GraphBackend, spec: Spec, variant: Variant
         f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>"
         f"<p><b>{take}</b> {' '.join(otherwise)}</p>"
         f"<ul>{''.join(f'<li>{escape(str(note))}</li>' for note in notes)}</ul>"
-        "<h2>The ladder</h2><p>Measured on this device, on one thread.</p>"
+        "<h2>The ladder</h2><p>Measured on this device, on one thread. The advice rests on the estimate, "
+        "which weighs the measured quality against the steadier divergence.</p>"
         f"{_ladder_section(cards, spec.name)}"
         f"{differences_sections(backend.reference, variant.model, spec.name)}"
         "<h2>Layers</h2><p>A layer's error is the noise on the outputs when it alone is quantized, before "
