@@ -70,6 +70,7 @@ class Boxes(Task):
         super().__init__(layout.positions)
         self._layout, self.names = layout, class_names
         self._numbers: dict[int, int] = {}
+        self.class_count: int | None = None  # a model that sorts its own boxes does not tell
         self._axes = [0, 1, 2, 3]
         self.sorted_positions = layout.positions[:4] if layout.is_final else ()
         self.coordinates = layout.coordinates if layout.has_places else None
@@ -83,9 +84,9 @@ class Boxes(Task):
         task = cls(layout, evidence.class_names)
         found = [task.detections(answer) for answer in evidence.answers]
         task.is_idle = sum(int(np.sum(table[:, 5] > PLAUSIBLE)) for table in found) < FEWEST_OBJECTS
+        task.class_count = None if layout.is_final else layout.decode(evidence.answers[0])[1].shape[1]
         if annotations and layout.has_places:
-            classes = None if layout.is_final else layout.decode(evidence.answers[0])[1].shape[1]
-            task._numbers = class_numbers(annotations, task.names, classes)
+            task._numbers = class_numbers(annotations, task.names, task.class_count)
             named = {task._numbers[n]: name for n, name in annotations.names.items() if n in task._numbers}
             task.names = task.names or tuple(
                 named.get(n, f"class {n}") for n in range(max(named, default=-1) + 1)

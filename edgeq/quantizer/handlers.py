@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from edgeq.card import FLOAT, Quality
+from edgeq.card import FLOAT, Card, Quality
 from edgeq.errors import EdgeqError, InputError
 from edgeq.progress import Progress
 from edgeq.quantizer.backend import Backend
@@ -84,7 +84,8 @@ def build(job: BuildJob, emit: Emit) -> BuildResult:
         building = spec.name
         outcomes.append(outcome := _outcome(job, backend, spec, rules))
         emit(outcome)
-        if job.enough and isinstance(outcome, Built) and (outcome.card.quality or 0) >= job.enough:
+        card = outcome.card if isinstance(outcome, Built) else None
+        if job.enough and isinstance(card, Card) and card.deciding_quality >= job.enough:
             break
     return BuildResult(tuple(outcomes), backend.notes, reason)
 
