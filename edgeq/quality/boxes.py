@@ -28,6 +28,7 @@ from edgeq.quality.task import (
     Vector,
     bootstrap_score,
     class_name,
+    mean_with_margin,
     resampled_weights,
 )
 
@@ -117,9 +118,10 @@ class Boxes(Task):
 
     def expect(self, outputs: Outputs, label: Any, seed: int) -> Expected:
         found = self.detections(outputs)
-        truths = (
-            [self._truth(label)] if self.uses_labels and label is not None else _drawn_truths(found, seed)
-        )
+        if self.uses_labels and label is not None:
+            truths = [self._truth(label)]
+        else:
+            truths = [] if self.is_steady else _drawn_truths(found, seed)
         matches = [match(found, truth) for truth in truths]
         boxes, scores = self._candidates(outputs)
         best = scores.max(1, initial=0)
@@ -146,6 +148,9 @@ class Boxes(Task):
         return Row(expected.matches, matches, noise, _visible_change(expected.found, found))
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
+        if self.is_steady:  # the mAP of a few photos swings by a tenth, and the noise predicts its loss
+            loss, margin = mean_with_margin(np.array([row.noise for row in rows]), weights)
+            return Score.within(1 - loss, margin, loss)
         resampled = resampled_weights(weights)
         before, after = (
             sum(

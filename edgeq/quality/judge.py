@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,7 @@ from edgeq.quality.values import values_task
 SATURATED = 0.01  # a squashed value this near to its end shows little of what entered it
 HARDLY_MOVES = 1e-3  # of an output's size: its spread over the samples
 FEWEST_FOR_SPREAD = 3
+LEAST_LOW = 0.01  # an interval that starts at 0 says that the samples told nothing
 UNSEEN_CLASSES = 2  # a classifier may have this many times the classes that its first samples show
 
 LABELS_IGNORED = warning(
@@ -106,6 +109,16 @@ class Judge:
             self.notes += self._why_labels_are_unused(evidence)
         self.notes += [self._task_note(main, bool(unsquashed)), *self.main.notes]
 
+    def without_labels(self) -> Judge:
+        judge = copy.copy(self)
+        judge.tasks = [task.without_labels() for task in self.tasks]
+        judge.main = judge.tasks[0]
+        return judge
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.without_labels().main.uses_labels
+
     def _why_labels_are_unused(self, evidence: Evidence) -> list[Note]:
         if evidence.annotations:
             form = evidence.annotations.kind
@@ -181,13 +194,17 @@ class Judge:
     def identical(self, samples: int) -> Quality:
         return Quality(1.0, 1.0, 1.0, self.basis, samples, 0.0, self.main.metric)
 
-    def quality(self, rows: Sequence[Row], weights: Vector) -> Quality:
+    def quality(self, rows: Sequence[Row], weights: Vector, samples_per_scene: float = 1.0) -> Quality:
+        """A scene is one piece of evidence, however many samples show it."""
         parts = [row.parts for row in rows if row.parts is not None]
         if len(parts) < len(rows):
             return Quality(0.0, 0.0, 0.0, self.basis, len(rows), WORST_DIVERGENCE, self.main.metric)
         columns = zip(self.tasks, zip(*parts, strict=True), strict=True)
         score = Score.worst([task.score(own, weights) for task, own in columns])
-        value, low, high = (round(min(max(end, 0.0), 1.0), 4) for end in score[:3])
+        stretch = math.sqrt(samples_per_scene)
+        low, high = (score.value + stretch * (end - score.value) for end in (score.low, score.high))
+        low = max(low, min(score.low, LEAST_LOW))
+        value, low, high = (round(min(max(end, 0.0), 1.0), 4) for end in (score.value, low, high))
         if self.is_blind and self.basis != MADE_UP:
             low, high = 0.0, 1.0
         divergence = float(f"{min(max(score.divergence, 0), WORST_DIVERGENCE):.4g}")

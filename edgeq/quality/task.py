@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -111,6 +112,7 @@ class Task(ABC):
         self.uses_labels = False
         self.is_idle = False  # the samples hold nothing for it to find
         self.notes: list[Note] = []
+        self.is_steady = False  # it has few samples, so it takes its steadiest measure
 
     @classmethod
     @abstractmethod
@@ -131,6 +133,12 @@ class Task(ABC):
     @abstractmethod
     def noise(self, expected: Any, outputs: Outputs) -> float:
         """A smooth stand-in for the metric, which adds up over layers and is steady on a few samples."""
+
+    def without_labels(self) -> Task:
+        """For the few samples of one condition, where the source's answers are steadier than any labels."""
+        task = copy.copy(self)
+        task.uses_labels, task.is_steady = False, True
+        return task
 
     def expected_loss(self, noise: float, expected: Sequence[Any], weights: Vector) -> float:
         """The quality that this much noise should cost on these samples."""

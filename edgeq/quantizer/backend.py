@@ -31,6 +31,7 @@ class Variant:
     model: Model
     quality: Quality  # of weights that cannot be run, nothing is known
     refusal: str = ""  # why the runtime would not run it
+    is_mended: bool = False  # it was built again to hold the floor, and judged on half of the samples
 
 
 class Planner(ABC):

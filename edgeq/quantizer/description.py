@@ -68,4 +68,6 @@ class WeightsCard:
     tensors: tuple[TensorRow, ...]
     quality: None = None
     quality_basis: None = None
+    scenes: None = None
+    shifted_quality: None = None
     latency_ms: None = None

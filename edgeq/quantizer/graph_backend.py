@@ -19,13 +19,16 @@ from edgeq.notes import note
 from edgeq.progress import Progress
 from edgeq.quality.boxes import Boxes
 from edgeq.quantizer.backend import Backend, Report, Variant
+from edgeq.quantizer.conditions import Verifier, notes_on_condition, verifier_for
 from edgeq.quantizer.efforts import EFFORT
-from edgeq.quantizer.inputs import Inputs, compared_samples, open_inputs
+from edgeq.quantizer.inputs import Inputs, alterations_for, compared_samples, open_inputs
 from edgeq.quantizer.jobs import Compared
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.scenes.notes import notes_on_compared
+from edgeq.quantizer.scenes.widening import widening_for
 from edgeq.quantizer.verify import Reference, card_for
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.spec import SOURCE_SPEC, Spec
@@ -56,10 +59,12 @@ class GraphBackend(Backend):
         progress(Progress("reading samples"))
         self.source = self.open(Path(request.model))
         self.inputs: Inputs = open_inputs(self.source, request)
-        self.samples = self.inputs.calibration.first(self.effort.calibration_samples)
+        self.widening = 0.0
+        self.samples = self.inputs.to_calibrate(self.widening).first(self.effort.calibration_samples)
         self.has_samples = not self.samples.made_up
         progress(Progress("running the source"))
         self.reference = Reference(self.source, self.inputs.to_verify(request), request)
+        self.verifier = verifier_for(self.reference, self.inputs, request)
         self.notes = with_preparation_checked(self.inputs.notes, self.reference, request)
         # Taking turns with a variant is fairer. Timing the source now, while little is held, saves memory.
         is_fast = request.effort == "fast"
@@ -71,6 +76,30 @@ class GraphBackend(Backend):
     @abstractmethod
     def prepare(self, model: Any) -> None:
         """Take this as the model to quantize, and list its layers."""
+
+    @abstractmethod
+    def forget_samples(self) -> None:
+        """Drop what was observed, as `samples` has changed."""
+
+    @cached_property
+    def can_widen(self) -> bool:
+        """State inside a model would carry each altered sample over into the real ones."""
+        has_inner_state = self.source.has_state(replace(self.samples, carried={}))
+        return self.has_samples and self.inputs.alterations is not None and not has_inner_state
+
+    @cached_property
+    def usual_widening(self) -> float:
+        if not (self.can_widen and self.inputs.alterations):
+            return 0.0
+        return widening_for(self.inputs.to_calibrate(0), self.inputs.alterations)
+
+    def calibrate_for(self, recipe: Recipe) -> None:
+        widening = (recipe.widen or 0.0) * self.can_widen
+        if widening != self.widening:
+            self.widening = widening
+            self.samples = self.inputs.to_calibrate(widening).first(self.effort.calibration_samples)
+            vars(self).pop("search_reference", None)
+            self.forget_samples()
 
     def for_spec(self, spec: Spec) -> GraphBackend:
         """One that quantizes the spec's source at its resolution, and still verifies against the main one."""
@@ -117,7 +146,17 @@ class GraphBackend(Backend):
     @cached_property
     def search_reference(self) -> Reference:
         """Searches see these calibration samples, and never those set aside."""
-        return Reference(self.float_model(), self.samples.first(NOISE_SAMPLES), self.request)
+        return self.calibration_reference(self.float_model(), NOISE_SAMPLES)
+
+    def calibration_reference(self, source: RunnableModel, count: int) -> Reference:
+        """On the first samples that calibrate. Only the user's own tell what the task is."""
+        reference = Reference(
+            source, self.inputs.calibration.first(min(count, len(self.samples))), self.request
+        )
+        if (self.widening or self.inputs.kept_calibration) and not reference.judge.needs_labels:
+            reference = reference.on(self.samples.first(count))
+            reference.keep()
+        return reference
 
     def extra_float_ms(self, recipe: Recipe, names: Iterable[str]) -> dict[str, float]:
         """How much longer each layer would take with float activations, where that can be timed."""
@@ -137,17 +176,18 @@ class GraphBackend(Backend):
     def least_bytes(self, recipe: Recipe) -> int:
         return self.draft(recipe).size_bytes
 
-    def verified(self, recipe: Recipe) -> Variant:
+    def verified(self, recipe: Recipe, verifier: Verifier | None = None) -> Variant:
+        self.calibrate_for(recipe)
         try:
             model = self.unquantized if recipe.precision == FLOAT else self.build(recipe)
             self.progress(Progress("verifying"))
-            return Variant(recipe, model, self.reference.quality_of(model))
+            return Variant(recipe, model, (verifier or self.verifier).quality_of(model))
         except ModelRefused as error:
             return Variant(recipe, self.source, Quality.none(), str(error))
 
     def measure(self, variants: Mapping[Spec, Variant]) -> list[Card]:
         self.progress(Progress("timing"))
-        source = Variant(Recipe(FLOAT), self.source, self.reference.quality_of(self.source))
+        source = Variant(Recipe(FLOAT), self.source, self.verifier.quality_of(self.source))
         rungs = [(Spec(), source), *variants.items()]
         models = [variant.model for _, variant in rungs if isinstance(variant.model, RunnableModel)]
         early = self._early_timings
@@ -173,10 +213,12 @@ class GraphBackend(Backend):
                 )
         samples = compared_samples(models[0], request)
         reference, qualities = Reference(models[0], samples, request), []
+        looks = EFFORT[request.effort].condition_looks[-1:]
+        verifier = Verifier(reference, alterations_for(models[0], samples, request), looks)
         for done, (path, model) in enumerate(zip(paths, models, strict=True)):
             progress(Progress(f"running {path.name}", done, len(models)))
             try:
-                qualities.append(reference.quality_of(model))
+                qualities.append(verifier.quality_of(model))
             except ModelRefused as error:
                 raise InputError(f"{path}: this runtime cannot run it ({error}). Leave it out.") from None
         timings = reference.time(models, EFFORT[request.effort].timing_s)
@@ -185,4 +227,7 @@ class GraphBackend(Backend):
             card_for(path.name if unique else str(path), model.precision, model, quality, timing)
             for path, model, quality, timing in zip(paths, models, qualities, timings, strict=True)
         )
-        return Compared(cards, with_preparation_checked(samples.notes, reference, request))
+        notes = [*with_preparation_checked(samples.notes, reference, request), *notes_on_compared(samples)]
+        for card, quality in zip(cards, qualities, strict=True):
+            notes += notes_on_condition(card.name, quality)
+        return Compared(cards, tuple(notes))

@@ -21,6 +21,13 @@ from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.missing_inputs import open_samples_for
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.scenes.alterations import Alterations
+from edgeq.quantizer.scenes.finding import SceneFinder, split_by_scene, split_in_time, taking_turns
+from edgeq.quantizer.scenes.levels import Levels
+from edgeq.quantizer.scenes.notes import notes_on_scenes
+from edgeq.quantizer.scenes.pictures import Pictures
+from edgeq.quantizer.scenes.pixel_scale import pixel_scale
+from edgeq.quantizer.scenes.widening import widened, with_kept
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.outputs import real_outputs
@@ -37,12 +44,21 @@ class Inputs:
     calibration: Samples
     verification: Samples
     notes: tuple[Note, ...]
+    alterations: Alterations | None = None
+    kept_calibration: Samples | None = None  # of the inputs that an application kept
+    kept_verification: Samples | None = None
 
     def to_verify(self, request: Request) -> Samples:
         """Of samples that the user chose for this, every one counts."""
         if self.verification.set_aside or self.verification.made_up:
             return self.verification.first(EFFORT[request.effort].verification_samples)
         return self.verification
+
+    def to_calibrate(self, widening: float) -> Samples:
+        samples = self.calibration
+        if self.kept_calibration:
+            samples = with_kept(samples, self.kept_calibration)
+        return widened(samples, self.alterations, widening) if widening and self.alterations else samples
 
 
 def hints_for(model: RunnableModel, request: Request) -> Hints:
@@ -65,7 +81,7 @@ def _fingerprint(inputs: list[NDArray[Any]]) -> int:
     return total << 32 | crc
 
 
-def screened(samples: Samples, path: str, hints: Hints) -> Samples:
+def _screened(samples: Samples, path: str, hints: Hints, finder: SceneFinder) -> Samples:
     """Load every sample, which checks it, and drop repeats, since a copy verifies nothing."""
     firsts: dict[int, int] = {}
     for index, inputs in zip(samples.indices.tolist(), samples, strict=True):
@@ -74,7 +90,8 @@ def screened(samples: Samples, path: str, hints: Hints) -> Samples:
                 raise InputError(
                     f"{path}, sample {index}: an index is outside 0..{rows - 1}. Fix that sample."
                 )
-        firsts.setdefault(_fingerprint(inputs), index)
+        if firsts.setdefault(_fingerprint(inputs), index) == index:
+            finder.add(index, inputs)
     if len(firsts) == len(samples):
         return samples
     if len(firsts) == 1:
@@ -105,9 +122,12 @@ def port_change(
 def checked_samples(path: str, model: RunnableModel, request: Request) -> Samples:
     hints = hints_for(model, request)
     samples = open_samples_for(model, path, hints)
-    distinct = screened(samples, path, hints)
+    most_used = EFFORT[request.effort].calibration_samples + MOST_SET_ASIDE
+    finder = SceneFinder(samples, pixel_scale(samples, model.inputs[0], hints), most_used)
+    distinct = replace(_screened(samples, path, hints, finder), all_scenes=finder.scenes())
     if model.has_state(samples):
-        return samples  # a step that repeats another, such as silence, still moves the state
+        # A step that repeats another, such as silence, still moves the state.
+        return replace(samples, all_scenes=distinct.all_scenes)
     return distinct if samples.in_sequence else distinct.shuffled()
 
 
@@ -124,7 +144,9 @@ def _without(calibration: Samples, verification: Samples, path: str) -> Samples:
 
 def _mixed(samples: Samples, model: RunnableModel) -> Samples:
     """A low effort takes only the first samples, and those must not all be from one moment."""
-    return samples.shuffled() if samples.in_sequence and not model.has_state(samples) else samples
+    if model.has_state(samples):
+        return samples
+    return taking_turns(samples.shuffled() if samples.in_sequence else samples)
 
 
 def _made_up(model: RunnableModel, request: Request) -> Samples:
@@ -148,8 +170,15 @@ def _runs_on(model: RunnableModel, samples: Samples) -> bool:
     return False
 
 
-def set_aside_count(samples: int) -> int:
-    return min(max(round(samples * VERIFICATION_SHARE), 1), MOST_SET_ASIDE)
+def split(
+    samples: Samples, model: RunnableModel, share: float = VERIFICATION_SHARE
+) -> tuple[Samples, Samples]:
+    """The rest, and a share that is set aside."""
+    wanted = min(max(round(len(samples) * share), 1), MOST_SET_ASIDE)
+    if samples.in_sequence or model.has_state(samples):
+        # Neighbouring frames are too alike to verify each other, even from a camera that moves.
+        return split_in_time(samples, wanted, in_order=model.has_state(samples))
+    return split_by_scene(samples, wanted)
 
 
 def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
@@ -164,9 +193,8 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
         return _mixed(_without(samples, verification, other), model), verification
     if len(samples) < 2:
         raise InputError(f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen.")
-    aside = set_aside_count(len(samples))
-    # A sequence is split in time, as neighbouring frames are too alike to verify each other.
-    return _mixed(samples.after(aside), model), replace(samples.first(aside), set_aside=True)
+    rest, aside = split(samples, model)
+    return _mixed(rest, model), replace(aside, set_aside=True)
 
 
 def a_few_samples(model: RunnableModel, request: Request, count: int) -> Samples:
@@ -184,6 +212,24 @@ def compared_samples(model: RunnableModel, request: Request) -> Samples:
     return _made_up(model, request).after(MADE_UP_SAMPLES)
 
 
+def alterations_for(model: RunnableModel, samples: Samples, request: Request) -> Alterations | None:
+    """None for samples that have no light or level to alter."""
+    if samples.made_up:
+        return None
+    if scale := pixel_scale(samples, model.inputs[0], hints_for(model, request)):
+        return Pictures(scale, samples)
+    levels = Levels(model.inputs, samples)
+    return levels if levels.conditions else None
+
+
 def open_inputs(model: RunnableModel, request: Request) -> Inputs:
+    if request.kept and not request.data:
+        request = replace(request, data=request.kept, kept=None)
     calibration, verification = _split(model, request)
-    return Inputs(calibration, verification, tuple(dict.fromkeys((*calibration.notes, *verification.notes))))
+    alterations = alterations_for(model, verification if calibration.made_up else calibration, request)
+    notes = (*calibration.notes, *verification.notes, *notes_on_scenes(calibration, verification))
+    inputs = Inputs(calibration, verification, tuple(dict.fromkeys(notes)), alterations)
+    if not request.kept:
+        return inputs
+    rest, aside = split(checked_samples(request.kept, model, request), model)
+    return replace(inputs, kept_calibration=rest, kept_verification=aside)

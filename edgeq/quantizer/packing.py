@@ -14,7 +14,7 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stored_annotations import annotation_arrays
 from edgeq.notes import Note
 from edgeq.quantizer.backends import open_model
-from edgeq.quantizer.inputs import checked_samples, set_aside_count
+from edgeq.quantizer.inputs import checked_samples, split
 from edgeq.quantizer.jobs import PackJob
 from edgeq.runtime.job import Emit
 
@@ -30,8 +30,7 @@ def pack(job: PackJob, emit: Emit) -> tuple[Note, ...]:
         notes = tuple(dict.fromkeys((*notes, *apart.notes)))
     elif samples.in_sequence and len(samples) > 1:
         # Once packed they no longer show as a sequence, and neighbouring frames cannot verify each other.
-        count = set_aside_count(len(samples))
-        samples, apart = samples.after(count), samples.first(count)
+        samples, apart = split(samples, model)
     _write(job.output, samples, model.inputs, str(asked.data))
     if apart is not None:
         _write(job.validation_output, apart, model.inputs, str(asked.data))

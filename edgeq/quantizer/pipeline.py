@@ -1,22 +1,18 @@
-"""From a spec to a verified variant: plan, search, build, verify, and raise layers if the floor is missed."""
+"""From a spec to a verified variant: plan, search, build, verify, and mend it if the floor is missed."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from edgeq.card import FLOAT
+from edgeq.card import FLOAT, Quality
 from edgeq.errors import TargetError
 from edgeq.quantizer import search
 from edgeq.quantizer.backend import Planner, Variant
 from edgeq.quantizer.graph_backend import GraphBackend
-from edgeq.quantizer.layer import Reason
+from edgeq.quantizer.mending import has_gain, mended
 from edgeq.quantizer.recipe import Recipe
-from edgeq.quantizer.steps import by_value, cheapest, fewest
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.spec import Spec
-
-MOST_RAISES = 6
-REFUSAL_REASON = "raised because the runtime refused the model as first planned"
 
 
 def make_variant(planner: Planner) -> Variant:
@@ -36,8 +32,9 @@ def _variant_within_limits(planner: Planner) -> Variant:
         unquantized = _unquantized(spec, backend)
         if spec.precision == FLOAT:
             return unquantized
-    recipe = replace(planner.first_recipe(), scale=None if spec.scale == 1 else spec.scale)
-    if not _has_gain(planner, recipe):
+    widen = _calibrated(planner, backend) if isinstance(backend, GraphBackend) else None
+    recipe = replace(planner.first_recipe(), scale=None if spec.scale == 1 else spec.scale, widen=widen)
+    if not has_gain(planner, recipe):
         raise TargetError(
             f"Nothing to gain: no layer of this model can be made {planner.precision}. "
             "Keep the source; 'edgeq inspect' lists its layers."
@@ -54,62 +51,46 @@ def _variant_within_limits(planner: Planner) -> Variant:
     return variant
 
 
+def _calibrated(planner: Planner, backend: GraphBackend) -> float | None:
+    """Widens the samples as far as they are narrow, unless the recipe says how far. Returns that."""
+    widen: float | None = planner.rules.settings.get("widen", backend.usual_widening or None)
+    backend.calibrate_for(Recipe(planner.precision, widen=widen))
+    return widen
+
+
+def _kept(quality: Quality) -> str:
+    where = quality.basis if quality.worst == quality.value else f"with {quality.worst_condition}"
+    return f"keeps a quality of {quality.worst:.3f} ({where})"
+
+
 def _unquantized(spec: Spec, backend: GraphBackend) -> Variant:
     """What misses the floor in float is not worth quantizing."""
     variant, floor = backend.verified(Recipe(FLOAT)), backend.request.min_quality
     if variant.refusal:
         raise ModelRefused(variant.refusal)
-    if variant.quality.value < floor:
+    if variant.quality.worst < floor:
         what = f"'{spec.source}'" if spec.source else f"An inner size of {spec.scale:g}"
         fix = "Use a larger model" if spec.source else "Use a larger --scale"
         raise TargetError(
-            f"{what} keeps a quality of {variant.quality.value:.3f} ({variant.quality.basis}) even in float, "
+            f"{what} {_kept(variant.quality)} even in float, "
             f"under the floor of {floor:g}. {fix}, or lower --min-quality."
         )
     return variant
 
 
-def _has_gain(planner: Planner, recipe: Recipe) -> bool:
-    if any(layer.weights != "float32" for layer in recipe.plan.values()):
-        return True
-    has_weights = any(layer.channels for layer in planner.backend.layers.values())
-    return not has_weights and any(layer.is_static for layer in recipe.plan.values())
-
-
 def _held_to_floor(planner: Planner, backend: GraphBackend, variant: Variant) -> Variant:
     floor, strict = planner.request.min_quality, planner.spec.strict
-    if (variant.refusal or variant.quality.value < floor) and not strict:
-        variant = _raised_to_floor(planner, backend, variant)
+    if variant.refusal or variant.quality.worst < floor:
+        variant = mended(planner, backend, variant)
     if variant.refusal:
         raise ModelRefused(variant.refusal)
-    if variant.quality.value < floor:
+    if variant.quality.worst < floor:
         fix = "Try a wider precision" if backend.has_samples else "Pass --data"
         raise TargetError(
-            f"{planner.precision} keeps a quality of {variant.quality.value:.3f} ({variant.quality.basis}), "
+            f"{planner.precision} {_kept(variant.quality)}, "
             f"under the floor of {floor:g}. {'Drop --strict' if strict else fix}, or lower --min-quality."
         )
     return variant
-
-
-def _raised_to_floor(planner: Planner, backend: GraphBackend, variant: Variant) -> Variant:
-    """Calibration samples rank the layers; the samples set aside only say when to stop."""
-    floor, first = planner.request.min_quality, variant
-    steps = search.all_steps(planner, backend, variant.recipe)
-    for attempt in range(MOST_RAISES):
-        power = backend.reference.judge.main.loss_power
-        share = ((1 - floor) / (1 - variant.quality.value)) ** power * 0.9 ** (1 + attempt**2)
-        remaining = share * sum(step.gain for step in steps)
-        options = fewest(steps, remaining), cheapest(by_value(steps), remaining)
-        chosen = min(options, key=lambda option: sum(step.cost for step in option)) or steps[:1]
-        steps = [step for step in steps if step not in chosen]
-        why = REFUSAL_REASON if first.refusal else Reason.FLOOR
-        recipe = search.taken(planner, variant.recipe, chosen, why)
-        if not chosen or not _has_gain(planner, recipe):
-            break
-        variant = backend.verified(recipe)
-        if variant.quality.value >= floor and not variant.refusal:
-            return variant
-    return first
 
 
 def _require_size(planner: Planner, size_bytes: int) -> None:

@@ -13,19 +13,12 @@ from edgeq.notes import Note, warning
 from edgeq.quality.judge import LABELS_IGNORED, Judge
 from edgeq.quality.task import Evidence
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.scenes.pixel_scale import FOR_ANY_COLOURS, USUAL
 from edgeq.quantizer.verify import Reference
 from edgeq.runtime.isolate import isolated
 
 FIRST_SAMPLES, TRIED_SAMPLES = 8, 32
 FAR_BETTER, LEAST_GAIN = 1.25, 0.04
-IMAGENET = ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])
-FOR_ANY_COLOURS = (Hints(([0.0], [255.0])), Hints(([127.5], [127.5])), Hints(([0.0], [1.0])))
-USUAL = (
-    *FOR_ANY_COLOURS,
-    Hints(IMAGENET),
-    Hints(([103.94, 116.78, 123.68], [1.0]), channels="bgr"),  # Caffe's
-    Hints(([0.0], [255.0]), channels="bgr"),
-)
 BETTER_PREPARATION = (
     "the source scores {better:.2f} on the labels with {flags}, and {score:.2f} as the samples are prepared "
     "now. {fix}"

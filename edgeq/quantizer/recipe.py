@@ -23,6 +23,7 @@ EQUALISED_ON_SAMPLES = ("int8", "int4")
 EQUALISATIONS = ("none", "weights", *EQUALISED_ON_SAMPLES)
 FOLDS = ("none", "convolutions", "all")
 MAX_RULES = 20_000
+MOST_WIDENING = 0.9
 # What no runtime computes with, so that only weights with no graph can be stored this way.
 WEIGHTS_ONLY = {
     "weights": tuple(f"int{bits}" for bits in range(FEWEST_BITS, MOST_BITS + 1) if bits not in (4, 8)),
@@ -48,6 +49,7 @@ class Recipe:
     percentile: float = 99.99
     sensitive_kl: float = 0.1
     scale: float | None = None  # the inner resolution
+    widen: float | None = None  # the share of calibration that is altered or drawn
     plan: Plan = field(default_factory=dict)
 
     def with_layers(self, layers: Plan) -> Recipe:
@@ -137,6 +139,7 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "ranges": one_of("calibrated", "source"),
     "io": one_of(*PORT_TYPES),
     "scale": parse_scale,
+    "widen": _within(parse_number, 0, MOST_WIDENING),
     "percentile": _within(parse_number, 50, 100),
     "sensitive_kl": _within(parse_number, 0, 100),
 }

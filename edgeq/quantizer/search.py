@@ -127,7 +127,7 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
         {name: layer.why for name, layer in recipe.plan.items() if layer.weights == "int4"},
         weights="int8",
     )
-    first = Reference(backend.float_model(), backend.samples.first(FIRST_LOOK_SAMPLES), backend.request)
+    first = backend.calibration_reference(backend.float_model(), FIRST_LOOK_SAMPLES)
     allowed_loss = 1 - backend.request.target_quality
 
     noise = first.noise_of(backend.draft(replace(recipe_8, io=None)), FIRST_LOOK_SAMPLES)
@@ -180,7 +180,7 @@ def _steps_to_int8(
 def _reference_for_spare_bytes(backend: GraphBackend) -> Reference:
     """A large source is slow to run, and its spare bytes reach so few weights that a rough order will do."""
     if backend.request.shortcuts and backend.source.size_bytes > LARGE_SOURCE_BYTES:
-        return Reference(backend.float_model(), backend.samples.first(FIRST_LOOK_SAMPLES), backend.request)
+        return backend.calibration_reference(backend.float_model(), FIRST_LOOK_SAMPLES)
     return backend.search_reference
 
 

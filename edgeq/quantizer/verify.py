@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -38,7 +39,7 @@ class Reference:
     def __init__(self, source: RunnableModel, samples: Samples, request: Request) -> None:
         self.source, self.samples, self.threads = source, samples, request.threads
         self._stops_early = effort_of(request).stops_early
-        self._limits = request.min_quality, request.target_quality
+        self.floor, self._target = request.min_quality, request.target_quality
         self.unsquashed: tuple[int, ...] = ()
         try:
             evidence = self._evidence()
@@ -47,12 +48,19 @@ class Reference:
             if self.unsquashed:
                 evidence = replace(self._evidence(), last_operators=(), labels=None)
             self.judge = Judge(evidence, request.task, request.metric, self.unsquashed)
-            self.kept = self._keep()
+            self.keep()
         except ModelRefused as error:
             raise InputError(
                 f"{source.path or 'The model'}: this runtime cannot run it ({error}). "
                 "Check the model and the samples, or upgrade the runtime."
             ) from None
+
+    def on(self, samples: Samples, with_labels: bool = False) -> Reference:
+        """The same source and task, for other samples. Until `keep`, it runs on them each time."""
+        other = copy.copy(self)
+        other.samples, other.kept = samples, []
+        other.judge = self.judge if with_labels else self.judge.without_labels()
+        return other
 
     def answers(self, model: RunnableModel, samples: Samples) -> Iterator[Outputs]:
         """Call it inside `isolated`."""
@@ -99,10 +107,11 @@ class Reference:
             first.set_aside,
         )
 
-    def _keep(self) -> list[Expected]:
+    def keep(self) -> None:
+        """Hold the source's first answers, as many as fit."""
         answers, self._first_answers = self._first_answers, []
 
-        def keep() -> list[Expected]:
+        def first_expected() -> list[Expected]:
             kept, size_bytes = [], 0
             for expected in self._expectations(chain(answers, self._source_answers(len(answers)))):
                 kept.append(expected)
@@ -111,7 +120,7 @@ class Reference:
                     break
             return kept
 
-        return keep() if len(answers) == len(self.samples) else isolated(keep)
+        self.kept = first_expected() if len(answers) == len(self.samples) else isolated(first_expected)
 
     def _source_answers(self, start: int) -> Iterator[Outputs]:
         if start < len(self.samples) and self.source.has_state(self.samples):
@@ -138,11 +147,19 @@ class Reference:
 
     def quality_of(self, model: RunnableModel) -> Quality:
         if model is self.source:
-            return self.judge.identical(len(self.samples))
+            return self._with_scenes(self.judge.identical(len(self.samples)))
         if not self._may_stop_early:
-            return self.judge.quality(self.rows_of(model), self.samples.weights)
+            return self._quality_from(self.rows_of(model))
         model.loadable()
         return isolated(lambda: self._quality_once_decided(model))
+
+    def _quality_from(self, rows: Sequence[Row]) -> Quality:
+        judged = self.samples.first(len(rows))
+        return self._with_scenes(self.judge.quality(rows, judged.weights, judged.samples_per_scene))
+
+    def _with_scenes(self, quality: Quality) -> Quality:
+        judged = self.samples.first(quality.samples)
+        return quality if judged.made_up else replace(quality, scenes=judged.scene_count)
 
     @property
     def _may_stop_early(self) -> bool:
@@ -155,10 +172,10 @@ class Reference:
         for row in self.each(model, self.judge.compare, len(self.samples)):
             rows.append(row)
             if len(rows) in LOOKS_AT and len(rows) < len(self.samples):
-                quality = self.judge.quality(rows, self.samples.first(len(rows)).weights)
-                if not any(quality.low < limit <= quality.high for limit in self._limits):
+                quality = self._quality_from(rows)
+                if not any(quality.low < limit <= quality.high for limit in (self.floor, self._target)):
                     return quality
-        return self.judge.quality(rows, self.samples.weights)
+        return self._quality_from(rows)
 
     def noise_of(self, model: RunnableModel, count: int) -> float:
         """On the first samples, for the worst of the tasks."""
@@ -199,6 +216,9 @@ def card_for(name: str, precision: str, model: RunnableModel, quality: Quality, 
         samples=quality.samples,
         divergence=quality.divergence,
         metric=quality.metric,
+        scenes=quality.scenes,
+        shifted_quality=quality.shifted,
+        worst_condition=quality.worst_condition,
         latency_ms=timing.latency_ms,
         latency_p95_ms=timing.latency_p95_ms,
         cpu_ms=timing.cpu_ms,

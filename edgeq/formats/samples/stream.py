@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ MAX_SAMPLES = 1_000_000
 DEFAULT_NORMALISATION = ([127.5], [127.5])
 
 UNLABELLED = 255  # in a mask
+NOT_LOOKED_AT = -1  # in place of a scene, in a set that is too large to search whole
 
 Inputs = list[NDArray[Any]]
 
@@ -68,6 +69,7 @@ class Samples:
         default_factory=dict
     )  # an input that is state, and the output that feeds it
     made_up_inputs: tuple[int, ...] = ()  # of further signatures, for which the files hold nothing
+    all_scenes: NDArray[np.intp] | None = None  # None where each sample is a scene of its own
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -94,6 +96,43 @@ class Samples:
         """Importance, with a mean of 1."""
         weights = np.ones(len(self)) if self.all_weights is None else self.all_weights[self.indices]
         return weights / weights.mean() if len(self) else weights
+
+    @property
+    def scenes(self) -> NDArray[np.intp]:
+        """A number for each sample. Those of one scene share it."""
+        return self.indices if self.all_scenes is None else self.all_scenes[self.indices]
+
+    def _scene_sizes(self) -> NDArray[np.intp]:
+        scenes = self.scenes[self.scenes != NOT_LOOKED_AT]
+        return np.unique(scenes, return_counts=True)[1] if len(scenes) else np.ones(1, np.intp)
+
+    @property
+    def scene_count(self) -> int:
+        return len(self._scene_sizes())
+
+    @property
+    def samples_per_scene(self) -> float:
+        """In the scene of the average sample, so that a few stray frames beside a long video hardly count."""
+        sizes = self._scene_sizes()
+        return float(sizes @ sizes / sizes.sum())
+
+    @property
+    def effective_scenes(self) -> float:
+        """How many scenes of one size would be as much evidence."""
+        return len(self) / self.samples_per_scene
+
+    def where(self, wanted: NDArray[np.bool_]) -> Samples:
+        return replace(self, indices=self.indices[wanted])
+
+    def unlabelled(self) -> Samples:
+        return replace(self, all_labels=None, annotations=None, pixels=None)
+
+    def labelled_like(self, other: Samples, indices: Sequence[int]) -> Samples:
+        """Sample n takes the label that `other` has for `indices[n]`."""
+        labels = None if other.all_labels is None else other.all_labels[list(indices)]
+        if (own := other.annotations) is None:
+            return replace(self, all_labels=labels)
+        return replace(self, annotations=replace(own, load=lambda index: own.load(int(indices[index]))))
 
     def first(self, count: int) -> Samples:
         return replace(self, indices=self.indices[:count])

@@ -63,13 +63,16 @@ class OnnxBackend(GraphBackend):
     def prepare(self, model: OnnxModel) -> None:
         self.model, self.sites = model, sites_of(model.parsed.graph)
         self.most_probes = MOST_PROBES[self.request.effort]
-        vars(self).pop("_observed", None)
-        self._errors: dict[tuple[str, Layer], Floats | None] = {}
-        self._clips: dict[tuple[object, ...], Range] = {}
+        self.forget_samples()
         self.layers = {}
         for name, site in self.sites.items():
             channels = len(next(iter(site.weights.values())))
             self.layers[name] = LayerInfo(site.node.op_type, site.size, channels, site.size)
+
+    def forget_samples(self) -> None:
+        vars(self).pop("_observed", None)
+        self._errors: dict[tuple[str, Layer], Floats | None] = {}
+        self._clips: dict[tuple[object, ...], Range] = {}
 
     @staticmethod
     def open(path: Path) -> OnnxModel:
@@ -209,5 +212,7 @@ class OnnxPlanner(Planner):
 
     def recipe_text(self, recipe: Recipe) -> str:
         chosen = {"precision": recipe.precision, "effort": recipe.effort, "correct_bias": recipe.correct_bias}
-        chosen |= {key: value for key in ("scale", "signed_weights") if (value := getattr(recipe, key))}
+        chosen |= {
+            key: value for key in ("scale", "widen", "signed_weights") if (value := getattr(recipe, key))
+        }
         return rules_text({**self.rules.settings, **chosen}, recipe.plan)

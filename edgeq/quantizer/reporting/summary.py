@@ -5,6 +5,7 @@ from __future__ import annotations
 from edgeq.card import Card
 from edgeq.notes import Note, note, warning
 from edgeq.quantizer.backend import Planner, Variant
+from edgeq.quantizer.conditions import notes_on_condition
 from edgeq.quantizer.description import WeightsCard
 from edgeq.quantizer.layer import Reason, Why
 from edgeq.quantizer.recipe import Recipe
@@ -36,12 +37,26 @@ def _exceptions(planner: Planner, recipe: Recipe) -> list[Note]:
     ]
 
 
+def _notes_on_checks(variant: Variant) -> list[Note]:
+    notes, quality, recipe = [], variant.quality, variant.recipe
+    if recipe.widen and any(layer.is_static for layer in recipe.plan.values()):
+        text = "To hold where the samples do not reach, {share:.0%} of calibration is altered or drawn."
+        notes.append(note("widened", text, share=recipe.widen))
+    if variant.is_mended:
+        text = (
+            "The first build missed the floor. Some of the samples that verify chose this one, "
+            "and its figures are from the other {count}."
+        )
+        notes.append(note("mended", text, count=quality.samples))
+    return notes + notes_on_condition("It", quality)
+
+
 def notes_on(
     planner: Planner, variant: Variant, card: Card | WeightsCard, source: Card | WeightsCard
 ) -> list[Note]:
     """What the user would not expect from the precision's name alone."""
     request, quality, source_bytes = planner.request, variant.quality, planner.backend.source.size_bytes
-    notes = [*_exceptions(planner, variant.recipe), *planner.notes(variant)]
+    notes = [*_exceptions(planner, variant.recipe), *planner.notes(variant), *_notes_on_checks(variant)]
     if isinstance(card, Card) and isinstance(source, Card) and not card.gains_on(source):
         text = (
             "No bytes gained and no time: it is neither smaller nor faster than its source. Keep the source."

@@ -48,6 +48,9 @@ class TFLiteBackend(GraphBackend):
         self.builder.is_classifier = self.reference.judge.main.name == "classes"
         self.layers = {operator.name: _layer_info(operator) for operator in self.builder.whole.operators}
 
+    def forget_samples(self) -> None:
+        self.builder.use_samples(self.samples)
+
     @staticmethod
     def open(path: Path) -> TFLiteModel:
         return TFLiteModel(read_runnable(path), path)

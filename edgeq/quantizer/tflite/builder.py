@@ -95,6 +95,10 @@ class ModelBuilder:
                 made_up.update(operator.outputs)
                 yield operator
 
+    def use_samples(self, samples: Samples) -> None:
+        self.samples, self._equalised = samples, None
+        vars(self).pop("observed", None)
+
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
         return observe_channels(self.context, self.graph, self.samples, self.effort.stops_early)

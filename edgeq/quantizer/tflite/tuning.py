@@ -17,7 +17,6 @@ from edgeq.quantizer.tflite.graph.weights import is_pointwise, weighted
 from edgeq.quantizer.tflite.lowering.folding import FOLDED_KINDS, is_thin
 from edgeq.quantizer.tflite.model import TFLiteModel
 from edgeq.quantizer.tflite.plan import TFLitePlanner
-from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import ModelRefused
 
 # Integer kernels take 8 or more channels at once, and end each output with a costly rescaling.
@@ -163,8 +162,7 @@ def _with_better_ranges(planner: TFLitePlanner, recipe: Recipe) -> Recipe:
     inner = len(builder.source_grids) > len(builder.graph.inputs) + len(builder.graph.outputs)
     if not inner or not planner.default.is_static or {"ranges", "equalise"} & set(planner.rules.settings):
         return recipe
-    samples = builder.samples.first(MOST_PROBE_SAMPLES)
-    reference = Reference(planner.backend.source, samples, planner.request)
+    reference = planner.backend.calibration_reference(planner.backend.source, MOST_PROBE_SAMPLES)
 
     def divergence(option: Recipe) -> float:
         try:

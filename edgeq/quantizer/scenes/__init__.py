@@ -1,0 +1,1 @@
+"""Samples are narrower than the world: finding their scenes, and building and checking for more."""

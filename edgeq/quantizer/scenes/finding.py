@@ -1,0 +1,95 @@
+"""Find the scenes among samples, and keep each on one side of a split."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeq.formats.samples import Samples
+from edgeq.formats.samples.stream import NOT_LOOKED_AT, Inputs
+from edgeq.kernels import likeness
+from edgeq.kernels.linear import Floats
+from edgeq.quantizer.scenes.pixel_scale import PixelScale
+
+FEWEST_VALUES = 64  # with fewer, unrelated samples are often alike by chance
+# Whole scenes are set aside as long as they make up between these multiples of the wanted count.
+LEAST_ASIDE, MOST_ASIDE = 0.2, 1.5
+
+
+class SceneFinder:
+    """Is shown every sample as it is read, and keeps a sketch of at most `limit`, drawn by lot."""
+
+    def __init__(self, samples: Samples, scale: PixelScale | None, limit: int) -> None:
+        self._scale = scale
+        self._size = int(samples.indices.max()) + 1
+        self._wanted = set(samples.shuffled().first(limit).indices.tolist())
+        self._sketches: dict[int, Floats] = {}
+        skipped = {*samples.carried, *samples.made_up_inputs}
+        sizes = {
+            n: x.size for n, x in enumerate(samples.inputs(0)) if n not in skipped and x.dtype.kind in "fiu"
+        }
+        self._position = max(sizes, key=sizes.__getitem__, default=0)
+        self._can_tell = scale is not None or sizes.get(self._position, 0) >= FEWEST_VALUES
+
+    def add(self, index: int, inputs: Inputs) -> None:
+        if not self._can_tell or index not in self._wanted:
+            return
+        if self._scale:
+            small = likeness.thumbnail(self._scale.channels_last(inputs[0]))
+            self._sketches[index] = self._scale.to_planes(small)
+        else:
+            self._sketches[index] = likeness.excerpt(inputs[self._position])
+
+    def scenes(self) -> NDArray[np.intp]:
+        """By a sample's index."""
+        if not self._sketches:
+            return np.arange(self._size)
+        indices, sketches = np.array(list(self._sketches)), list(self._sketches.values())
+        find = likeness.scenes_of_pictures if self._scale else likeness.scenes_of_values
+        scenes = np.full(self._size, NOT_LOOKED_AT)
+        with np.errstate(all="ignore"):
+            scenes[indices] = indices[find(sketches)]
+        return scenes
+
+
+def taking_turns(samples: Samples) -> Samples:
+    """One of each scene, then a second of each, and so on: much of the work uses only the first samples."""
+    seen: Counter[int] = Counter()
+    turns = []
+    for scene in samples.scenes.tolist():
+        turns.append(len(samples) if scene == NOT_LOOKED_AT else seen[scene])
+        seen[scene] += 1
+    return replace(samples, indices=samples.indices[np.argsort(turns, kind="stable")])
+
+
+def split_in_time(samples: Samples, wanted: int, in_order: bool) -> tuple[Samples, Samples]:
+    """The later samples, and the first `wanted`. Unless `in_order`, a recording with cuts goes by scene."""
+    later, first = samples.after(wanted), samples.first(wanted)
+    is_recurring = np.isin(first.scenes, later.scenes) & (first.scenes != NOT_LOOKED_AT)
+    return split_by_scene(samples, wanted) if is_recurring.any() and not in_order else (later, first)
+
+
+def split_by_scene(samples: Samples, wanted: int) -> tuple[Samples, Samples]:
+    """The rest, and about `wanted` samples of other scenes. Those not looked at are in neither."""
+    samples = samples.where(samples.scenes != NOT_LOOKED_AT)
+    wanted = min(wanted, len(samples) - 1)
+    sizes = Counter(samples.scenes.tolist())
+    chosen, count = [], 0
+    for scene, size in sizes.items():
+        if count < wanted and count + size <= MOST_ASIDE * wanted and count + size < len(samples):
+            chosen.append(scene)
+            count += size
+    largest = max(sizes, key=sizes.__getitem__)
+    others = [scene for scene in sizes if scene not in (largest, *chosen)]
+    if count < LEAST_ASIDE * wanted and others:
+        chosen.append(min(others, key=sizes.__getitem__))
+        count += sizes[chosen[-1]]
+    is_aside = np.isin(samples.scenes, chosen)
+    if count < LEAST_ASIDE * wanted:
+        # Nearly all show one scene. Its first frames in the files are the least like its later ones.
+        frames = np.sort(samples.indices[samples.scenes == largest])
+        is_aside |= np.isin(samples.indices, frames[: wanted - count])
+    return taking_turns(samples.where(~is_aside)), taking_turns(samples.where(is_aside))
