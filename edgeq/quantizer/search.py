@@ -24,6 +24,7 @@ SAFETY = 0.7  # of the allowed loss: the search measures on few samples
 LEARNED_GAIN = 0.8  # trials round by GPTQ, and learned rounding leaves about this much of its noise
 NEGLIGIBLE = 0.7  # of the noise that no step can remove
 TRIAL_SHARE = 0.2
+FURTHER_WIDE_TRIALS = 2  # a few fragile layers swamp the first, which then says little about the rest
 NOISE_PER_4_BITS = 256
 CONVERSIONS_BYTES = 600
 LARGE_SOURCE_BYTES = 32_000_000
@@ -235,7 +236,7 @@ def _trial(backend: GraphBackend, recipe: Recipe) -> float:
 
 
 def _towards_target(
-    planner: Planner, backend: GraphBackend, recipe: Recipe, steps: list[Step], floor: float
+    planner: Planner, backend: GraphBackend, recipe: Recipe, steps: list[Step], floor: float, trials: int
 ) -> Recipe:
     """`floor` is the noise with every step taken."""
     why = f"raised towards a quality of {backend.request.target_quality:g}"
@@ -243,7 +244,7 @@ def _towards_target(
     gain = LEARNED_GAIN if any(layer.method == "learned" for layer in recipe.plan.values()) else 1
     chosen: list[Step] = []
     tried: list[list[Step]] = []
-    while len(tried) < backend.effort.trials and chosen not in tried and len(chosen) < len(steps):
+    while len(tried) < trials and chosen not in tried and len(chosen) < len(steps):
         tried.append(chosen)
         predicted = sum(step.gain for step in steps) - sum(step.gain for step in chosen)
         measured = gain * max(_trial(backend, taken(planner, recipe, chosen, why)) - floor, 1e-30)
@@ -263,7 +264,7 @@ def _mix_4_and_8(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Rec
     if backend.request.max_bytes is not None:
         return _up_to_size(planner, backend, recipe, steps)
     floor = _draft_noise(backend, taken(planner, recipe, steps, ""))
-    return _towards_target(planner, backend, recipe, steps, floor)
+    return _towards_target(planner, backend, recipe, steps, floor, backend.effort.trials)
 
 
 def _faster_wide_type(planner: Planner, backend: GraphBackend, recipe: Recipe) -> str:
@@ -285,4 +286,5 @@ def _mix_8_and_16(planner: Planner, backend: GraphBackend, recipe: Recipe) -> Re
     steps = all_steps(planner, backend, recipe, _faster_wide_type(planner, backend, recipe), "float16")
     if has_limit:
         return _up_to_size(planner, backend, recipe, steps)
-    return _towards_target(planner, backend, recipe, by_value(steps), floor=0.0)
+    trials = backend.effort.trials + (0 if recipe.effort == "fast" else FURTHER_WIDE_TRIALS)
+    return _towards_target(planner, backend, recipe, by_value(steps), 0.0, trials)
