@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from edgeq.card import Quality
+from edgeq.card import CLEARLY_WORSE, KEPT_INPUTS, Quality
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stream import Inputs
 from edgeq.notes import Note, note
@@ -20,9 +20,6 @@ from edgeq.quantizer.scenes.alterations import Alter, Alterations
 from edgeq.quantizer.scenes.finding import taking_turns
 from edgeq.quantizer.verify import Reference
 from edgeq.runtime.isolate import isolated
-
-KEPT_INPUTS = "kept inputs"
-CLEARLY_WORSE = 0.02
 
 
 def _altered(samples: Samples, alter: Alter) -> Samples:

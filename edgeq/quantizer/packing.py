@@ -31,13 +31,13 @@ def pack(job: PackJob, emit: Emit) -> tuple[Note, ...]:
     elif samples.in_sequence and len(samples) > 1:
         # Once packed they no longer show as a sequence, and neighbouring frames cannot verify each other.
         samples, apart = split(samples, model)
-    _write(job.output, samples, model.inputs, str(asked.data))
+    write_samples(job.output, samples, model.inputs, str(asked.data))
     if apart is not None:
-        _write(job.validation_output, apart, model.inputs, str(asked.data))
+        write_samples(job.validation_output, apart, model.inputs, str(asked.data))
     return notes
 
 
-def _write(path: Path, samples: Samples, ports: tuple[Port, ...], origin: str) -> None:
+def write_samples(path: Path, samples: Samples, ports: tuple[Port, ...], origin: str) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for position, port in enumerate(ports):
             _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, origin)
