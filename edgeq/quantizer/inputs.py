@@ -71,7 +71,7 @@ def hints_for(model: RunnableModel, request: Request) -> Hints:
     return replace(hints, normalisation=given, normalised_by="--image-mean and --image-std")
 
 
-def _fingerprint(inputs: list[NDArray[Any]]) -> int:
+def fingerprint(inputs: list[NDArray[Any]]) -> int:
     """Two checksums, as a cryptographic hash would take a tenth of a fast build."""
     crc, total = 0, 0
     for values in inputs:
@@ -90,7 +90,7 @@ def _screened(samples: Samples, path: str, hints: Hints, finder: SceneFinder) ->
                 raise InputError(
                     f"{path}, sample {index}: an index is outside 0..{rows - 1}. Fix that sample."
                 )
-        if firsts.setdefault(_fingerprint(inputs), index) == index:
+        if firsts.setdefault(fingerprint(inputs), index) == index:
             finder.add(index, inputs)
     if len(firsts) == len(samples):
         return samples
@@ -132,8 +132,8 @@ def checked_samples(path: str, model: RunnableModel, request: Request) -> Sample
 
 
 def _without(calibration: Samples, verification: Samples, path: str) -> Samples:
-    verifying = set(map(_fingerprint, verification))
-    kept = calibration.indices[[_fingerprint(inputs) not in verifying for inputs in calibration]]
+    verifying = set(map(fingerprint, verification))
+    kept = calibration.indices[[fingerprint(inputs) not in verifying for inputs in calibration]]
     if not len(kept):
         raise InputError(f"{path}: holds all of --data's samples, so it cannot verify. Leave --eval out.")
     shared = len(calibration) - len(kept)
