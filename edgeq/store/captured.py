@@ -6,12 +6,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from edgeq.card import FEWEST_SAMPLES
 from edgeq.errors import EdgeqError
 from edgeq.store.checksummed import read_checksummed, write_checksummed
 from edgeq.store.store import CAPTURED, Store, delete
 
 CONSENT = "consent.json"
 INPUT_PATTERN = "input-*.npz"
+MOST_PER_SCENE = 16
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class Consent:
     count: int
     every_s: float
     shared: bool  # with the store's group, for an application that runs as another user
+
+
+def places_per_scene(count: int) -> int:
+    """How many of `count` kept inputs one still scene may hold: enough to judge a rung on it."""
+    return max(1, min(count // 4, max(count // 8, FEWEST_SAMPLES), MOST_PER_SCENE))
 
 
 def input_file(folder: Path, slot: int) -> Path:

@@ -87,15 +87,10 @@ def mend(store: Store, name: str, arrival: Arrival) -> None:
                 sync_directory(home)
     with store.locked():
         try:
-            known = store.release(name, fresh.id)
+            store.release(name, fresh.id)
         except Damaged:
             if home.exists():
                 store.save_release(name, fresh)
-            return
-        if known.samples != fresh.samples and not has_whole_inputs(home, known):  # kept inputs rotted
-            store.save_release(
-                name, replace(known, samples=fresh.samples, samples_sha256=fresh.samples_sha256)
-            )
 
 
 def _copy_in(arrival: Arrival, draft: Path) -> None:
@@ -116,7 +111,8 @@ def _borrow_variants(store: Store, holder: str, release: Release, draft: Path) -
     for name, variant in built.variants.items():
         original = store.release_folder(holder, release.id) / variant.file
         with suppress(FileNotFoundError):
-            if variant.samples == release.samples and sha256_of(original) == variant.sha256:
+            is_same_build = variant.samples == release.samples and not built.kept
+            if is_same_build and sha256_of(original) == variant.sha256:
                 copy_durably(original, draft / variant.file)
                 variants[name] = variant
                 copy_durably(original.with_suffix(".yaml"), (draft / variant.file).with_suffix(".yaml"))

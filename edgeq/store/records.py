@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from edgeq.card import Card, Quality
+from edgeq.card import KEPT_INPUTS, MADE_UP, Card, Quality
 from edgeq.records import record_from_json
 from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
@@ -25,6 +25,7 @@ class Variant:
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
     spec: Spec = SOURCE_SPEC
     is_draft: bool = False  # built at the lowest effort so as to be live soon; the full build replaces it
+    renewed_to: float | None = None  # its quality on kept inputs, after the last try to build a better one
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def with_quality(self, quality: Quality) -> Variant:
@@ -32,6 +33,13 @@ class Variant:
         added = (card.divergence - self.cards[0].divergence for card in self.cards)
         qualities = (replace(quality, divergence=quality.divergence + extra) for extra in added)
         return replace(self, cards=tuple(map(Card.with_quality, self.cards, qualities)))
+
+    def with_kept_quality(self, figure: float) -> Variant:
+        """Kept inputs are one more condition, and the cards show the worst."""
+        if figure >= self.cards[0].worst_quality:
+            return self
+        cards = (replace(card, shifted_quality=figure, worst_condition=KEPT_INPUTS) for card in self.cards)
+        return replace(self, cards=tuple(cards))
 
     @classmethod
     def from_json(cls, name: str, document: dict[str, Any]) -> Variant:
@@ -60,6 +68,8 @@ class Release:
     )  # other paths that `options` name: their digests
     failed: dict[str, str] = field(default_factory=dict)  # what crashed and is tried again: why
     can_scale: bool = False  # the default ladder tries a smaller inner resolution
+    kept: str | None = None  # real inputs that add to the samples: a path in the release's folder
+    kept_sha256: str | None = None
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
@@ -69,6 +79,20 @@ class Release:
     @property
     def cards(self) -> list[Card]:
         return [card for variant in self.variants.values() for card in variant.cards]
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self.samples or self.kept)
+
+    @property
+    def has_replaced_samples(self) -> bool:
+        """By kept inputs, as edgeq once did."""
+        return bool(self.samples and self.samples.startswith("samples/seen-"))
+
+    def is_current(self, variant: Variant) -> bool:
+        """Whether it was built in full, on the samples that there are now."""
+        lacked_samples = self.has_samples and variant.cards[0].quality_basis == MADE_UP
+        return variant.samples == self.samples and not variant.is_draft and not lacked_samples
 
     def refusals(self, runtime: str) -> dict[str, str]:
         """Those that hold under this runtime. An eviction holds under any."""

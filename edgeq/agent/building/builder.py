@@ -23,7 +23,7 @@ from edgeq.quality.target import just_misses
 from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
 from edgeq.runtime.backends import runtime_stamp
 from edgeq.spec import RAISED_INT8, SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
-from edgeq.store import intake
+from edgeq.store import intake, kept_set
 from edgeq.store.arrival import Given, identify
 from edgeq.store.integrity import Integrity
 from edgeq.store.locks import Busy, holding
@@ -99,33 +99,29 @@ class Builder:
     def _keep_draft(self, name: str, release: Release, built: Built) -> None:
         assert isinstance(built.source_card, Card)
         with self._store.scratch() as scratch:
-            self._keep(name, release, Built(SOURCE_SPEC, scratch / FLOAT, built.source_card))
+            self.keep(name, release, Built(SOURCE_SPEC, scratch / FLOAT, built.source_card))
             intake.copy_durably(built.path, file := scratch / built.path.name)
-            self._keep(name, release, replace(built, path=file), release.options["effort"] != LEAST_EFFORT)
+            self.keep(name, release, replace(built, path=file), release.options["effort"] != LEAST_EFFORT)
 
     def missing(self, release: Release, asked: Sequence[str] = ()) -> list[Spec]:
         """What is wanted and is neither built on the present samples nor refused, in the order to build."""
         monitor = self._monitor
         precisions = asked or wanted_precisions(
-            monitor.snapshot, monitor.conditions, monitor.profile, bool(release.samples)
+            monitor.snapshot, monitor.conditions, monitor.profile, release.has_samples
         )
         wanted = [SOURCE_SPEC, *map(Spec, precisions)]
-        if release.samples and any(backend.int8_only for backend in self.measurer.accelerators(release)):
+        if release.has_samples and any(backend.int8_only for backend in self.measurer.accelerators(release)):
             wanted.append(STRICT_INT8)
         for smaller in release.options.get("also", ()):
             wanted += [
-                Spec(each, source=smaller) for each in (FLOAT, "int8" if release.samples else "dynamic")
+                Spec(each, source=smaller) for each in (FLOAT, "int8" if release.has_samples else "dynamic")
             ]
         if release.can_scale and not asked:
             wanted.append(SCALED_INT8)
         if not asked and self._int8_just_misses(release):
             wanted.append(RAISED_INT8)
         wanted += [variant.spec for variant in release.variants.values()]
-        done = {
-            key
-            for key, each in release.variants.items()
-            if each.samples == release.samples and not each.is_draft
-        }
+        done = {key for key, each in release.variants.items() if release.is_current(each)}
         done.update(release.refusals(runtime_stamp()) if release.refused else ())
         return [spec for spec in dict.fromkeys(wanted) if spec.name not in done]
 
@@ -142,6 +138,10 @@ class Builder:
     ) -> dict[str, str]:
         """Build what is missing and measure it. Returns what failed, with why; a refusal is no failure."""
         with self.working_on(name, release_id, job):
+            if self._store.release(name, release_id).has_replaced_samples:
+                kept_set.restore_samples(self._store, name, release_id)
+                self.measurer.rejudge(name, release_id, job, everything=True)  # a spoilt rung is left at once
+            kept_set.forget_if_damaged(self._store, name, release_id)
             first = self.missing(self._store.release(name, release_id), asked)
             failures = self.build(name, release_id, first, job)
             # What those cards show may call for another rung.
@@ -191,7 +191,7 @@ class Builder:
         remaining = list(specs)
         release = self._store.release(name, release_id)
         if remaining:
-            self._require_whole_inputs(name, release)
+            self.require_whole_inputs(name, release)
         while remaining:
             try:
                 self._run(name, release, remaining, job)
@@ -211,7 +211,7 @@ class Builder:
             sweep(self._store)
         return failures
 
-    def _require_whole_inputs(self, name: str, release: Release) -> None:
+    def require_whole_inputs(self, name: str, release: Release) -> None:
         folder = self._store.release_folder(name, release.id)
         if not self._integrity.is_whole(folder / release.source_file, release.sha256):
             self._integrity.repair(name)
@@ -224,7 +224,7 @@ class Builder:
         def on_event(update: object) -> None:
             job.on_event(update)
             if isinstance(update, Built):
-                self._keep(name, release, update)
+                self.keep(name, release, update)
             elif isinstance(update, Refused) and update.spec == SOURCE_SPEC:
                 raise InputError(update.reason)
             elif isinstance(update, Refused):
@@ -243,7 +243,7 @@ class Builder:
                 on_event,
             )
 
-    def _keep(self, name: str, built_from: Release, built: Built, is_draft: bool = False) -> None:
+    def keep(self, name: str, built_from: Release, built: Built, is_draft: bool = False) -> None:
         store, folder = self._store, self._store.release_folder(name, built_from.id)
         key, file, card = built.spec.name, built.path, built.card
         assert isinstance(card, Card)

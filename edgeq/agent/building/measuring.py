@@ -44,11 +44,15 @@ class Measurer:
         found = usable_accelerators(self._store, self._monitor)
         return [each for each in found if not release or bool(each.provider) == (release.suffix == ".onnx")]
 
-    def rejudge(self, name: str, release_id: str, job: JobRunner) -> None:
+    def rejudge(self, name: str, release_id: str, job: JobRunner, everything: bool = False) -> None:
         """Cards from before tasks were told apart get their task's metric."""
         store, release = self._store, self._store.release(name, release_id)
         folder = store.release_folder(name, release_id)
-        old = {key: folder / each.file for key, each in release.variants.items() if not each.cards[0].metric}
+        old = {
+            key: folder / each.file
+            for key, each in release.variants.items()
+            if everything or not each.cards[0].metric
+        }
         if not old:
             return
         qualities = job.run(RejudgeJob(stored_request(store, name, release, job.limits.memory_bytes), old))

@@ -25,5 +25,8 @@ def stored_request(store: Store, name: str, release: Release, memory_bytes: int 
     options |= {key: str(folder / options[key]) for key in ("eval", "metric") if key in options}
     options["also"] = {key: str(folder / path) for key, path in options.get("also", {}).items()}
     samples = str(folder / release.samples) if release.samples else None
+    kept = str(folder / release.kept) if release.kept else None
     source = str(folder / release.source_file)
-    return Request(source, samples, memory_bytes=memory_bytes, cache_dir=str(store.cache), **options)
+    return Request(
+        source, samples, kept=kept, memory_bytes=memory_bytes, cache_dir=str(store.cache), **options
+    )

@@ -37,7 +37,7 @@ class Maintenance:
     ) -> None:
         self._store, self._monitor, self._builder = store, monitor, builder
         self._integrity, self._go_live, self._report = integrity, go_live, report
-        self._drift = Drift(store, builder, report)
+        self._drift = Drift(store, monitor, builder, report)
         self._scrub_at = time.monotonic() + SCRUB_EVERY_S
         self._retakes: dict[str, tuple[float, float]] = {}  # due at, delay
 
@@ -60,11 +60,12 @@ class Maintenance:
                     )
         for name, live in live_models.items():
             release, kept = live.release, self._monitor.config.model(name).keep_inputs
-            if self._builder.missing(release) or self._builder.measurer.stale(release):
+            is_unfinished = release.has_replaced_samples or self._builder.missing(release)
+            if is_unfinished or self._builder.measurer.stale(release):
                 yield Chore("build", name, partial(self._complete, name, release.id), release.id)
             elif self._retake_is_due(name, release):
                 yield Chore("measurement", name, partial(self._retake, name, release.id), release.id)
-            if kept and self._drift.is_due(name, kept):
+            if kept and self._drift.is_due(name, release.id):
                 yield Chore("drift check", name, partial(self._drift.check, name, release.id), release.id)
         if time.monotonic() >= self._scrub_at:
             yield Chore("scrub", None, self._scrub)

@@ -1,0 +1,40 @@
+"""The jobs on inputs that an application kept. Free of NumPy; `kept_jobs.py` does the work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeq.quantizer.request import Request
+from edgeq.runtime.job import Job
+
+HANDLERS = "edgeq.agent.building.kept_jobs"
+
+
+@dataclass(frozen=True)
+class KeptInputs:
+    """Those of `request.kept`, if any, and then those of the application's files."""
+
+    request: Request
+    files: tuple[Path, ...]
+    count: int  # the configuration's `keep_inputs`
+
+
+@dataclass(frozen=True)
+class JudgeKeptJob(Job[dict[str, list[float]]]):
+    """Each variant's estimated quality on each kind of scene. Empty where the inputs cannot tell."""
+
+    handler = f"{HANDLERS}:judge"
+
+    inputs: KeptInputs
+    variants: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class GatherJob(Job[bool]):
+    """Writes a varied set of them as one .npz, unless too few differ to build on."""
+
+    handler = f"{HANDLERS}:gather"
+
+    inputs: KeptInputs
+    output: Path
