@@ -275,7 +275,7 @@ class Builder:
             store.save_release(
                 name, replace(release, variants=release.variants | {key: variant}, refused=refused)
             )
-        message = f"Built {key}, at quality {card.deciding_text} ({card.evidence_text})."
+        message = f"Built {key}, at an estimated quality of {card.deciding_text} ({card.evidence_text})."
         self._report(event("build", name, message, variant=key))
 
     def _refuse(self, name: str, release_id: str, key: str, reason: str) -> None:
