@@ -15,6 +15,7 @@ from edgeq.kernels.linear import Floats
 from edgeq.kernels.moments import Moments
 
 BLOCK = 64
+UNTRUSTED_ROWS = 100.0  # count as one
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Damping:
 
     of_mean: float  # this share of the mean diagonal is added
     of_own: float  # and this share of each entry, times the inputs over the rows
+
+    def trusting(self, trust: float) -> Damping:
+        """For samples that are trusted from 0 to 1. The rows of a few scenes count as far fewer."""
+        return Damping(self.of_mean, self.of_own * UNTRUSTED_ROWS ** (1 - trust))
 
 
 LIGHT_DAMPING = Damping(0.01, 0.5)

@@ -121,7 +121,7 @@ class Boxes(Task):
         if self.uses_labels and label is not None:
             truths = [self._truth(label)]
         else:
-            truths = [] if self.is_steady else _drawn_truths(found, seed)
+            truths = [] if self.is_smooth else _drawn_truths(found, seed)
         matches = [match(found, truth) for truth in truths]
         boxes, scores = self._candidates(outputs)
         best = scores.max(1, initial=0)
@@ -148,7 +148,7 @@ class Boxes(Task):
         return Row(expected.matches, matches, noise, _visible_change(expected.found, found))
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
-        if self.is_steady:  # the mAP of a few photos swings by a tenth, and the noise predicts its loss
+        if self.is_smooth:  # the mAP of a few photos swings by a tenth, and the noise predicts its loss
             loss, margin = mean_with_margin(np.array([row.noise for row in rows]), weights)
             return Score.within(1 - loss, margin, loss)
         resampled = resampled_weights(weights)

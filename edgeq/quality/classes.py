@@ -36,7 +36,7 @@ class Classes(Task):
         super().__init__([position])
         stack = evidence.stacks[position]
         self._range = np.array([stack.min(), stack.max()])  # tells probabilities from logits
-        self.names, self.is_steady = evidence.class_names, evidence.set_aside
+        self.names, self._is_steady = evidence.class_names, evidence.set_aside
         self.uses_labels, self.loss_power = uses_labels, 1 if uses_labels else 2
 
     @classmethod
@@ -67,19 +67,19 @@ class Classes(Task):
         (wanted, label), got = expected, outputs[self.positions[0]]
         before, after = self._logits(wanted), self._logits(got)
         agreement = distribution_row(softmax(before), softmax(after))
-        answer, kept = int(before.argmax()), before if self.is_steady and self.uses_labels else None
+        answer, kept = int(before.argmax()), before if self._is_steady and self.uses_labels else None
         return Row(answer if label is None else int(label), answer, int(after.argmax()), agreement, kept)
 
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
         """A set that the user chose gets its plain accuracy, which they can check."""
-        agreement = distribution_score(np.array([row.agreement for row in rows]), weights)
+        agreement = distribution_score(np.array([row.agreement for row in rows]), weights, self.is_smooth)
         labels, before, after = np.array([row[:3] for row in rows]).T
         was_right, is_right = 1.0 * (before == labels), 1.0 * (after == labels)
         if not self.uses_labels or not was_right.any():
             return agreement
         value, margin = _accuracy_ratio(was_right, is_right, weights)
         low, high = value - margin, value + margin
-        if self.is_steady and (before != after).any():
+        if self._is_steady and (before != after).any():
             logits, accuracy = np.array([row.logits for row in rows]), np.average(was_right, weights=weights)
             value = _steadied(value, logits, after, accuracy, weights)
         return Score(min(max(value, low), high), low, high, agreement.divergence)

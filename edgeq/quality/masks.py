@@ -59,7 +59,7 @@ class Masks(Task):
         self._are_probabilities = is_bounded(evidence.stacks[position])
         self._channels_first = first.ndim == 3 and _has_channels_first(first.shape, evidence)
         self.classes = MOST_CLASSES if self._is_final else max(self._scores(evidence.answers[0]).shape[-1], 2)
-        self.is_steady = evidence.set_aside
+        self._is_steady = evidence.set_aside
         self._speck_pixels = SPECK * self.mask(evidence.answers[0]).size
         self.names = evidence.class_names if len(evidence.class_names) >= self.classes else ()
 
@@ -164,7 +164,7 @@ class Masks(Task):
     def score(self, rows: Sequence[Row], weights: Vector) -> Score:
         """A set that the user chose gets its plain mIoU, which they can check."""
         resampled, class_weights = resampled_weights(weights), np.ones(1)
-        if self.is_steady and not self.uses_labels:
+        if (self._is_steady or self.is_smooth) and not self.uses_labels:
             # In a few photos many classes show only as the source's stray pixels, which any rounding flips.
             areas = resampled.T @ np.array([row.before[0] for row in rows])
             class_weights = np.minimum(areas / self._speck_pixels, 1)

@@ -112,7 +112,7 @@ class Task(ABC):
         self.uses_labels = False
         self.is_idle = False  # the samples hold nothing for it to find
         self.notes: list[Note] = []
-        self.is_steady = False  # it has few samples, so it takes its steadiest measure
+        self.is_smooth = False  # it scores how far the answers move, as few samples cannot show the metric
 
     @classmethod
     @abstractmethod
@@ -137,7 +137,7 @@ class Task(ABC):
     def without_labels(self) -> Task:
         """For the few samples of one condition, where the source's answers are steadier than any labels."""
         task = copy.copy(self)
-        task.uses_labels, task.is_steady = False, True
+        task.uses_labels, task.is_smooth = False, True
         return task
 
     def expected_loss(self, noise: float, expected: Sequence[Any], weights: Vector) -> float:

@@ -108,7 +108,7 @@ class Distributions(Values):
         return distribution_row(expected, outputs[self.positions[0]])
 
     def score(self, rows: Sequence[Any], weights: Vector) -> Score:
-        return distribution_score(np.array(rows), weights)
+        return distribution_score(np.array(rows), weights, self.is_smooth)
 
     def noise(self, expected: NDArray[Any], outputs: Outputs) -> float:
         return float(self.compare(expected, outputs)[0])
@@ -136,14 +136,17 @@ def distribution_row(wanted: NDArray[Any], got: NDArray[Any]) -> tuple[float, fl
     return kl_divergence(p, q).mean(), p.max(1).mean(), chosen.mean(), np.sqrt(p * q).sum(1).mean()
 
 
-def distribution_score(rows: Vector, weights: Vector) -> Score:
+def distribution_score(rows: Vector, weights: Vector, is_smooth: bool) -> Score:
     divergences, best, chosen, overlaps = rows.T
     divergence = float(np.average(divergences, weights=weights))
+    by_overlap = Score.within(*mean_with_margin(overlaps, weights), divergence)
+    if is_smooth:
+        return by_overlap
     # A swap between near ties costs little.
     loss, margin = mean_with_margin((best - chosen) / np.average(best, weights=weights), weights)
     # Swaps are rare events, so a few samples can miss them; the divergence bounds what they cost.
     by_answer = Score.within(1 - loss, max(margin, min(divergence, 3 / len(weights))), divergence)
-    return Score.worst([by_answer, Score.within(*mean_with_margin(overlaps, weights), divergence)])
+    return Score.worst([by_answer, by_overlap])
 
 
 def values_task(evidence: Evidence, position: int) -> Values:

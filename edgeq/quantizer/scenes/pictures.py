@@ -64,8 +64,8 @@ def _recoloured(picture: Floats, random: RandomState) -> Floats:
     low, high = np.quantile(picture[:, ::4, ::4], [0.01, 0.99]).tolist()
     stretched = (picture[random.permutation(len(picture))] - low) / max(high - low, 0.5 / MOST_GAIN)
     grey = stretched.mean(0)
-    coloured = grey + random.uniform(0.5, 2) * (stretched - grey)
-    gammas = np.exp(random.normal(0, 0.3) + random.normal(0, 0.15, (len(picture), 1, 1)))
+    coloured = grey + random.uniform(0, 1.2) * (stretched - grey)
+    gammas = np.exp(random.normal(0, 0.3) + random.normal(0, 0.07, (len(picture), 1, 1)))
     curved = coloured.clip(0, 1) ** gammas.astype(np.float32)
     return np.asarray(1 - curved if random.uniform() < 0.25 else curved)
 
@@ -77,7 +77,7 @@ def _dead_leaves(shape: tuple[int, ...], random: RandomState) -> Floats:
     """
     channels, height, width = shape
     picture = np.full(shape, random.uniform(), np.float32)
-    saturation = random.uniform(0, 0.4)
+    saturation = random.uniform(0, 0.15)
     for radius in np.geomspace(0.5, random.uniform(0.005, 0.04), LEAVES) * max(height, width):
         middle_row, middle_column = random.uniform(0, height), random.uniform(0, width)
         top, left = max(int(middle_row - radius), 0), max(int(middle_column - radius), 0)
@@ -91,6 +91,15 @@ def _dead_leaves(shape: tuple[int, ...], random: RandomState) -> Floats:
         shaded = colour.astype(np.float32) + random.uniform(0, 0.2) * along
         np.copyto(patch, shaded, where=along**2 + aside**2 <= 1)
     return picture + random.uniform(0, 0.03) * noise_like(picture, random.randint(1000))
+
+
+def _unlike(picture: Floats, seed: int) -> Floats:
+    """Every second one is drawn, and every fifth is murky."""
+    random = RandomState(seed)
+    other = (
+        _dead_leaves(picture.shape, random) if seed % 2 else _recoloured(_recomposed(picture, random), random)
+    )
+    return other if seed % 5 < 4 else other.clip(0, 1) * random.uniform(0.1, 0.5) + random.uniform(0, 0.1)
 
 
 class Pictures(Alterations):
@@ -128,10 +137,3 @@ class Pictures(Alterations):
         colours = np.abs(smalls - smalls.mean(1, keepdims=True)).mean((1, 2, 3))
         contrast, colour = np.quantile([contrasts, colours], 0.75, axis=1).tolist()
         return contrast, colour / max(contrast, 1e-6)
-
-
-def _unlike(picture: Floats, seed: int) -> Floats:
-    random = RandomState(seed)
-    if seed % 2:
-        return _dead_leaves(picture.shape, random)
-    return _recoloured(_recomposed(picture, random), random)

@@ -26,6 +26,11 @@ def widening_for(samples: Samples, alterations: Alterations) -> float:
     return share if share >= LEAST_WIDENING else 0.0
 
 
+def trust_at(widening: float) -> float:
+    """From 0 to 1. Altered and drawn inputs reach as far as real ones, but are no likeness of them."""
+    return max(1 - widening / FULL_WIDENING, 0.0)
+
+
 def _mixed(samples: Samples, others: Samples, share: float) -> Samples:
     """Without labels. The others make up `share` of any first few, until one of the two runs out."""
     places = np.r_[np.arange(len(samples)) / (1 - share), (np.arange(len(others)) + 0.5) / share]

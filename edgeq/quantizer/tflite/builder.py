@@ -61,6 +61,7 @@ class ModelBuilder:
     def __init__(self, context: Context, samples: Samples, request: Request) -> None:
         self.context, self.samples, self.request = context, samples, request
         self.effort, self.has_samples = effort_of(request), not samples.made_up
+        self.trust = 1.0  # from 0 to 1: how far what the samples show holds for other inputs
         self.is_saturated = False  # the samples never take the source's output off its flat end
         self.is_classifier = False  # its pooling averages much of the early layers' noise away
         self.selftest = SelfTest(request.cache_dir)
@@ -95,9 +96,9 @@ class ModelBuilder:
                 made_up.update(operator.outputs)
                 yield operator
 
-    def use_samples(self, samples: Samples) -> None:
-        self.samples, self._equalised = samples, None
+    def use_samples(self, samples: Samples, trust: float) -> None:
         vars(self).pop("observed", None)
+        self.samples, self.trust, self._equalised = samples, trust, None
 
     @cached_property
     def observed(self) -> dict[Tensor, Channels]:
@@ -116,7 +117,7 @@ class ModelBuilder:
             self._equalised = Equalised(kind, self.graph, {})
             if kind != "none":
                 with self.passes.trying("equalise"):
-                    self._equalised = Equalised(kind, *equalise(self.graph, observed, bits))
+                    self._equalised = Equalised(kind, *equalise(self.graph, observed, bits, self.trust))
             self.context.model.release_pages()
         return self._equalised
 
@@ -248,7 +249,9 @@ class ModelBuilder:
         is_brief = effort.stops_early and self.is_classifier and not has_4_bits and not is_sequence
         if effort.stops_early:
             samples = samples.first(enough_samples(self.graph, recipe.plan, is_brief))
-        budget = Budget(effort, held_bytes, is_lean=self.request.shortcuts, is_brief=is_brief)
+        budget = Budget(
+            effort, held_bytes, is_lean=self.request.shortcuts, is_brief=is_brief, trust=self.trust
+        )
         graph = self.equalised(recipe.equalise).graph
         rounded = lowering.rounded
         with self.passes.trying("compensated rounding"):

@@ -102,12 +102,16 @@ def _weights_by_channel(reader: Operator) -> Floats:
     return weights
 
 
-def _reach(channels: Channels) -> Floats:
-    """How far each channel may go. One on which the two halves of the samples disagree goes further."""
+def _reach(channels: Channels, trust: float) -> Floats:
+    """How far each channel may go. One on which the two halves of the samples disagree goes further.
+
+    A channel that narrow samples leave quiet may be the loudest in another scene, so with no trust
+    every channel may go as far as any.
+    """
     halves = np.maximum(-channels.lows, channels.highs)
     larger, top = halves.max(0), max(float(halves.max()), 1e-30)
     disagreement = larger / np.maximum(halves.min(0), top * 1e-6)
-    return np.asarray(np.clip(larger * HEADROOM * np.sqrt(disagreement), top / MAX_FACTOR, top))
+    return np.asarray(np.clip(larger * HEADROOM * np.sqrt(disagreement), top / MAX_FACTOR**trust, top))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,14 +125,15 @@ class _Reader:
     reach: Floats
 
     @classmethod
-    def of(cls, operator: Operator, channels: Channels) -> _Reader:
+    def of(cls, operator: Operator, channels: Channels, trust: float) -> _Reader:
         weights = _weights_by_channel(operator)
         energy = np.einsum("gotc,gotc->goc", weights, weights)
         variance = channels.variance.reshape(len(weights), 1, -1)
         signal = (energy * variance).sum(-1, keepdims=True)
         signal += 0.05 * median(signal) + 1e-6 * signal.mean() + 1e-30
         peaks = np.maximum(weights.max(2), -weights.min(2))
-        return cls(peaks / np.sqrt(signal), energy / signal, variance, weights.shape[2], _reach(channels))
+        reach = _reach(channels, trust)
+        return cls(peaks / np.sqrt(signal), energy / signal, variance, weights.shape[2], reach)
 
     def noise(self, factors: Floats, bits: int) -> float:
         shaped = factors.reshape(self.variance.shape)
@@ -140,16 +145,18 @@ class _Reader:
         )
 
 
-def _measured_factors(stream: Stream, observed: Mapping[Tensor, Channels], bits: int) -> Floats | None:
+def _measured_factors(
+    stream: Stream, observed: Mapping[Tensor, Channels], bits: int, trust: float
+) -> Floats | None:
     if not all(np.isfinite(observed[tensor].power).all() for tensor in stream.tensors):
         return None
-    reaches = [_reach(observed[tensor]) for tensor in stream.tensors]
+    reaches = [_reach(observed[tensor], trust) for tensor in stream.tensors]
     reach = np.max([part / part.max() for part in reaches], axis=0)
-    readers = [_Reader.of(operator, observed[data_of(operator)]) for operator in stream.readers]
+    readers = [_Reader.of(operator, observed[data_of(operator)], trust) for operator in stream.readers]
     weight = np.sqrt(sum(reader.energy.mean(1).reshape(-1) for reader in readers) + 1e-30)
     weight = np.maximum(weight / weight.max(), 1 / MAX_FACTOR)
     # ReLU6 clips at 6 whatever the factor, so a channel may only rise, and only while it stays below.
-    capped = [_reach(observed[w.outputs[0]]) for w in stream.writers if fused_activation(w) == RELU6]
+    capped = [_reach(observed[w.outputs[0]], trust) for w in stream.writers if fused_activation(w) == RELU6]
     candidates: list[Floats] = []
     for by_reach, by_weight in STRENGTHS:
         factors = weight**by_weight / reach**by_reach
@@ -173,14 +180,14 @@ def _data_free_factors(stream: Stream, current: Mapping[Operator, Operator]) -> 
 
 
 def equalise(
-    graph: Graph, observed: Mapping[Tensor, Channels] | None, weight_bits: int
+    graph: Graph, observed: Mapping[Tensor, Channels] | None, weight_bits: int, trust: float = 1.0
 ) -> tuple[Graph, dict[Tensor, Floats]]:
     """The equalised graph, and the factors by which its activations grew."""
     current = {operator: operator for operator in graph.operators}
     grown: dict[Tensor, Floats] = {}
     for stream in _streams(graph):
         factors = (
-            _measured_factors(stream, observed, weight_bits)
+            _measured_factors(stream, observed, weight_bits, trust)
             if observed
             else _data_free_factors(stream, current)
         )

@@ -76,12 +76,13 @@ def round_compensated(
     correct_bias: bool,
     threads: int,
     effort: Effort,
+    trust: float,
 ) -> Rounded:
     """Against the layer's real inputs, undoing what the earlier layers got wrong."""
     matrix, bias = matrix_of(operator), bias_of(operator)
     groups, inputs = len(moments.mean), matrix.shape[1]
     damping = gptq.FIRM_DAMPING if effort.damps_firmly else gptq.LIGHT_DAMPING
-    problem = gptq.pose(matrix.reshape(groups, -1, inputs), moments, damping)
+    problem = gptq.pose(matrix.reshape(groups, -1, inputs), moments, damping.trusting(trust))
     low, high = weight_codes(WEIGHT_BITS[layer.weights])
     importance = np.repeat(
         problem.restored(problem.diagonal)[:, 0], len(matrix) // groups if groups > 1 else 1, 0

@@ -53,6 +53,7 @@ class Budget:
     held_bytes: int  # for the activations that are kept from one layer to the next
     is_lean: bool  # a layer sees only as many samples as fill its rows
     is_brief: bool = False  # for a classifier's 8-bit weights
+    trust: float = 1.0  # in the samples
 
 
 class Replay:
@@ -249,6 +250,7 @@ def round_in_order(
                     centred,
                     context.threads,
                     budget.effort,
+                    budget.trust,
                 )
         del moments
         if weights_of(operator).size > LAYER_OVERHEAD:
