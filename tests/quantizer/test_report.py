@@ -83,4 +83,14 @@ def test_a_detector_s_report_has_every_section_and_stands_alone(tmp_path):
     page = (tmp_path / "report.html").read_text()
     headings = ["The ladder", "Photos that differ most", "Classes that lost most", "Layers"]
     assert re.findall("<h2>(.*?)</h2>", page) == headings and "quality 0.99" in page
+    assert "<th>estimated quality</th>" in page and "<th>CPU time</th>" in page
     assert "img-src data:" in page and not re.search(r"url\((?!data:)|src=|href=", page)
+
+
+def test_unnamed_classes_as_many_as_cocos_get_its_names_and_the_page_says_so(tmp_path, monkeypatch):
+    photos = write_photos(tmp_path / "photos", 8)
+    (photos / "data.yaml").unlink()
+    assert "<td>class 1</td>" in sections(tmp_path, detector(), detector((25, 0)), photos)
+    monkeypatch.setattr("edgeq.quantizer.reporting.differences.COCO", ["person", "bicycle"])
+    page = sections(tmp_path, detector(), detector((25, 0)), photos)
+    assert "<td>bicycle</td>" in page and "these are COCO's names" in page

@@ -51,7 +51,7 @@ def _with_names(task: Boxes | Masks | Classes, reference: Reference) -> tuple[Bo
     if task.names:
         return task, ""
     named, labels = copy.copy(task), reference.samples.annotations
-    if labels and labels.names and labels.is_numbered:
+    if labels and labels.kind == task.label_kind and labels.names and labels.is_numbered:
         named.names = tuple(labels.names.get(n, f"class {n}") for n in range(max(labels.names) + 1))
     elif isinstance(task, Boxes) and task.class_count == len(COCO):
         named.names = tuple(COCO)

@@ -1,0 +1,72 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgeq.runtime.appearance import appearance_of
+from edgeq.runtime.variety import kinds
+from edgeq.store.captured import Consent, input_file, places_per_scene, set_consent
+from edgeq.store.input_ring import InputRing, stored_inputs
+from edgeq.store.store import CAPTURED, Store
+from tests.tiny_models import images
+
+COUNT = 32
+EXAMPLES = Path(__file__).with_name("kept-inputs-1")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    store = Store(tmp_path)
+    store.folder("m").mkdir(parents=True)
+    set_consent(store, "m", Consent(COUNT, every_s=0, shared=False))
+    return store.folder("m") / CAPTURED
+
+
+def still(count, brightness):
+    noise = np.random.default_rng(0).normal(0, 0.002, (count, 12, 12, 3))
+    return (images(1) * brightness - 1 + noise).astype(np.float32)
+
+
+def play(folder, frames):
+    """As a new process would. Returns how many files it wrote."""
+    ring, writes = InputRing(folder), 0
+    for frame in frames:
+        before = {path.stat().st_ino for path in folder.iterdir()}
+        ring.offer([frame[None]], 0)
+        ring.save()
+        writes += before != {path.stat().st_ino for path in folder.iterdir()}
+    return writes
+
+
+def kept_by_day(folder):
+    return sum(np.load(path)["arr_0"].mean() > -0.9 for path in folder.glob("input-*"))
+
+
+@pytest.mark.parametrize("brightness", [0.05, 0])
+def test_a_long_night_with_restarts_takes_one_scenes_places_and_writes_no_more(folder, brightness):
+    play(folder, images(COUNT))
+    writes = sum(play(folder, part) for part in np.split(still(150, brightness), 3))
+    assert writes == COUNT - kept_by_day(folder) == places_per_scene(COUNT)
+
+
+def test_the_day_gets_into_a_set_that_a_night_has_filled(folder):
+    play(folder, still(COUNT, 0.05))
+    play(folder, images(60))
+    assert kept_by_day(folder) == COUNT - places_per_scene(COUNT)
+
+
+def test_stored_files_keep_their_places_but_not_damaged_ones_or_another_models(folder):
+    for slot, name in enumerate(("without-appearance.npz", "with-appearance.npz")):
+        shutil.copy(EXAMPLES / name, input_file(folder, slot))
+    input_file(folder, 2).write_bytes(b"rot")
+    np.savez(input_file(folder, 3), np.zeros((1, 5), np.float32))
+    play(folder, frames := images(2, seed=1))
+    found = [stored_inputs(np.load(input_file(folder, slot)))[0][0] for slot in range(4)]
+    assert np.array_equal(found, [*images(2), *frames])
+
+
+def test_a_short_night_is_a_kind_of_scene_of_its_own():
+    looks = np.stack([appearance_of([frame[None]]) for frame in (*images(100), *still(8, 0.05))])
+    groups = [sorted(group) for group in kinds(looks, 8)]
+    assert list(range(100, 108)) in groups and sorted(np.concatenate(groups)) == list(range(108))
