@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from edgeq.card import Card
+from edgeq.card import FLOAT, Card
 from edgeq.quantizer.description import WeightsCard
 from edgeq.units import format_bytes, format_shape
 
@@ -75,10 +75,15 @@ def tensor_table(card: WeightsCard) -> Table:
 def card_table(cards: Sequence[Card | WeightsCard], active: str | None = None) -> Table:
     """Every figure that a strategy reads; one that no card has is left out."""
     rows = [_cells(card, active) if isinstance(card, Card) else _weights_cells(card) for card in cards]
+    sources = [row for card, row in zip(cards, rows, strict=True) if getattr(card, "variant", "") == FLOAT]
+    if len(sources) < len(rows):
+        for row in sources:
+            row["judged on"] = None  # it is what the others are judged against
     headings = [key for key in (rows[0] if rows else ()) if any(row[key] for row in rows)]
-    shared = [key for key in SAID_ONCE if key in headings and len({row[key] for row in rows}) == 1]
+    cells = {key: {row[key] for row in rows} - {None} for key in SAID_ONCE if key in headings}
+    shared = {key: texts.pop() for key, texts in cells.items() if len(texts) == 1}
     headings = [key for key in headings if key not in shared]
-    caption = " ".join(f"{key.capitalize()}: {rows[0][key]}." for key in shared)
+    caption = " ".join(f"{key.capitalize()}: {text}." for key, text in shared.items())
     return headings, [[row[key] for key in headings] for row in rows], caption
 
 
