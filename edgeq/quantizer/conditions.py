@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from itertools import islice, pairwise
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -12,10 +14,7 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stream import Inputs
 from edgeq.notes import Note, note
 from edgeq.quality.judge import Row
-from edgeq.quantizer.efforts import EFFORT
-from edgeq.quantizer.inputs import Inputs as BuildInputs
 from edgeq.quantizer.model import RunnableModel
-from edgeq.quantizer.request import Request
 from edgeq.quantizer.scenes.alterations import Alter, Alterations
 from edgeq.quantizer.scenes.finding import taking_turns
 from edgeq.quantizer.verify import Reference
@@ -24,87 +23,95 @@ from edgeq.runtime.isolate import isolated
 KEPT_INPUTS = "kept inputs"
 CLEARLY_WORSE = 0.02
 
+Place = tuple[str, int]  # a condition, and a position among its samples
+
 
 def _altered(samples: Samples, alter: Alter) -> Samples:
     return replace(samples, load=lambda index: alter(samples.load(index), index))
 
 
+@dataclass(frozen=True, eq=False)
 class Verifier:
     """Gives a model's whole quality: on a reference's samples, and under the worst other condition."""
 
-    def __init__(
-        self,
-        reference: Reference,
-        alterations: Alterations | None,
-        looks: tuple[int, ...],
-        kept: Samples | None = None,
-    ) -> None:
-        """`looks` are the numbers of samples after which each condition is scored."""
-        self.reference, self._alterations, self._looks, self.kept = reference, alterations, looks, kept
-        samples = reference.samples
-        if reference.source.has_state(samples):
-            self._looks = looks[-1:]  # a sequence's first steps are no fair draw
-        else:
-            samples = taking_turns(samples)
-        alters = alterations.conditions if alterations else {}
-        self._conditions = {name: _altered(samples, alter) for name, alter in alters.items()}
-        if kept and not reference.judge.needs_labels:
-            self._conditions[KEPT_INPUTS] = kept
-        # One run serves all conditions: the first few of each, then more of each, and so on.
-        self._rounds = [
-            [(name, n) for name, each in self._conditions.items() for n in range(start, min(end, len(each)))]
-            for start, end in pairwise((0, *self._looks))
-        ]
-        self._others = reference.on(self._in_rounds()) if self._conditions else None
+    reference: Reference
+    alterations: Alterations | None
+    looks: tuple[int, ...]  # the numbers of samples after which each condition is scored
+    kept: Samples | None = None
 
     def on(self, samples: Samples, kept: Samples | None) -> Verifier:
-        """The same checks on a part of the samples."""
-        return Verifier(self.reference.on(samples, with_labels=True), self._alterations, self._looks, kept)
-
-    def _in_rounds(self) -> Samples:
-        places = [place for each in self._rounds for place in each]
-
-        def load(index: int) -> Inputs:
-            name, position = places[index]
-            return self._conditions[name].inputs(position)
-
-        own = self.reference.samples
-        samples = Samples(load, np.arange(len(places)), carried=own.carried)
-        if not self.reference.judge.needs_labels:
-            return samples
-        return samples.labelled_like(own, [self._conditions[name].indices[n] for name, n in places])
+        """The same checks on other samples."""
+        return replace(self, reference=self.reference.on(samples, with_labels=True), kept=kept)
 
     def quality_of(self, model: RunnableModel) -> Quality:
         quality = self.reference.quality_of(model)
-        if self._others is None:
+        if not self._conditions:
             return quality
         if model is self.reference.source:
             return replace(quality, shifted=1.0)
+        # A sequence's first steps are no fair draw.
+        found = self._under(self._conditions, model, self.looks[-1:] if self._has_state else self.looks)
+        name = min(found, key=lambda name: found[name].value)
+        shifted = found[name].value
+        if shifted < quality.value and shifted < max(quality.value - CLEARLY_WORSE, self.reference.floor):
+            # Conditions are scored by agreement. An answer can differ from the source's and be as good,
+            # as a smaller model's often does, and the samples as they are tell how much that is worth.
+            (agreement,) = self._under({"": self._unaltered}, model, (found[name].samples,)).values()
+            shifted = min(shifted + max(quality.value - agreement.value, 0), quality.value)
+        return replace(quality, shifted=round(shifted, 4), worst_condition=name)
+
+    @property
+    def _has_state(self) -> bool:
+        return self.reference.source.has_state(self.reference.samples)
+
+    @cached_property
+    def _unaltered(self) -> Samples:
+        return self.reference.samples if self._has_state else taking_turns(self.reference.samples)
+
+    @cached_property
+    def _conditions(self) -> dict[str, Samples]:
+        alters = self.alterations.conditions if self.alterations else {}
+        conditions = {name: _altered(self._unaltered, alter) for name, alter in alters.items()}
+        if self.kept and not self.reference.judge.needs_labels:
+            conditions[KEPT_INPUTS] = self.kept
+        return conditions
+
+    def _joined(self, conditions: Mapping[str, Samples], places: list[Place]) -> Samples:
+        def load(index: int) -> Inputs:
+            name, position = places[index]
+            return conditions[name].inputs(position)
+
+        own = self.reference.samples
+        joined = Samples(load, np.arange(len(places)), carried=own.carried)
+        if not self.reference.judge.needs_labels:
+            return joined
+        return joined.labelled_like(own, [conditions[name].indices[n] for name, n in places])
+
+    def _under(
+        self, conditions: Mapping[str, Samples], model: RunnableModel, looks: tuple[int, ...]
+    ) -> dict[str, Quality]:
+        """One run takes a few samples of each condition, then more, until all are clearly above the floor."""
+        rounds = [
+            [(name, n) for name, samples in conditions.items() for n in range(len(samples))[start:end]]
+            for start, end in pairwise((0, *looks))
+        ]
+        reference = self.reference.on(self._joined(conditions, list(chain(*rounds))))
+
+        def judge() -> dict[str, Quality]:
+            compared = reference.each(model, reference.judge.compare, len(reference.samples))
+            rows: dict[str, list[Row]] = {name: [] for name in conditions}
+            found = {}
+            for places in filter(None, rounds):
+                for (name, _), row in zip(places, islice(compared, len(places)), strict=True):
+                    rows[name].append(row)
+                for name, own in rows.items():
+                    found[name] = reference.judge.quality(own, conditions[name].first(len(own)).weights)
+                if all(each.low >= reference.floor for each in found.values()):
+                    break
+            return found
+
         model.loadable()  # once, and not again in the fork
-        found = isolated(lambda: self._under_each_condition(model))
-        worst = min(found, key=lambda name: found[name].value)
-        return replace(quality, shifted=found[worst].value, worst_condition=worst)
-
-    def _under_each_condition(self, model: RunnableModel) -> dict[str, Quality]:
-        """Stops at the first look at which every condition is clearly above the floor."""
-        others = self._others
-        assert others is not None
-        answers = others.each(model, others.judge.compare, len(others.samples))
-        rows: dict[str, list[Row]] = {name: [] for name in self._conditions}
-        found = {}
-        for places in filter(None, self._rounds):
-            for (name, _), row in zip(places, islice(answers, len(places)), strict=True):
-                rows[name].append(row)
-            for name, own in rows.items():
-                found[name] = others.judge.quality(own, self._conditions[name].first(len(own)).weights)
-            if all(each.low >= others.floor for each in found.values()):
-                break
-        return found
-
-
-def verifier_for(reference: Reference, inputs: BuildInputs, request: Request) -> Verifier:
-    looks = EFFORT[request.effort].condition_looks
-    return Verifier(reference, inputs.alterations, looks, inputs.kept_verification)
+        return isolated(judge)
 
 
 def notes_on_condition(name: str, quality: Quality) -> list[Note]:

@@ -19,7 +19,7 @@ from edgeq.notes import note
 from edgeq.progress import Progress
 from edgeq.quality.boxes import Boxes
 from edgeq.quantizer.backend import Backend, Report, Variant
-from edgeq.quantizer.conditions import Verifier, notes_on_condition, verifier_for
+from edgeq.quantizer.conditions import Verifier, notes_on_condition
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.inputs import Inputs, alterations_for, compared_samples, open_inputs
 from edgeq.quantizer.jobs import Compared
@@ -63,8 +63,8 @@ class GraphBackend(Backend):
         self.samples = self.inputs.to_calibrate(self.widening).first(self.effort.calibration_samples)
         self.has_samples = not self.samples.made_up
         progress(Progress("running the source"))
-        self.reference = Reference(self.source, self.inputs.to_verify(request), request)
-        self.verifier = verifier_for(self.reference, self.inputs, request)
+        self.verifier = self.inputs.verifier(self.source, request)
+        self.reference = self.verifier.reference
         self.notes = with_preparation_checked(self.inputs.notes, self.reference, request)
         # Taking turns with a variant is fairer. Timing the source now, while little is held, saves memory.
         is_fast = request.effort == "fast"

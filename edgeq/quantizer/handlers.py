@@ -11,7 +11,6 @@ from edgeq.errors import EdgeqError, InputError
 from edgeq.progress import Progress
 from edgeq.quantizer.backend import Backend
 from edgeq.quantizer.backends import backend_for, open_model
-from edgeq.quantizer.conditions import verifier_for
 from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.inputs import a_few_samples, open_inputs, port_change
@@ -124,10 +123,7 @@ def compare(job: CompareJob, emit: Emit) -> Compared:
 
 def rejudge(job: RejudgeJob, emit: Emit) -> dict[str, Quality]:
     source = open_model(Path(job.request.model))
-    inputs = open_inputs(source, job.request)
-    verifier = verifier_for(
-        Reference(source, inputs.to_verify(job.request), job.request), inputs, job.request
-    )
+    verifier = open_inputs(source, job.request).verifier(source, job.request)
     qualities = {}
     for done, (name, path) in enumerate(job.variants.items()):
         emit(Progress(f"judging {name}", done, len(job.variants)))

@@ -17,6 +17,7 @@ from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples, made_up_samples
 from edgeq.formats.samples.fitting import with_sizes
 from edgeq.notes import Note, note
+from edgeq.quantizer.conditions import Verifier
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.missing_inputs import open_samples_for
 from edgeq.quantizer.model import RunnableModel
@@ -28,6 +29,7 @@ from edgeq.quantizer.scenes.notes import notes_on_scenes
 from edgeq.quantizer.scenes.pictures import Pictures
 from edgeq.quantizer.scenes.pixel_scale import pixel_scale
 from edgeq.quantizer.scenes.widening import widened, with_kept
+from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.outputs import real_outputs
@@ -53,6 +55,12 @@ class Inputs:
         if self.verification.set_aside or self.verification.made_up:
             return self.verification.first(EFFORT[request.effort].verification_samples)
         return self.verification
+
+    def verifier(self, source: RunnableModel, request: Request) -> Verifier:
+        reference = Reference(source, self.to_verify(request), request)
+        return Verifier(
+            reference, self.alterations, EFFORT[request.effort].condition_looks, self.kept_verification
+        )
 
     def to_calibrate(self, widening: float) -> Samples:
         samples = self.calibration
