@@ -83,7 +83,7 @@ class Values(Task):
             scores.append(
                 Score.within(1 - math.sqrt(error), math.sqrt(error + margin) - math.sqrt(error), error)
             )
-        if self._checks_spread and len(rows) >= FEWEST_FOR_SPREAD:
+        if self._checks_spread and not self.is_smooth and len(rows) >= FEWEST_FOR_SPREAD:
             scores += _explained_variance(moments, weights)
         return Score.worst(scores)
 

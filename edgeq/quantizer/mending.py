@@ -1,13 +1,12 @@
 """Bring a variant that misses the floor up to it, by calibrating more widely and by raising layers.
 
-Trying builds until one passes would report a lucky draw. So one half of the samples that verify
-chooses the build, with a margin, and the other half gives its figure.
+Trying builds until one passes would report a lucky draw. So a third of the samples that verify choose
+the build, with a margin, and the others give its figures.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from edgeq.card import Quality
 from edgeq.quantizer import search
@@ -21,58 +20,13 @@ from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.scenes.widening import FULL_WIDENING
 from edgeq.quantizer.steps import by_value, cheapest, fewest
 
+CHOOSING_SHARE = 1 / 3
+FEWEST_SAMPLES = 64  # where there are as many: a low effort verifies on too few to divide
 MOST_RAISES = 6
-# Shares of the loss that the floor allows. If a build chosen by the first misses the floor after all,
-# the second takes one so far above it that luck does not decide.
-AIMS = (search.SAFETY, 0.2)
+# Shares of the loss that the floor allows. If the build for the first misses the floor after all,
+# that for the second is so far above it that luck does not decide.
+AIMS = (search.SAFETY, 0.3)
 REFUSAL_REASON = "raised because the runtime refused the model as first planned"
-
-
-def _halves(backend: GraphBackend) -> tuple[Verifier, Verifier]:
-    """One to choose by, and one to report."""
-    whole = backend.verifier
-    samples, kept = whole.reference.samples, whole.kept
-    if len(samples) < 2:
-        return whole.on(backend.inputs.calibration.first(search.FIRST_LOOK_SAMPLES), None), whole
-    reporting, choosing = split(samples, backend.source, share=0.5)
-    kept_halves = split(kept, backend.source, share=0.5) if kept and len(kept) > 1 else (kept, None)
-    return whole.on(choosing, kept_halves[1]), whole.on(reporting, kept_halves[0])
-
-
-def _quality(verifier: Verifier, variant: Variant) -> Quality:
-    assert isinstance(variant.model, RunnableModel)
-    return verifier.quality_of(variant.model)
-
-
-def _loss(variant: Variant) -> float:
-    return 1 - variant.quality.worst
-
-
-def _may_need_widening(planner: Planner, backend: GraphBackend, variant: Variant) -> bool:
-    shifted, recipe = variant.quality.shifted, variant.recipe
-    is_free = "widen" not in planner.rules.settings and (recipe.widen or 0) < FULL_WIDENING
-    has_ranges = any(layer.is_static for layer in recipe.plan.values())
-    is_shift_worst = shifted is not None and shifted < variant.quality.value
-    return is_free and has_ranges and is_shift_worst and backend.can_widen
-
-
-def _raised(
-    planner: Planner, backend: GraphBackend, chooser: Verifier, variant: Variant, aim: float
-) -> Iterator[Variant]:
-    """Ever more layers raised, each time as many as should bring the loss to `aim`."""
-    why = REFUSAL_REASON if variant.refusal else Reason.FLOOR
-    steps = search.all_steps(planner, backend, variant.recipe)
-    for attempt in range(MOST_RAISES):
-        share = (aim / max(_loss(variant), aim, 1e-9)) ** backend.reference.judge.main.loss_power
-        remaining = share * 0.9 ** (1 + attempt**2) * sum(step.gain for step in steps)
-        options = fewest(steps, remaining), cheapest(by_value(steps), remaining)
-        chosen = min(options, key=lambda option: sum(step.cost for step in option)) or steps[:1]
-        steps = [step for step in steps if step not in chosen]
-        recipe = search.taken(planner, variant.recipe, chosen, why)
-        if not chosen or not has_gain(planner, recipe):
-            return
-        variant = backend.verified(recipe, chooser)
-        yield variant
 
 
 def has_gain(planner: Planner, recipe: Recipe) -> bool:
@@ -82,28 +36,86 @@ def has_gain(planner: Planner, recipe: Recipe) -> bool:
     return not has_weights and any(layer.is_static for layer in recipe.plan.values())
 
 
+def _choosing_and_reporting(backend: GraphBackend) -> tuple[Verifier, Verifier]:
+    whole = backend.verifier
+    samples = backend.inputs.verification.first(max(len(whole.reference.samples), FEWEST_SAMPLES))
+    kept = whole.kept
+    if len(samples) < 2:
+        return whole.on(backend.inputs.calibration.first(search.FIRST_LOOK_SAMPLES), None), whole
+    reporting, choosing = split(samples, backend.source, CHOOSING_SHARE)
+    kept_parts = split(kept, backend.source, CHOOSING_SHARE) if kept and len(kept) > 1 else (kept, None)
+    return whole.on(choosing, kept_parts[1]), whole.on(reporting, kept_parts[0])
+
+
+def _judged(variant: Variant, verifier: Verifier) -> Variant:
+    assert isinstance(variant.model, RunnableModel)
+    return variant if variant.refusal else replace(variant, quality=verifier.quality_of(variant.model))
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Estimates a build's loss from how far its divergence fell, since a few labels are mostly luck."""
+
+    verifier: Verifier
+    first_loss: float  # on all of the samples
+    first_divergence: float  # on those that choose
+
+    @property
+    def loss_power(self) -> int:
+        return self.verifier.reference.judge.main.loss_power
+
+    def loss(self, quality: Quality) -> float:
+        fallen_to = quality.divergence / self.first_divergence if self.first_divergence else 0.0
+        expected: float = self.first_loss * fallen_to ** (1 / self.loss_power)
+        shifted = 1.0 if quality.shifted is None else quality.shifted
+        return max(expected, 1 - shifted, 1 - quality.high)
+
+
+def _may_need_widening(planner: Planner, backend: GraphBackend, variant: Variant) -> bool:
+    quality, recipe = variant.quality, variant.recipe
+    is_free = "widen" not in planner.rules.settings and (recipe.widen or 0) < FULL_WIDENING
+    has_ranges = any(layer.is_static for layer in recipe.plan.values())
+    return is_free and has_ranges and quality.worst < quality.value and backend.can_widen
+
+
+def _raised(
+    planner: Planner, backend: GraphBackend, chooser: Chooser, variant: Variant, aim: float
+) -> Variant:
+    """With layers raised until the loss is down to `aim`. Calibration samples rank them."""
+    why = REFUSAL_REASON if variant.refusal else Reason.FLOOR
+    backend.calibrate_for(variant.recipe)
+    steps = search.all_steps(planner, backend, variant.recipe)
+    for attempt in range(MOST_RAISES):
+        share = (aim / max(chooser.loss(variant.quality), aim, 1e-9)) ** chooser.loss_power
+        remaining = share * 0.9 ** (1 + attempt**2) * sum(step.gain for step in steps)
+        options = fewest(steps, remaining), cheapest(by_value(steps), remaining)
+        chosen = min(options, key=lambda option: sum(step.cost for step in option)) or steps[:1]
+        steps = [step for step in steps if step not in chosen]
+        recipe = search.taken(planner, variant.recipe, chosen, why)
+        if not chosen or not has_gain(planner, recipe):
+            break
+        variant = backend.verified(recipe, chooser.verifier)
+        if chooser.loss(variant.quality) <= aim:
+            break
+    return variant
+
+
 def mended(planner: Planner, backend: GraphBackend, first: Variant) -> Variant:
     """`first` itself, if nothing mends it."""
-    floor, (chooser, reporter) = planner.request.min_quality, _halves(backend)
-    best, judged, allowed_loss = first, first, 1 - floor
-    if not first.refusal:
-        best = judged = replace(first, quality=_quality(chooser, first))
-        # Where this half is the kinder one, it must improve as much as the whole had to.
-        allowed_loss *= min(_loss(best) / _loss(first), 1) or 1
+    floor, (choosing, reporting) = planner.request.min_quality, _choosing_and_reporting(backend)
+    best = failed = _judged(first, choosing)
+    chooser = Chooser(choosing, 1 - first.quality.value, best.quality.divergence)
     if _may_need_widening(planner, backend, first):
-        wider = backend.verified(replace(first.recipe, widen=FULL_WIDENING), chooser)
-        best = min(best, wider, key=_loss)
-    for aim in (share * allowed_loss for share in AIMS):
-        if not planner.spec.strict and (best is judged or _loss(best) > aim):
-            backend.calibrate_for(best.recipe)
-            for raised in _raised(planner, backend, chooser, best, aim):
-                best = raised
-                if _loss(best) <= aim and not best.refusal:
-                    break
-        if best is judged or best.refusal:
+        wider = backend.verified(replace(first.recipe, widen=FULL_WIDENING), choosing)
+        best = min(best, wider, key=lambda variant: chooser.loss(variant.quality))
+    for aim in (share * (1 - floor) for share in AIMS):
+        if not planner.spec.strict and (best is failed or chooser.loss(best.quality) > aim):
+            best = _raised(planner, backend, chooser, best, aim)
+        if best is failed or best.refusal or chooser.loss(best.quality) > 1 - floor:
             break
-        judged, quality = best, _quality(reporter, best)
-        if min(quality.worst, best.quality.worst) >= floor:
+        reported = _judged(best, reporting)
+        if reported.quality.worst >= floor:
             backend.calibrate_for(best.recipe)
-            return replace(best, quality=quality, is_mended=True)
+            return replace(reported, is_mended=True)
+        failed = best
     return first
