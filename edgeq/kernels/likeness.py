@@ -122,7 +122,9 @@ def _join_nearest(
                 cosines[scenes == scenes[one]] = -1
                 other = int(cosines.argmax())
                 pair = min(one, other), max(one, other)
-                if cosines[other] >= least_cosine and pair not in tried:
+                # Few inputs lie near a scene that has several samples, so they are tried from further off.
+                has_several = np.count_nonzero(scenes == scenes[other]) > 1
+                if 1 - cosines[other] <= (1 - least_cosine) * (1 + has_several) and pair not in tried:
                     tried.add(pair)
                     if are_alike(*pair):
                         _join(scenes, list(pair))

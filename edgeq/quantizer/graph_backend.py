@@ -28,7 +28,7 @@ from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.scenes.notes import notes_on_compared
-from edgeq.quantizer.scenes.widening import widening_for
+from edgeq.quantizer.scenes.widening import trust_at, widening_for
 from edgeq.quantizer.verify import Reference, card_for
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.spec import SOURCE_SPEC, Spec
@@ -92,6 +92,10 @@ class GraphBackend(Backend):
         if not (self.can_widen and self.inputs.alterations):
             return 0.0
         return widening_for(self.inputs.to_calibrate(0), self.inputs.alterations)
+
+    @property
+    def trust(self) -> float:
+        return trust_at(self.widening)
 
     def calibrate_for(self, recipe: Recipe) -> None:
         widening = (recipe.widen or 0.0) * self.can_widen

@@ -235,7 +235,8 @@ def open_inputs(model: RunnableModel, request: Request) -> Inputs:
         request = replace(request, data=request.kept, kept=None)
     calibration, verification = _split(model, request)
     alterations = alterations_for(model, verification if calibration.made_up else calibration, request)
-    notes = (*calibration.notes, *verification.notes, *notes_on_scenes(calibration, verification))
+    scale = alterations.scale if isinstance(alterations, Pictures) else None
+    notes = (*calibration.notes, *verification.notes, *notes_on_scenes(calibration, verification, scale))
     inputs = Inputs(calibration, verification, tuple(dict.fromkeys(notes)), alterations)
     if not request.kept:
         return inputs

@@ -90,6 +90,8 @@ def _raised(
         remaining = share * 0.9 ** (1 + attempt**2) * sum(step.gain for step in steps)
         options = fewest(steps, remaining), cheapest(by_value(steps), remaining)
         chosen = min(options, key=lambda option: sum(step.cost for step in option)) or steps[:1]
+        if not has_gain(planner, search.taken(planner, variant.recipe, chosen, why)):
+            chosen = [step for step in chosen if step.setting == "activations"]  # the weights stay small
         steps = [step for step in steps if step not in chosen]
         recipe = search.taken(planner, variant.recipe, chosen, why)
         if not chosen or not has_gain(planner, recipe):

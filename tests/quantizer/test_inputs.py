@@ -38,4 +38,4 @@ def test_raw_pixels_for_a_float_input_get_a_warning(tmp_path):
     assert (
         "raw 0..255 pixels" in opened(tmp_path, data=(images(8) * 127 + 128).astype(np.uint8)).notes[0].text
     )
-    assert not opened(tmp_path, data=images(8)).notes
+    assert not any(each.is_warning for each in opened(tmp_path, data=images(8)).notes)

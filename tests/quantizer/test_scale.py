@@ -37,9 +37,11 @@ def segmenter():
 @pytest.mark.parametrize("model", [classifier, segmenter])
 def test_the_convolutions_run_smaller_behind_the_same_ports(tmp_path, model):
     source, recipe = save(model(), tmp_path / "source.tflite"), tmp_path / "recipe.yaml"
+    options = {"data": PICTURES, "min_quality": 0.85}  # the random segmenter keeps 0.88 of grey ramps
     result = edgeq.quantize(
-        source, tmp_path / "out", precision="int8", data=PICTURES, scale=0.75, save_recipe=recipe
+        source, tmp_path / "out", precision="int8", scale=0.75, save_recipe=recipe, **options
     )
+    assert result.quality >= 0.9
     before, after = open_model(source), open_model(result.path)
     assert (after.inputs, after.outputs) == (before.inputs, before.outputs)
     assert (
@@ -48,7 +50,7 @@ def test_the_convolutions_run_smaller_behind_the_same_ports(tmp_path, model):
     )
     wanted, got = (edgeq.Model(path)(PICTURES[:1]) for path in (source, result.path))
     assert np.linalg.norm(wanted - got) < 0.1 * np.linalg.norm(wanted)
-    assert edgeq.quantize(source, data=PICTURES, recipe=recipe).content == result.path.read_bytes()
+    assert edgeq.quantize(source, recipe=recipe, **options).content == result.path.read_bytes()
 
 
 def test_a_detectors_boxes_come_back_in_the_pictures_own_coordinates(tmp_path):

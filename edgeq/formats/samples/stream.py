@@ -124,8 +124,22 @@ class Samples:
     def where(self, wanted: NDArray[np.bool_]) -> Samples:
         return replace(self, indices=self.indices[wanted])
 
-    def unlabelled(self) -> Samples:
-        return replace(self, all_labels=None, annotations=None, pixels=None)
+    def followed_by(self, others: Samples) -> Samples:
+        """Without labels, and with no scene in common."""
+
+        def load(index: int) -> Inputs:
+            return self.inputs(index) if index < len(self) else others.inputs(index - len(self))
+
+        return replace(
+            self,
+            load=load,
+            indices=np.arange(len(self) + len(others)),
+            all_weights=None if self.all_weights is None else np.r_[self.weights, others.weights],
+            all_scenes=np.r_[self.scenes, others.scenes + self.scenes.max() + 2],
+            all_labels=None,
+            annotations=None,
+            pixels=None,
+        )
 
     def labelled_like(self, other: Samples, indices: Sequence[int]) -> Samples:
         """Sample n takes the label that `other` has for `indices[n]`."""

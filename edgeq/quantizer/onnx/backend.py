@@ -14,7 +14,7 @@ import onnxruntime  # noqa: F401 (loaded once here, and not again in every fork)
 from edgeq.card import CLEARLY_FASTER
 from edgeq.errors import InputError
 from edgeq.formats.onnx import nested_nodes, read_onnx
-from edgeq.kernels.calibrators import Range, calibrate
+from edgeq.kernels.calibrators import Range, calibrate, headroom
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.statistics import Statistics
 from edgeq.notes import Note, note
@@ -55,6 +55,7 @@ DEFAULTS = {
 class Observed:
     statistics: dict[str, Statistics]  # by tensor
     means: dict[str, Floats]  # of each input channel, by site
+    sizes: dict[str, int]  # of each tensor, in the last sample
 
 
 class OnnxBackend(GraphBackend):
@@ -135,7 +136,7 @@ class OnnxBackend(GraphBackend):
         tensors = [site.node.input[0] for site in sites.values()]
         tensors += [site.result for site in sites.values() if site.node.op_type == "Conv"]
         tensors += [join.result for join in joins_of(self.model.parsed.graph, self.sites)]
-        observed = Observed({name: Statistics() for name in tensors}, {})
+        observed = Observed({name: Statistics() for name in tensors}, {}, {})
         exposed, ports = onnx.load_from_string(self.model.content()), self.source.outputs
         inner = (name for name in observed.statistics if all(name != port.name for port in ports))
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
@@ -145,6 +146,7 @@ class OnnxBackend(GraphBackend):
             found = dict(zip((port.name for port in session.outputs), session.run(inputs), strict=True))
             for name, statistics in observed.statistics.items():
                 statistics.update(found[name], weight, HISTOGRAM_VALUES)
+                observed.sizes[name] = found[name].size
             for name, site in sites.items():
                 if site.bias and (values := found[site.node.input[0]]).size:
                     channels = 1 if site.node.op_type == "Conv" else values.ndim - 1
@@ -158,7 +160,10 @@ class OnnxBackend(GraphBackend):
         calibrator = "auto" if layer.calibrator in ("peaks", "downstream") else layer.calibrator
         settings = calibrator, bits, symmetric, recipe.percentile
         if (tensor, settings) not in self._clips:
-            self._clips[tensor, settings] = calibrate(self._observed.statistics[tensor], *settings)
+            low, high = calibrate(self._observed.statistics[tensor], *settings)
+            is_chosen = calibrator in ("auto", "minmax")
+            room = headroom(self._observed.sizes[tensor], self.trust) if is_chosen else 1
+            self._clips[tensor, settings] = low * room, high * room
         return self._clips[tensor, settings]
 
 

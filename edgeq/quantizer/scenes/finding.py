@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -14,9 +15,11 @@ from edgeq.kernels import likeness
 from edgeq.kernels.linear import Floats
 from edgeq.quantizer.scenes.pixel_scale import PixelScale
 
+MOST_COMPARED = 128
 FEWEST_VALUES = 64  # with fewer, unrelated samples are often alike by chance
 # Whole scenes are set aside as long as they make up between these multiples of the wanted count.
 LEAST_ASIDE, MOST_ASIDE = 0.2, 1.5
+ENOUGH_ASIDE = 8  # samples, however many were wanted
 
 
 class SceneFinder:
@@ -55,6 +58,20 @@ class SceneFinder:
         return scenes
 
 
+def shared_scenes(calibration: Samples, verification: Samples, scale: PixelScale | None) -> int:
+    """How many scenes of `verification` also calibrate. Of sets given apart, the first are compared."""
+    if verification.set_aside:
+        both = np.intersect1d(calibration.scenes, verification.scenes)
+        return int(np.count_nonzero(both != NOT_LOOKED_AT))
+    ours, theirs = (taking_turns(each).first(MOST_COMPARED) for each in (verification, calibration))
+    joined = ours.followed_by(theirs)
+    finder = SceneFinder(joined, scale, len(joined))
+    for index, inputs in enumerate(joined):
+        finder.add(index, inputs)
+    scenes = finder.scenes()
+    return len(np.unique(ours.scenes[np.isin(scenes[: len(ours)], scenes[len(ours) :])]))
+
+
 def taking_turns(samples: Samples) -> Samples:
     """One of each scene, then a second of each, and so on: much of the work uses only the first samples."""
     seen: Counter[int] = Counter()
@@ -77,18 +94,22 @@ def split_by_scene(samples: Samples, wanted: int) -> tuple[Samples, Samples]:
     samples = samples.where(samples.scenes != NOT_LOOKED_AT)
     wanted = min(wanted, len(samples) - 1)
     sizes = Counter(samples.scenes.tolist())
-    chosen, count = [], 0
+    # Beside one long video, as many samples would be most of the other scenes.
+    most_scenes = math.ceil(len(sizes) * wanted / len(samples))
+    enough = min(LEAST_ASIDE * wanted, ENOUGH_ASIDE)
+    largest = max(sizes, key=sizes.__getitem__)
+    chosen: list[int] = []
+    count = 0
     for scene, size in sizes.items():
-        if count < wanted and count + size <= MOST_ASIDE * wanted and count + size < len(samples):
+        is_needed = count < enough or (count < wanted and len(chosen) < most_scenes)
+        if is_needed and count + size <= MOST_ASIDE * wanted and count + size < len(samples):
             chosen.append(scene)
             count += size
-    largest = max(sizes, key=sizes.__getitem__)
-    others = [scene for scene in sizes if scene not in (largest, *chosen)]
-    if count < LEAST_ASIDE * wanted and others:
+    if count < enough and (others := [scene for scene in sizes if scene not in (largest, *chosen)]):
         chosen.append(min(others, key=sizes.__getitem__))
         count += sizes[chosen[-1]]
     is_aside = np.isin(samples.scenes, chosen)
-    if count < LEAST_ASIDE * wanted:
+    if count < enough:
         # Nearly all show one scene. Its first frames in the files are the least like its later ones.
         frames = np.sort(samples.indices[samples.scenes == largest])
         is_aside |= np.isin(samples.indices, frames[: wanted - count])

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from edgeq.formats.samples import Samples
-from edgeq.formats.samples.stream import NOT_LOOKED_AT
 from edgeq.notes import Note, note, warning
+from edgeq.quantizer.scenes.finding import shared_scenes
+from edgeq.quantizer.scenes.pixel_scale import PixelScale
 
 FEW_SCENES = 16
+ONE = 1.5  # effective scenes: one, and a few stray frames
+MOST_SHARED = 0.1  # of the scenes that verify; some unrelated pictures look alike
+SHARED_SCENES = (
+    "{shared} that verify also calibrate, so the quality may be higher than on new scenes. "
+    "Keep all pictures of one place in --data or in --eval."
+)
 WHAT_TO_ADD = (
     "Add samples from other places and times of day, and of everything that the model must recognise."
 )
@@ -28,7 +33,7 @@ def notes_on_compared(samples: Samples) -> list[Note]:
     scenes = samples.scene_count
     if samples.made_up or len(samples) == 1:
         return []
-    if samples.effective_scenes < 1.5:
+    if samples.effective_scenes < ONE:
         return [warning("one_scene", ONE_SCENE, advice=WHAT_TO_ADD, scenes=scenes)]
     if scenes < min(FEW_SCENES, len(samples)):
         text = "The {count:,} samples that verify show only {scenes} scenes. {advice}"
@@ -36,18 +41,19 @@ def notes_on_compared(samples: Samples) -> list[Note]:
     return []
 
 
-def notes_on_scenes(calibration: Samples, verification: Samples) -> list[Note]:
+def notes_on_scenes(calibration: Samples, verification: Samples, scale: PixelScale | None) -> list[Note]:
     if calibration.made_up:
         return notes_on_compared(verification)
-    built, checked, shared = calibration.scene_count, verification.scene_count, 0
-    if verification.set_aside:
-        shared = len(np.setdiff1d(np.intersect1d(calibration.scenes, verification.scenes), [NOT_LOOKED_AT]))
+    built, checked = calibration.scene_count, verification.scene_count
+    shared = min(shared_scenes(calibration, verification, scale), built)
     total = built + checked - shared
-    if shared and verification.effective_scenes < 1.5:
-        what = "the samples" if total == 1 else "nearly all of the samples"
+    if shared and verification.effective_scenes < ONE:
+        what = "the samples" if total == 1 else "most samples that verify"
         return [warning("one_scene", SAME_SCENE, what=what, advice=WHAT_TO_ADD, scenes=total)]
     text = "Built on {built} and verified on {checked}."
     counts = note("scenes", text, built=_counted(built), checked=_counted(checked), scenes=total)
+    if shared > MOST_SHARED * checked:
+        return [counts, warning("shared_scenes", SHARED_SCENES, shared=_counted(shared))]
     if remarks := notes_on_compared(verification):
         return [counts, *remarks]
     if total < FEW_SCENES:

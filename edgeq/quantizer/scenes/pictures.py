@@ -104,7 +104,7 @@ def _unlike(picture: Floats, seed: int) -> Floats:
 
 class Pictures(Alterations):
     def __init__(self, scale: PixelScale, samples: Samples) -> None:
-        self._scale = scale
+        self.scale = scale
         self._colours = len(self._thumbnails(samples.first(1))[0])
         self._is_grey = self._contrast_and_colour(samples)[1] < COLOURS[1]
 
@@ -123,13 +123,13 @@ class Pictures(Alterations):
         return max(shortfall(contrast, *CONTRASTS), shortfall(colour, *COLOURS) if self._colours == 3 else 0)
 
     def _altered(self, change: Callable[[Floats, int], Floats], inputs: Inputs, seed: int) -> Inputs:
-        picture = self._scale.picture(inputs[0])
+        picture = self.scale.picture(inputs[0])
         picture[:3] = change(picture[:3].clip(0, 1), seed)  # a fourth channel is no light
-        return [self._scale.values(picture, inputs[0]), *inputs[1:]]
+        return [self.scale.values(picture, inputs[0]), *inputs[1:]]
 
     def _thumbnails(self, samples: Samples) -> Floats:
-        smalls = (thumbnail(self._scale.channels_last(inputs[0])) for inputs in samples)
-        return np.array([self._scale.to_planes(small)[:3] for small in smalls])
+        smalls = (thumbnail(self.scale.channels_last(inputs[0])) for inputs in samples)
+        return np.array([self.scale.to_planes(small)[:3] for small in smalls])
 
     def _contrast_and_colour(self, samples: Samples) -> tuple[float, float]:
         smalls = self._thumbnails(samples.first(LOOKED_AT))

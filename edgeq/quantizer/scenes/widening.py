@@ -34,14 +34,7 @@ def trust_at(widening: float) -> float:
 def _mixed(samples: Samples, others: Samples, share: float) -> Samples:
     """Without labels. The others make up `share` of any first few, until one of the two runs out."""
     places = np.r_[np.arange(len(samples)) / (1 - share), (np.arange(len(others)) + 0.5) / share]
-
-    def load(index: int) -> Inputs:
-        return samples.inputs(index) if index < len(samples) else others.inputs(index - len(samples))
-
-    weights = None if samples.all_weights is None else np.r_[samples.weights, others.weights]
-    scenes = np.r_[samples.scenes, others.scenes + samples.scenes.max() + 1]
-    indices = np.argsort(places, kind="stable")
-    return replace(samples.unlabelled(), load=load, indices=indices, all_weights=weights, all_scenes=scenes)
+    return replace(samples.followed_by(others), indices=np.argsort(places, kind="stable"))
 
 
 def with_kept(samples: Samples, kept: Samples) -> Samples:

@@ -13,7 +13,6 @@ from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import Activations, GraphBackend
 from edgeq.quantizer.layer import LayerInfo
 from edgeq.quantizer.recipe import Recipe, RecipeFile
-from edgeq.quantizer.scenes.widening import trust_at
 from edgeq.quantizer.tflite.builder import ModelBuilder
 from edgeq.quantizer.tflite.describe import describe, weight_counts
 from edgeq.quantizer.tflite.graph.observe import Context
@@ -45,13 +44,13 @@ class TFLiteBackend(GraphBackend):
     def prepare(self, model: TFLiteModel) -> None:
         context = Context(model.parsed, self.request.threads, self.progress)
         self.builder = ModelBuilder(context, self.samples, self.request)
-        self.builder.trust = trust_at(self.widening)
+        self.builder.trust = self.trust
         self.builder.is_saturated = bool(self.reference.unsquashed)
         self.builder.is_classifier = self.reference.judge.main.name == "classes"
         self.layers = {operator.name: _layer_info(operator) for operator in self.builder.whole.operators}
 
     def forget_samples(self) -> None:
-        self.builder.use_samples(self.samples, trust_at(self.widening))
+        self.builder.use_samples(self.samples, self.trust)
 
     @staticmethod
     def open(path: Path) -> TFLiteModel:

@@ -177,6 +177,7 @@ class ModelBuilder:
         """The fewer values a range was taken from, the sooner a new input leaves it."""
         seen = max(self.observed[tensor].count, 1)
         room *= 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
+        room *= calibrators.headroom(tensor.size, self.trust)
         return span[0] * room, span[1] * room
 
     def extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
