@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from PIL import Image
 import edgeq
 from edgeq.errors import InputError
 from edgeq.runtime.interpreter import Session
+from edgeq.store.store import Store
 from tests.devices import eventually
 from tests.tiny_models import images
 
@@ -69,17 +71,24 @@ def test_int8_recovers_unaided_after_the_inputs_drift(device):
     device.json("pin", "m", "int8")
     device.configure("models: {m: {keep_inputs: 48, keep_every: 0s}}")
     shifted, unseen = (images(200, seed) * 6 for seed in (1, 2))
-    with edgeq.Model("m", device.state) as model:
-        source = Session(next(device.state.glob("models/m/releases/*/source.tflite")))
+    store = Store(device.state)
+    source = Session(next(device.state.glob("models/m/releases/*/source.tflite")))
 
-        def error():
-            return np.mean([np.abs(model(x) - source.run([x[None]])[0]).max() for x in unseen])
+    def int8_file():
+        release = store.live("m")[1]
+        return store.release_folder("m", release.id) / release.variants["int8"].file
 
-        fallen, stream, old_file = error(), iter(np.tile(shifted, (50, 1, 1, 1))), device.current().resolve()
-        with device.daemon():
-            eventually(lambda: model(next(stream)) is not None and device.current().resolve() != old_file)
-            eventually(lambda: error() < fallen / 5)
+    def error(inputs):
+        """Of the file itself, as edgeq.Model may have left it for the source."""
+        int8 = Session(int8_file())
+        return np.mean([np.abs(int8.run([x[None]])[0] - source.run([x[None]])[0]).max() for x in inputs])
+
+    fallen, stream, old_file = error(unseen), itertools.cycle(shifted), int8_file()
+    with edgeq.Model("m", device.state) as model, device.daemon():
+        eventually(lambda: model(next(stream)) is not None and int8_file() != old_file)
+        eventually(lambda: model(next(stream)) is not None and device.current().resolve() == int8_file())
     assert fallen > 0.1 and "Real inputs have drifted" in device.log.read_text()
+    assert error(unseen) < fallen / 5 and error(images(200, seed=3)) < 0.02
     kept = list(device.state.glob("models/m/captured/input-*"))
     assert len(kept) == 48 and not any(path.stat().st_mode & 0o077 for path in kept)
     device.configure()
