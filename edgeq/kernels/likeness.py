@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -25,6 +25,7 @@ SAME_PART = 0.45  # the difference between two parts, as a share of their contra
 EXCERPT_VALUES = 512  # of an input that is no picture
 SAME_VALUES = 0.1  # the difference between two excerpts, as a share of their spread
 SAME_DIRECTION = 0.99  # a cosine that such a pair must reach
+MOST_TRIES = 3
 BLOCK = 256  # rows at a time, which bounds the memory
 
 Scenes = NDArray[np.intp]  # for each input, the position of the first one of its scene
@@ -109,25 +110,34 @@ def _join(scenes: Scenes, members: NDArray[np.intp] | list[int]) -> None:
         scenes[np.isin(scenes, found)] = found.min()
 
 
+def _candidates(scenes: Scenes, cosines: Floats, least_cosine: float) -> Iterator[int]:
+    """The nearest input. Few lie near a scene of several, so there more are tried, and from further off."""
+    for tries in range(MOST_TRIES):
+        other = int(cosines.argmax())
+        if np.count_nonzero(scenes == scenes[other]) == 1:
+            if not tries and cosines[other] >= least_cosine:
+                yield other
+            return
+        if 1 - cosines[other] <= 2 * (1 - least_cosine):
+            yield other
+        cosines[other] = -1
+
+
 def _join_nearest(
     scenes: Scenes, vectors: Floats, least_cosine: float, are_alike: Callable[[int, int], bool]
 ) -> None:
-    """Each input tries the nearest one in another scene, until no more scenes are joined."""
-    tried: set[tuple[int, int]] = set()
+    """Each input tries the nearest ones in other scenes, until no more scenes are joined."""
+    are_alike = cache(are_alike)
     before = None
     while before is None or (before != scenes).any():
         before = scenes.copy()
         for start in range(0, len(vectors), BLOCK):
             for one, cosines in enumerate(vectors[start : start + BLOCK] @ vectors.T, start):
                 cosines[scenes == scenes[one]] = -1
-                other = int(cosines.argmax())
-                pair = min(one, other), max(one, other)
-                # Few inputs lie near a scene that has several samples, so they are tried from further off.
-                has_several = np.count_nonzero(scenes == scenes[other]) > 1
-                if 1 - cosines[other] <= (1 - least_cosine) * (1 + has_several) and pair not in tried:
-                    tried.add(pair)
-                    if are_alike(*pair):
-                        _join(scenes, list(pair))
+                for other in _candidates(scenes, cosines, least_cosine):
+                    if are_alike(min(one, other), max(one, other)):
+                        _join(scenes, [one, other])
+                        break
 
 
 def _join_same_edges(scenes: Scenes, greys: Floats) -> None:
