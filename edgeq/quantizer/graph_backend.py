@@ -95,7 +95,8 @@ class GraphBackend(Backend):
 
     @property
     def trust(self) -> float:
-        return trust_at(self.widening)
+        """Samples that were widened only to mend a condition are no less to be trusted for it."""
+        return trust_at(min(self.widening, self.usual_widening))
 
     def calibrate_for(self, recipe: Recipe) -> None:
         widening = (recipe.widen or 0.0) * self.can_widen

@@ -134,8 +134,7 @@ def checked_samples(path: str, model: RunnableModel, request: Request) -> Sample
     finder = SceneFinder(samples, pixel_scale(samples, model.inputs[0], hints), most_used)
     distinct = replace(_screened(samples, path, hints, finder), all_scenes=finder.scenes())
     if model.has_state(samples):
-        # A step that repeats another, such as silence, still moves the state.
-        return replace(samples, all_scenes=distinct.all_scenes)
+        return samples  # a step that repeats another, such as silence, still moves the state
     return distinct if samples.in_sequence else distinct.shuffled()
 
 
@@ -185,7 +184,7 @@ def split(
     wanted = min(max(round(len(samples) * share), 1), MOST_SET_ASIDE)
     if samples.in_sequence or model.has_state(samples):
         # Neighbouring frames are too alike to verify each other, even from a camera that moves.
-        return split_in_time(samples, wanted, in_order=model.has_state(samples))
+        return split_in_time(samples, wanted)
     return split_by_scene(samples, wanted)
 
 
@@ -202,7 +201,7 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
     if len(samples) < 2:
         raise InputError(f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen.")
     rest, aside = split(samples, model)
-    return _mixed(rest, model), replace(aside, set_aside=True)
+    return _mixed(rest, model), replace(_mixed(aside, model), set_aside=True)
 
 
 def a_few_samples(model: RunnableModel, request: Request, count: int) -> Samples:
@@ -241,4 +240,4 @@ def open_inputs(model: RunnableModel, request: Request) -> Inputs:
     if not request.kept:
         return inputs
     rest, aside = split(checked_samples(request.kept, model, request), model)
-    return replace(inputs, kept_calibration=rest, kept_verification=aside)
+    return replace(inputs, kept_calibration=_mixed(rest, model), kept_verification=_mixed(aside, model))

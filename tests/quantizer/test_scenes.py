@@ -1,5 +1,7 @@
 """Finding scenes, keeping them apart, and telling how pictures were prepared."""
 
+import wave
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -145,3 +147,15 @@ def test_a_table_keeps_its_flags_and_swings_about_its_usual_values():
         altered = np.concatenate([alter([rows[n : n + 1]], n)[0] for n in range(50)])
         assert abs(altered[:, 0].mean() - 1000) < 20 and (altered[:, 0] != rows[:, 0]).all()
         assert (altered[:, 1] == rows[:, 1]).all() and altered[:, 2].min() >= 0
+
+
+def test_the_clips_of_one_recording_are_one_scene(tmp_path):
+    (tmp_path / "sounds").mkdir()
+    for number in range(8):
+        with wave.open(str(tmp_path / "sounds" / f"{number}.wav"), "wb") as file:
+            file.setparams((1, 2, 16000, 0, "NONE", ""))
+            file.writeframes(RNG.integers(-9000, 9000, 5 * 512, np.int16).tobytes())
+    source = save(dense_model(512), tmp_path / "model.tflite")
+    inputs = open_inputs(open_model(source), Request(str(source), str(tmp_path / "sounds")))
+    built, checked = (set(each.indices // 5) for each in (inputs.calibration, inputs.verification))
+    assert (len(built), len(checked), built & checked) == (6, 2, set())

@@ -63,7 +63,7 @@ def _read(path: Path, ports: Sequence[Port], hints: Hints) -> Samples:
     if suffix in from_table.TABLE_SUFFIXES:
         return from_table.samples_from_table(path, ports, hints)
     if suffix == ".wav":
-        return sounds.samples_from_sounds(path, [path], ports, hints)[0]
+        return sounds.samples_from_sounds(path, [path], ports, hints)
     return samples_from_file(path, ports)
 
 

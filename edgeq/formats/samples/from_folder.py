@@ -81,8 +81,8 @@ def samples_from_folder(root: Path, ports: Sequence[Port], hints: Hints) -> Samp
         text = "Skipped {count} file(s) that are no samples, such as {file}."
         notes.append(note("files_skipped", text, count=len(skipped), file=skipped[0].name))
     if sounds:
-        samples, sources = samples_from_sounds(root, sounds, ports, hints)
-        labels = None if labels is None else labels[sources]
+        samples = samples_from_sounds(root, sounds, ports, hints)
+        labels = None if labels is None else labels[samples.scenes]
     else:
         samples = _pictures_and_arrays(root, files, ports, hints)
     return replace(samples, all_labels=labels, notes=(*notes, *samples.notes))

@@ -95,10 +95,8 @@ def clip_of(wave: Wave, rate: int, start: int, length: int) -> NDArray[Any]:
     return (np.fft.irfft(spectrum, (last - first) * new) * new / old)[start - first * new :][:length]
 
 
-def samples_from_sounds(
-    origin: Path, files: Sequence[Path], ports: Sequence[Port], hints: Hints
-) -> tuple[Samples, list[int]]:
-    """Also the file that each sample is from."""
+def samples_from_sounds(origin: Path, files: Sequence[Path], ports: Sequence[Port], hints: Hints) -> Samples:
+    """A recording is one scene, numbered by its place among the files."""
     port, rate = ports[0], hints.sample_rate or USUAL_RATE
     size, is_open = math.prod(port.shape), bool(port.free_axes)
     if len(ports) != 1 or size != max(port.shape, default=0) or (size < FEWEST_VALUES and not is_open):
@@ -126,6 +124,7 @@ def samples_from_sounds(
     text = "Sounds are mixed to mono from -1 to 1, at {rate} Hz ({origin}), and cut into {count} clip(s)."
     how = "as stated" if hints.sample_rate else "assumed; --sample-rate changes it"
     notes = (note("preparation", text, rate=rate, origin=how, count=len(clips)),)
-    return Samples(load, np.arange(len(clips)), notes=notes, in_sequence=len(files) == 1), [
-        clip[0] for clip in clips
-    ]
+    recordings = np.array([number for number, _, _ in clips])
+    return Samples(
+        load, np.arange(len(clips)), notes=notes, in_sequence=len(files) == 1, all_scenes=recordings
+    )

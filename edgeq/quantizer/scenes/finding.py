@@ -26,7 +26,7 @@ class SceneFinder:
     """Is shown every sample as it is read, and keeps a sketch of at most `limit`, drawn by lot."""
 
     def __init__(self, samples: Samples, scale: PixelScale | None, limit: int) -> None:
-        self._scale = scale
+        self._scale, self._known = scale, samples.all_scenes
         self._size = int(samples.indices.max()) + 1
         self._wanted = set(samples.shuffled().first(limit).indices.tolist())
         self._sketches: dict[int, Floats] = {}
@@ -48,6 +48,8 @@ class SceneFinder:
 
     def scenes(self) -> NDArray[np.intp]:
         """By a sample's index."""
+        if self._known is not None:
+            return self._known
         if not self._sketches:
             return np.arange(self._size)
         indices, sketches = np.array(list(self._sketches)), list(self._sketches.values())
@@ -64,7 +66,7 @@ def shared_scenes(calibration: Samples, verification: Samples, scale: PixelScale
         both = np.intersect1d(calibration.scenes, verification.scenes)
         return int(np.count_nonzero(both != NOT_LOOKED_AT))
     ours, theirs = (taking_turns(each).first(MOST_COMPARED) for each in (verification, calibration))
-    joined = ours.followed_by(theirs)
+    joined = replace(ours.followed_by(theirs), all_scenes=None)
     finder = SceneFinder(joined, scale, len(joined))
     for index, inputs in enumerate(joined):
         finder.add(index, inputs)
@@ -82,11 +84,11 @@ def taking_turns(samples: Samples) -> Samples:
     return replace(samples, indices=samples.indices[np.argsort(turns, kind="stable")])
 
 
-def split_in_time(samples: Samples, wanted: int, in_order: bool) -> tuple[Samples, Samples]:
-    """The later samples, and the first `wanted`. Unless `in_order`, a recording with cuts goes by scene."""
+def split_in_time(samples: Samples, wanted: int) -> tuple[Samples, Samples]:
+    """The later samples and the first `wanted`, unless a scene would be on both sides."""
     later, first = samples.after(wanted), samples.first(wanted)
     is_recurring = np.isin(first.scenes, later.scenes) & (first.scenes != NOT_LOOKED_AT)
-    return split_by_scene(samples, wanted) if is_recurring.any() and not in_order else (later, first)
+    return split_by_scene(samples, wanted) if is_recurring.any() else (later, first)
 
 
 def split_by_scene(samples: Samples, wanted: int) -> tuple[Samples, Samples]:
@@ -113,4 +115,4 @@ def split_by_scene(samples: Samples, wanted: int) -> tuple[Samples, Samples]:
         # Nearly all show one scene. Its first frames in the files are the least like its later ones.
         frames = np.sort(samples.indices[samples.scenes == largest])
         is_aside |= np.isin(samples.indices, frames[: wanted - count])
-    return taking_turns(samples.where(~is_aside)), taking_turns(samples.where(is_aside))
+    return samples.where(~is_aside), samples.where(is_aside)

@@ -104,7 +104,7 @@ class Levels(Alterations):
     def widen(self, inputs: Inputs, seed: int) -> Inputs:
         """At a random level up to full scale, or a little past the one that is checked."""
         random, altered = RandomState(seed), list(inputs)
-        power, noise = random.uniform(-0.5, 1), random.uniform(0, 0.5)
+        power, noise = random.uniform(-0.5, 1), random.uniform(0, 0.3)
         for n, swing in self._swings.items():
             most = 1.25 * swing.gain
             if swing.is_wave:

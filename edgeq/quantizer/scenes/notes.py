@@ -12,7 +12,7 @@ ONE = 1.5  # effective scenes: one, and a few stray frames
 MOST_SHARED = 0.1  # of the scenes that verify; some unrelated pictures look alike
 SHARED_SCENES = (
     "{shared} that verify also calibrate, so the quality may be higher than on new scenes. "
-    "Keep all pictures of one place in --data or in --eval."
+    "Keep all samples of one place in --data or in --eval."
 )
 WHAT_TO_ADD = (
     "Add samples from other places and times of day, and of everything that the model must recognise."
@@ -47,15 +47,15 @@ def notes_on_scenes(calibration: Samples, verification: Samples, scale: PixelSca
     built, checked = calibration.scene_count, verification.scene_count
     shared = min(shared_scenes(calibration, verification, scale), built)
     total = built + checked - shared
-    if shared and verification.effective_scenes < ONE:
-        what = "the samples" if total == 1 else "most samples that verify"
+    if shared and (verification.set_aside or verification.effective_scenes < ONE):
+        what = "the samples" if total == 1 else "most of the samples"
         return [warning("one_scene", SAME_SCENE, what=what, advice=WHAT_TO_ADD, scenes=total)]
     text = "Built on {built} and verified on {checked}."
     counts = note("scenes", text, built=_counted(built), checked=_counted(checked), scenes=total)
     if shared > MOST_SHARED * checked:
         return [counts, warning("shared_scenes", SHARED_SCENES, shared=_counted(shared))]
-    if remarks := notes_on_compared(verification):
-        return [counts, *remarks]
-    if total < FEW_SCENES:
+    if verification.effective_scenes < ONE and len(verification) > 1:
+        return [counts, *notes_on_compared(verification)]
+    if total < FEW_SCENES or checked < min(FEW_SCENES / 4, len(verification)):
         return [counts, note("few_scenes", "Those are few. {advice}", advice=WHAT_TO_ADD, scenes=total)]
     return [counts]

@@ -176,8 +176,8 @@ class ModelBuilder:
     def _widened(self, tensor: Tensor, span: Range, room: float = 1.0) -> Range:
         """The fewer values a range was taken from, the sooner a new input leaves it."""
         seen = max(self.observed[tensor].count, 1)
-        room *= 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
-        room *= calibrators.headroom(tensor.size, self.trust)
+        for_few = 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
+        room *= max(for_few, calibrators.headroom(tensor.size, self.trust))
         return span[0] * room, span[1] * room
 
     def extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
