@@ -62,7 +62,9 @@ class Quality:
         # The margin stops growing, or one camera could prove no rung. The device goes on checking.
         margin = 1 + 1 / math.sqrt(max(scenes, FEW_SCENES))
         loss = min(1.0, LOSS_PER_DIVERGENCE[self.metric] * self.divergence * margin)
-        rule_error = RULE_ERROR_SHARE * loss + LEAST_RULE_ERROR
+        # A rule that lands outside the interval does not suit this model.
+        outside = max(0.0, 1 - loss - self.high, self.low - (1 - loss))
+        rule_error = RULE_ERROR_SHARE * loss + LEAST_RULE_ERROR + outside
         measured_error = max(self.value - self.low, self.high - self.value) / STANDARD_ERRORS
         measured_weight = rule_error**2 / (rule_error**2 + measured_error**2)
         combined = measured_weight * self.value + (1 - measured_weight) * (1 - loss)

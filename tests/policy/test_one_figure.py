@@ -129,6 +129,11 @@ def test_many_labels_outweigh_the_divergence_and_few_do_not():
     assert estimate(0.002) < 0.963 and estimate(0.1) > 0.99
 
 
+def test_a_divergence_that_the_interval_refutes_does_not_flatter_a_rung():
+    int8 = rung(ladder("segmenter"), "int8")
+    assert int8.estimated_quality == pytest.approx(int8.quality, abs=0.001)
+
+
 def test_one_scene_counts_for_less_but_a_good_int8_still_runs():
     cards = ladder("efficientnet-lite0")
     int8 = replace(rung(cards, "int8"), divergence=0.02, quality_low=0.0, shifted_quality=0.99, scenes=1)
