@@ -12,7 +12,13 @@ from edgeq.agent.deciding.switcher import Switcher
 from edgeq.agent.deciding.usage import UsageReport
 from edgeq.agent.events import Event, Report, event
 from edgeq.agent.monitor import Monitor
-from edgeq.agent.reports import goal_documents, metrics_document, state_document, usage_document
+from edgeq.agent.reports import (
+    checks_document,
+    goal_documents,
+    metrics_document,
+    state_document,
+    usage_document,
+)
 from edgeq.agent.status import Document, describe, unknown_models
 from edgeq.errors import EdgeqError
 from edgeq.store.control import ask_daemon
@@ -41,6 +47,7 @@ class Agent:
     def recover(self) -> None:
         """Clear up after a power cut, and check every file's hash."""
         self.store.create()
+        self.switcher.announces_findings = True
         for name in self.store.names():
             with suppress(EdgeqError, OSError):  # switcher reports what stays broken
                 for finding in self.switcher.integrity.repair(name):
@@ -75,6 +82,7 @@ class Agent:
                 name: {"active": live.entry.active and live.entry.active.rung}
                 | switcher.explain(name)
                 | usage_document(switcher, name)
+                | checks_document(switcher, name)
                 for name, live in switcher.live_models.items()
             },
         }
@@ -82,6 +90,9 @@ class Agent:
     def advise(self, name: str, report: UsageReport) -> Document:
         """Take an application's report, and tell it the rate and the rung to follow."""
         live = self.switcher.live_models[name]
+        if self.switcher.findings.take(name, live, report.wrong):
+            self.switcher.update()
+            live = self.switcher.live_models[name]
         advice = self.switcher.pacing.answer(name, live, self.switcher.decisions.get(name), report)
         if active := live.entry.active:
             advice |= {"rung": active.rung, "file": active.file, "sha256": active.sha256}

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edgeq.store.memory_limits import DEFAULT_BUDGET_BYTES
+
 TYPE_CHECKING = False  # `status` comes through here, and must start fast
 if TYPE_CHECKING:
     from edgeq.fleet.settings import FleetSettings
@@ -31,7 +33,7 @@ class Config:
     sysroot: Path | None = None
     profile: str | None = None  # the file's; None is chosen from the probe
     profile_flag: str | None = None
-    memory_budget_bytes: int = 512_000_000
+    memory_budget_bytes: int = DEFAULT_BUDGET_BYTES
     store_quota_bytes: int = 2_000_000_000
     job_memory_bytes: int | None = None  # None follows what is available
     job_time_s: float = 6 * 3600

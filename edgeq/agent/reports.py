@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from edgeq import __version__
 from edgeq.agent.deciding.switcher import Switcher
-from edgeq.agent.status import Document, describe_model
+from edgeq.agent.status import Document, describe_checks, describe_model
 from edgeq.device.snapshot import Snapshot
 from edgeq.policy.building import tier
 from edgeq.policy.decide import Decision
@@ -30,10 +30,14 @@ def usage_document(switcher: Switcher, name: str) -> Document:
     }
 
 
+def checks_document(switcher: Switcher, name: str) -> Document:
+    return describe_checks(switcher.live_models[name].wrong, switcher.usage.check_limit(name))
+
+
 def state_document(snapshot: Snapshot, profile: Profile, switcher: Switcher) -> Document:
     models = {name: describe_model(each.entry, each.release) for name, each in switcher.live_models.items()}
     for name in models:
-        models[name] |= switcher.explain(name)
+        models[name] |= switcher.explain(name) | {"wrong": checks_document(switcher, name)["wrong"]}
     hardware = {
         "board": snapshot.board,
         "platform": snapshot.platform,

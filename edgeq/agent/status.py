@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from edgeq import __version__
 from edgeq.errors import EdgeqError, suggest
 from edgeq.policy.ladder import ladder_of
+from edgeq.store.checks import LIMITS, Finding, read_checks
 from edgeq.store.checksummed import NewerStore
 from edgeq.store.control import ask_daemon
 from edgeq.store.disk import disk_problem, free_bytes
@@ -36,6 +38,13 @@ def describe_model(entry: Entry, release: Release) -> Document:
     }
 
 
+def describe_checks(wrong: Iterable[Finding], limit: str | None) -> Document:
+    return {
+        "wrong": [asdict(finding) | {"message": finding.text} for finding in wrong],
+        "check_limit": {"kind": limit, "message": LIMITS[limit]} if limit in LIMITS else None,
+    }
+
+
 def unknown_models(store: Store, configured: Iterable[str]) -> dict[str, str]:
     """The configuration's models that are not in the store, each with a hint. One may be yet to come."""
     names = store.names()
@@ -58,11 +67,15 @@ def describe(store: Store, live: Document | None = None, configured: Iterable[st
             entry = store.entry(name)
             unfinished += [name] if entry.staged else []
             if entry.live:
-                model = describe_model(entry, store.release(name, entry.live))
+                release = store.release(name, entry.live)
+                model = describe_model(entry, release)
                 known = live.get("models", {}).get(name, {})
                 if known.get("active") != model["active"]:  # the daemon has yet to see a switch
                     known = {"savings": known.get("savings")}
                 model |= {"unapplied": None, "savings": None} | known
+                checks = read_checks(store, name, release.id)
+                for key, stored in describe_checks(checks.in_force(release), checks.limit).items():
+                    model[key] = model.get(key) or stored
                 if not model["savings"] and (totals := read_totals(store, name)).calls:
                     model["savings"] = totals.figures()
                 models[name] = model | {"path": str(store.current(name))}

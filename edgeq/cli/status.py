@@ -47,6 +47,13 @@ def _usage_lines(model: Document) -> list[str]:
     return lines
 
 
+def _check_lines(model: Document) -> list[str]:
+    lines = [finding["message"] for finding in model["wrong"]]
+    if lines:
+        lines.append("To build it anew, add the model with samples like those inputs, or set 'keep_inputs'.")
+    return lines + ([model["check_limit"]["message"]] if model["check_limit"] else [])
+
+
 def print_status(status: Document, as_json: bool, only: str | None = None) -> None:
     models = {name: model for name, model in status["models"].items() if only in (None, name)}
     if as_json:
@@ -55,7 +62,7 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
     for name, model in models.items():
         say(f"{name}: {model['reason']}")
         say(f"  {model['path']}")
-        for line in _usage_lines(model):
+        for line in (*_usage_lines(model), *_check_lines(model)):
             say(f"  {line}")
         cards = [Card.from_json(card) for card in model["variants"]]
         print_cards(cards, model["active"])

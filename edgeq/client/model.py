@@ -9,6 +9,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from edgeq.client.checking.checker import Checker, Plan
+from edgeq.client.checking.stored import LoadedSource, StoredChecks
 from edgeq.client.inputs import fit_inputs
 from edgeq.client.loaded import Arrays, LoadedModel
 from edgeq.client.pacer import Pacer
@@ -39,6 +41,9 @@ class Model:
 
     With `reuse`, an input that has hardly changed gets the last answer, if that is under `max_age_s` old.
 
+    When inputs are unlike those that the rung was checked on, the source runs beside it for a few calls.
+    A rung that proves wrong is left.
+
     Calls from several threads take turns. Make the Model after a fork, not before.
 
     Some runtimes stop all Python threads to prepare a rung. That is timed to fall just after a
@@ -65,20 +70,25 @@ class Model:
         self._reuse = Reuse(max_age_s) if reuse else None
         self._lock, self._closed, self._per_thread = threading.Lock(), threading.Event(), threading.local()
         self._pacer = Pacer()
-        self._next_rung: Rung | None = None  # waits for `reset`, since state cannot move between rungs
+        # It waits for `reset`, since state cannot move between rungs.
+        self._next: tuple[Rung, Checker | None] | None = None
         self._stored: StoredRungs | None = None
         self._ring: InputRing | None = None
+        self._checks: StoredChecks | None = None
         store = Store(Path(state_dir) if state_dir else default_state_dir())
         if _is_a_file(self.name, store):
             self._rung = _load_file(Path(self.name))
         else:
             self._stored = StoredRungs(store, self.name, preload)
             self._ring = InputRing(store.folder(self.name) / CAPTURED)
+            self._checks = StoredChecks(store, self.name, self._stored)
             self._rung = self._stored.first()
         self._rung.loaded.entry_point(signature)
-        self._reporter = Reporter(store.root if self._stored else None, self.name, self._pacer)
+        self._checker = self._checks.checker_for(self._rung) if self._checks else None
+        findings = self._checks.for_daemon if self._checks else dict
+        self._reporter = Reporter(store.root if self._stored else None, self.name, self._pacer, findings)
         # This also runs when the program ends, or when a dropped Model's thread lets go of `_closed`.
-        self._last_report = weakref.finalize(self._closed, self._reporter.close)
+        self._last_report = weakref.finalize(self._closed, _say_goodbye, self._checks, self._reporter)
         if self._stored:
             arguments = (weakref.ref(self), self._closed)
             threading.Thread(target=_follow, args=arguments, name=f"edgeq {self.name}", daemon=True).start()
@@ -86,6 +96,9 @@ class Model:
     @property
     def variant(self) -> str:
         """The rung that the next call runs."""
+        checker = self._checker
+        if checker and checker.source_stands_in and isinstance(source := checker.source, LoadedSource):
+            return source.rung.name
         return self._rung.name
 
     @property
@@ -129,7 +142,7 @@ class Model:
     def reset(self) -> None:
         """Start a new sequence: forget the model's state and any answer kept for reuse."""
         with self._lock:
-            self._use(self._next_rung or self._rung)
+            self._use(*self._next or (self._rung, self._checker))
 
     def close(self) -> None:
         """Send the last report and stop following switches. Dropping the last reference does the same."""
@@ -146,8 +159,12 @@ class Model:
         rung = self._rung
         entry = rung.loaded.entry_point(signature)
         arrays = fit_inputs(ordered, named, entry.inputs)
+        plan = self._checker.plan(arrays) if self._checker and entry.is_main else Plan.RUNG
+        if not entry.is_main and self._checker and self._checks:
+            self._checks.note("signature")
         reuse = self._reuse
-        if reuse and (rung.loaded.structure.has_state or carries_state(entry)):
+        if reuse and (plan is Plan.BOTH or rung.loaded.structure.has_state or carries_state(entry)):
+            reuse.forget()
             reuse = None
         began_cpu_s = time.thread_time() if reuse else 0.0
         if reuse and (earlier := reuse.earlier_answer(entry, arrays)) is not None:
@@ -157,14 +174,17 @@ class Model:
         reuse_cpu_s = time.thread_time() - began_cpu_s if reuse else 0.0
 
         start_s, start_cpu_s = time.perf_counter(), rung.cpu_clock()
-        outputs = self._run(signature, arrays)
-        latency_s, cpu_s = time.perf_counter() - start_s, rung.cpu_clock() - start_cpu_s
+        outputs = self._ask_source(arrays) if plan is Plan.SOURCE else self._run(signature, arrays)
+        latency_s = time.perf_counter() - start_s
+        if plan is Plan.BOTH:
+            outputs = self._compare(arrays, outputs)
+        cpu_s = rung.cpu_clock() - start_cpu_s  # a check counts against what the rung saves
 
         if reuse:
             began_cpu_s = time.thread_time()
             reuse.remember(outputs, rung.metric)
             reuse_cpu_s += time.thread_time() - began_cpu_s
-        self._reporter.count_answer((self._rung.name, rung.sha256), latency_s, cpu_s, reuse_cpu_s)
+        self._reporter.count_answer((self._rung.name, self._rung.sha256), latency_s, cpu_s, reuse_cpu_s)
         if self._ring and entry.is_main and start_s >= self._ring.wants_at:
             self._ring.offer(arrays, start_s)
         return outputs
@@ -180,9 +200,24 @@ class Model:
         self._rung = rung.on_the_cpu()
         return self._rung.loaded.run(signature, arrays)
 
-    def _use(self, rung: Rung) -> None:
+    def _compare(self, arrays: Arrays, outputs: Arrays) -> Arrays:
+        checker = self._checker
+        assert checker and self._checks
+        outputs = checker.compare(arrays, outputs)
+        if checker.wrong and isinstance(checker.source, LoadedSource):
+            self._checks.condemn(self._rung, checker.wrong)
+            self._use(checker.source.rung, None)
+            self._reporter.report_soon()
+        return outputs
+
+    def _ask_source(self, arrays: Arrays) -> Arrays:
+        assert self._checker and self._checks
+        self._checks.note("doubt")
+        return self._checker.ask_source(arrays) or self._run(None, arrays)
+
+    def _use(self, rung: Rung, checker: Checker | None) -> None:
         rung.loaded.reset()
-        self._rung, self._next_rung = rung, None
+        self._rung, self._checker, self._next = rung, checker, None
         if self._reuse:
             self._reuse.forget()
 
@@ -195,16 +230,27 @@ class Model:
     def _follow_switch(self) -> None:
         if not self._stored or not (rung := self._stored.newly_active(self._await_gap)):
             return
+        checker = self._checks.checker_for(rung) if self._checks else None
         with self._lock:  # a call in progress ends on the old rung, and the next starts on the new
             if self._rung.loaded.holds_state:
-                self._next_rung = rung
+                self._next = (rung, checker)
                 log.info("%s: the switch to %s waits for reset()", self.name, rung.name)
             else:
-                self._use(rung)
+                self._use(rung, checker)
+
+    def _save_checks(self) -> None:
+        if self._checks:
+            self._checks.save()
 
     def _keep_inputs(self) -> None:
         if self._ring:
             self._ring.save()
+
+
+def _say_goodbye(checks: StoredChecks | None, reporter: Reporter) -> None:
+    if checks:
+        checks.save()
+    reporter.close()
 
 
 def _is_a_file(name: str, store: Store) -> bool:
@@ -236,7 +282,12 @@ def _follow(reference: weakref.ref[Model], closed: threading.Event) -> None:
         time.sleep(FOLLOW_EVERY_S)  # before Python 3.11, an event's time-out follows the wall clock
         if closed.is_set() or (model := reference()) is None:
             return
-        for step in (model._follow_switch, model._reporter.report_if_due, model._keep_inputs):
+        for step in (
+            model._save_checks,
+            model._follow_switch,
+            model._reporter.report_if_due,
+            model._keep_inputs,
+        ):
             try:
                 step()
             except (EdgeqError, OSError) as error:

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,10 @@ class _Tally:
 class Reporter:
     """The `count` methods are for the application's threads, and never wait for the daemon."""
 
-    def __init__(self, state_dir: Path | None, name: str, pacer: Pacer) -> None:
-        self._state_dir, self._name, self._pacer = state_dir, name, pacer
+    def __init__(
+        self, state_dir: Path | None, name: str, pacer: Pacer, checks: Callable[[], dict[str, Any]]
+    ) -> None:
+        self._state_dir, self._name, self._pacer, self._checks = state_dir, name, pacer, checks
         self._process = os.getpid()
         self._application = os.urandom(6).hex()
         self._tallies: dict[RungKey, _Tally] = {}
@@ -77,6 +80,9 @@ class Reporter:
         if has_news and time.monotonic() >= self._due_s:
             self._report(closing=False)
 
+    def report_soon(self) -> None:
+        self._due_s = 0.0
+
     def close(self) -> None:
         if self._counts and os.getpid() == self._process:  # a forked child would count its parent's calls
             self._report(closing=True)
@@ -95,7 +101,7 @@ class Reporter:
         """Counts that no daemon takes are kept for the next one."""
         with self._sending:
             self._due_s = time.monotonic() + REPORT_EVERY_S
-            always = {"rate_hz": self._rate_hz(), "closing": closing}
+            always = {"rate_hz": self._rate_hz(), "closing": closing} | self._checks()
             if self._unanswered and not self._send(self._unanswered, always):
                 return
             if not self._tallies:

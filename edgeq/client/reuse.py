@@ -79,7 +79,7 @@ class Reuse:
             return
         entry, prints = self._running
         if self._last and self._checked_distance is not None:
-            earlier, now = _real_values(entry, self._last.outputs), _real_values(entry, outputs)
+            earlier, now = entry.real_values(self._last.outputs), entry.real_values(outputs)
             self._learn(self._checked_distance, self._agreement(metric, earlier, now))
         self._last = _Answer(entry, prints, [values.copy() for values in outputs], time.monotonic())
 
@@ -97,7 +97,3 @@ class Reuse:
             self._between_checks = FEWEST_BETWEEN_CHECKS
             # The same input with another answer is a model that draws at random: no distance is safe.
             self._level = TIGHTENING * distance if distance else -1.0
-
-
-def _real_values(entry: EntryPoint, outputs: Arrays) -> Arrays:
-    return [port.decode(values) for port, values in zip(entry.outputs, outputs, strict=True)]

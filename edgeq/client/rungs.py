@@ -9,15 +9,16 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from edgeq.client.loaded import LoadedModel
 from edgeq.errors import EdgeqError
 from edgeq.runtime.backends import ON_THE_CPU, ONNX_RUNTIME, XNNPACK, Backend
 from edgeq.runtime.interpreter import ModelRefused
+from edgeq.store.checks import Finding, is_the_source, read_checks
 from edgeq.store.checksummed import Damaged
-from edgeq.store.records import Active
+from edgeq.store.records import Active, Release
 from edgeq.store.store import Store
 
 RETRY_AFTER_S = 5.0
@@ -30,14 +31,33 @@ class Rung:
     name: str
     loaded: LoadedModel
     sha256: str | None = None
-    metric: str | None = None  # of its task, by which reuse checks itself
     variant: str | None = None  # its name on the CPU
     accelerated: bool = False
     # A rung on one thread is timed alone. For any other, only the whole process's time can be read.
     cpu_clock: Callable[[], float] = time.thread_time
+    release: Release | None = None  # that it belongs to, where the store's records are whole
+
+    @property
+    def metric(self) -> str | None:
+        """Of its task, by which reuse checks itself."""
+        return (
+            next((card.metric for card in self.release.cards if card.metric), None) if self.release else None
+        )
 
     def on_the_cpu(self) -> Rung:
-        return Rung(self.variant or self.name, LoadedModel(self.loaded.model), self.sha256, self.metric)
+        return Rung(
+            self.variant or self.name, LoadedModel(self.loaded.model), self.sha256, release=self.release
+        )
+
+
+def source_decision(release: Release, reason: str) -> Active:
+    backends = {backend.name: backend for backend in ON_THE_CPU}
+    for card in release.cards:
+        if is_the_source(release, card):
+            file = f"releases/{release.id}/{release.variants[card.variant].file}"
+            backend = asdict(backends[card.backend])
+            return Active(card.name, file, release.sha256, card.threads, backend, reason, card.variant)
+    raise EdgeqError("The source is missing from the store. 'edgeq run --once' repairs it.")
 
 
 class StoredRungs:
@@ -45,6 +65,7 @@ class StoredRungs:
         self._store, self._name = store, name
         self._seen_version, self._retry_at = self._entry_version(), math.inf
         self._active: Active | None = None
+        self.found_wrong: list[Finding] = []  # by this application, which may not be able to store that
         self._ready = self._preload() if preload else {}
 
     def first(self) -> Rung:
@@ -63,8 +84,19 @@ class StoredRungs:
         for name, variant in release.variants.items():
             with suppress(EdgeqError, OSError):
                 path = self._store.release_folder(self._name, release.id) / variant.file
-                return Rung(name, LoadedModel(_read_verified(path, variant.sha256)), variant.sha256)
+                loaded = LoadedModel(_read_verified(path, variant.sha256))
+                return Rung(name, loaded, variant.sha256, release=release)
         raise Damaged(link)
+
+    def source(self, release: Release) -> Rung:
+        return replace(self._rung_for(source_decision(release, ""), lambda: None), release=release)
+
+    def has_source_ready(self, release: Release) -> bool:
+        return any(sha256 == release.sha256 for sha256, _ in self._ready)
+
+    def _is_wrong(self, release: Release, rung: str) -> bool:
+        checks = read_checks(self._store, self._name, release.id).with_findings(self.found_wrong)
+        return checks.against(release, release.card(rung)) is not None
 
     def newly_active(self, before_loading: Callable[[], None]) -> Rung | None:
         version = self._entry_version()
@@ -96,6 +128,14 @@ class StoredRungs:
         return ready
 
     def _load(self, active: Active, before_loading: Callable[[], None]) -> Rung:
+        """A daemon may not have heard yet that the rung is wrong, or be too old to."""
+        release = self._release_of(active)
+        wanted = source_decision(release, "") if release and self._is_wrong(release, active.rung) else active
+        rung = self._rung_for(wanted, before_loading)
+        self._active = active
+        return replace(rung, release=release)
+
+    def _rung_for(self, active: Active, before_loading: Callable[[], None]) -> Rung:
         rung = self._ready.get((active.sha256, active.rung))
         if rung is None:
             model = _read_verified(self._store.folder(self._name) / active.file, active.sha256)
@@ -106,12 +146,11 @@ class StoredRungs:
             except ModelRefused as error:
                 log.warning("%s: %s does not load (%s); using the CPU", self._name, active.rung, error)
                 rung = Rung(active.variant or active.rung, LoadedModel(model), active.sha256)
-        self._active = active
-        return replace(rung, metric=self._metric())
+        return rung
 
-    def _metric(self) -> str | None:
+    def _release_of(self, active: Active) -> Release | None:
         with suppress(EdgeqError):
-            return next((card.metric for card in self._store.live(self._name)[1].cards if card.metric), None)
+            return self._store.release(self._name, Path(active.file).parent.name)
         return None
 
 
@@ -122,7 +161,6 @@ def _open(name: str, model: bytes, sha256: str, variant: str | None, backend: Ba
         name,
         LoadedModel(model, backend, threads),
         sha256,
-        None,
         variant,
         backend not in (XNNPACK, ONNX_RUNTIME),
         clock,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
 from edgeq.runtime.interpreter import ModelRefused
@@ -24,6 +25,9 @@ class EntryPoint:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     is_main: bool = True
+
+    def real_values(self, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        return [port.decode(values) for port, values in zip(self.outputs, outputs, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class Calls:
     latency_ms: float | None = None  # the latest median
     rate_hz: float | None = None  # None while no application calls the model
     rate_scale: float = 1.0  # the share of their own rate that the applications are allowed
+    wrong: str | None = None  # what an application found, if one of the release's rungs was wrong
 
 
 class Actions(Protocol):

@@ -36,19 +36,22 @@ def recognise(evidence: Evidence, asked: str = "auto") -> Task | None:
     return None
 
 
-def answer_agreement(metric: str | None, earlier: Outputs, now: Outputs) -> float:
-    """How well an earlier answer of a model stands in for its present one, from 0 to 1.
+def tasks_by_metric(metric: str | None, evidence: Evidence) -> list[Task]:
+    """Those that judge a model whose card has this metric. With None the task is guessed from the answers."""
+    known = [kind for kind in TASKS if kind.metric == metric]
+    task = next(
+        filter(None, (kind.recognise(evidence, asked) for kind in known for asked in (False, True))), None
+    )
+    task = task or (recognise(evidence) if metric is None else None)
+    if task:
+        return [task]
+    return [values_task(evidence, n) for n, output in enumerate(evidence.answers[0]) if output.size]
 
-    `metric` is the one on its card. With None the task is guessed from the answers.
-    """
+
+def answer_agreement(metric: str | None, earlier: Outputs, now: Outputs) -> float:
+    """How well an earlier answer of a model stands in for its present one, from 0 to 1."""
     if any(a.shape != b.shape for a, b in zip(earlier, now, strict=True)):
         return 0.0
-    evidence = Evidence([now, earlier])
-    known = [kind for kind in TASKS if kind.metric == metric]
     with np.errstate(all="ignore"):
-        task = next(
-            filter(None, (kind.recognise(evidence, asked) for kind in known for asked in (False, True))), None
-        )
-        task = task or (recognise(evidence) if metric is None else None)
-        tasks = [task] if task else [values_task(evidence, n) for n in range(len(now)) if now[n].size]
+        tasks = tasks_by_metric(metric, Evidence([now, earlier]))
         return float(np.nan_to_num(min(each.agreement(earlier, now) for each in tasks)).clip(0, 1))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from edgeq.card import Card
 from edgeq.runtime.backends import Backend
+from edgeq.store.checks import Checks, Finding
 from edgeq.store.records import Entry, Release
 
 
@@ -17,14 +18,23 @@ class LiveModel:
     release: Release
     cards: list[Card]  # those whose file is whole and whose back end is the one that was verified
     backends: dict[str, Backend]
+    wrong: tuple[Finding, ...] = ()
+
+    def finding_against(self, card: Card | None) -> Finding | None:
+        return Checks(self.wrong).against(self.release, card)
+
+    @property
+    def trusted(self) -> list[Card]:
+        """The cards to choose from. With the source damaged, a wrong rung is better than none."""
+        return [card for card in self.cards if not self.finding_against(card)] or self.cards
 
     def file_of(self, card: Card) -> str:
         return f"releases/{self.release.id}/{self.release.variants[card.variant].file}"
 
     @property
     def pinned(self) -> Card | None:
-        """Where the pinned rung's back end is gone, the same variant on the CPU."""
-        by_name = {card.name: card for card in self.cards}
+        """Where the pinned rung's back end is gone, the same variant on the CPU. Never a wrong rung."""
+        by_name = {card.name: card for card in self.trusted}
         return by_name.get(self.entry.pinned or "") or by_name.get(self.entry.pinned_variant or "")
 
     @property

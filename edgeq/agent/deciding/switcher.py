@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from edgeq.agent.building.measuring import usable_accelerators
+from edgeq.agent.deciding.findings import Findings
 from edgeq.agent.deciding.live_model import LiveModel
 from edgeq.agent.deciding.pacing import Pacing
 from edgeq.agent.events import Report, event
@@ -19,6 +20,7 @@ from edgeq.policy.memory_budget import memory_budget, share_budget
 from edgeq.runtime.backends import ON_THE_CPU, backend_stamp
 from edgeq.store.checksummed import Damaged
 from edgeq.store.integrity import Integrity
+from edgeq.store.memory_limits import MemoryLimits, save_memory_limits
 from edgeq.store.records import Active, Entry, Release
 from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
@@ -33,6 +35,8 @@ class Switcher:
         self.integrity = Integrity(store)
         self.pacing = Pacing(store, monitor, report)
         self.usage = self.pacing.usage
+        self.findings = Findings(store, report)
+        self.announces_findings = False  # a command does not, or the fleet would never hear of them
         self.live_models: dict[str, LiveModel] = {}
         self.decisions: dict[str, Decision] = {}
         self.troubles: dict[str, str] = {}
@@ -56,6 +60,9 @@ class Switcher:
                     troubles[name] = str(error)
         self.pacing.keep_only([*live_models, *troubles])
         self.pacing.update(live_models)
+        self._share_memory_limits()
+        if self.announces_findings:
+            self.findings.announce(live_models)
         decisions, unapplied = self._decide_all(live_models), {}
         for name, decision in list(decisions.items()):
             try:
@@ -135,6 +142,13 @@ class Switcher:
             if changed != entry:
                 self._store.save_entry(name, changed)
 
+    def _share_memory_limits(self) -> None:
+        limits = MemoryLimits(
+            self._monitor.config.memory_budget_bytes, self._monitor.profile.memory_critical_bytes
+        )
+        with suppress(EdgeqError, OSError):  # tried again at the next poll
+            save_memory_limits(self._store, limits)
+
     def _whole_variants(self, name: str, release: Release) -> set[str]:
         folder, is_whole = self._store.release_folder(name, release.id), self.integrity.is_whole
         return {key for key, each in release.variants.items() if is_whole(folder / each.file, each.sha256)}
@@ -153,7 +167,7 @@ class Switcher:
             )
 
         cards = [card for card in release.cards if card.variant in whole and runs(card)]
-        return LiveModel(entry, release, cards, backends)
+        return LiveModel(entry, release, cards, backends, self.findings.of(name, release))
 
     def _read(self, name: str) -> LiveModel | None:
         entry = self._store.entry(name)
@@ -183,7 +197,13 @@ class Switcher:
             allowance.affordable_shares.get(name),
             allowance.purpose,
         )
-        return decide(live.cards, self._monitor.conditions, self._monitor.profile_of(name), constraints)
+        decision = decide(live.trusted, self._monitor.conditions, self._monitor.profile_of(name), constraints)
+        if not live.wrong:
+            return decision
+        rungs = " and ".join(finding.rung for finding in live.wrong)
+        is_pinned = live.finding_against(live.release.card(live.entry.pinned))
+        pin = f", so the pin to {live.entry.pinned} is not followed" if is_pinned else ""
+        return replace(decision, reason=f"{rungs} proved wrong on real inputs{pin}. {decision.reason}")
 
     def _pin_reason(self, name: str, pinned: Card) -> str:
         """The operator reads it too. A pin of theirs comes back after a local unpin."""
@@ -203,7 +223,7 @@ class Switcher:
         caps = share_budget(
             {name: decision.card for name, decision in wanted.items()},
             {
-                name: above_floor(live.cards, monitor.profile)
+                name: above_floor(live.trusted, monitor.profile)
                 for name, live in usable.items()
                 if not live.pinned
             },
@@ -215,7 +235,7 @@ class Switcher:
     def _after_dwell(self, name: str, live: LiveModel, wanted: Decision) -> Decision:
         # The dwell time is against noisy sensors. A new pin, profile or ladder acts at once.
         profile = self._monitor.profile_of(name)
-        premises = (live.entry.pinned, profile, live.cards)
+        premises = (live.entry.pinned, profile, live.trusted)
         known, history = self._histories.get(name, (None, SwitchHistory()))
         if known == premises:
             wanted, history = apply_dwell(wanted, live.active, history, profile, time.monotonic())
@@ -241,7 +261,7 @@ class Switcher:
         store, now, active = self._store, live.entry.active, self._active(live, decision)
         known = self.live_models.get(name)
         # A reason quotes readings. Storing each new one would have an idle daemon write at every poll.
-        reason_matters = known is None or known.entry.pinned != live.entry.pinned
+        reason_matters = known is None or (known.entry.pinned, known.wrong) != (live.entry.pinned, live.wrong)
         unchanged = active == now if reason_matters else active.loads_like(now)
         if unchanged and store.linked_file(name) == active.file:
             return live

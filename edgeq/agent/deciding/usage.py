@@ -9,6 +9,7 @@ from typing import Any
 
 from edgeq.card import Card
 from edgeq.errors import InputError
+from edgeq.store.checks import LIMITS, Finding
 
 LATENCY_LASTS_S = 120.0
 RATE_LASTS_S, RATE_LASTS_CALLS = 6.0, 3  # an application is gone after the longer of these with no report
@@ -34,6 +35,8 @@ class UsageReport:
     latency_p95_ms: float | None = None
     rate_hz: float | None = None
     closing: bool = False
+    wrong: tuple[Finding, ...] = ()  # all that its checks on real inputs have found
+    check_limit: str | None = None  # why those checks fall short
 
     @classmethod
     def from_json(cls, request: dict[str, Any]) -> UsageReport:
@@ -52,9 +55,10 @@ class UsageReport:
             raise InputError("A report's 'calls' includes its 'reused', so it cannot be less.")
         sha256 = request.get("sha256") and str(request["sha256"])
         closing = request.get("closing") is True
-        return cls(
-            str(request.get("application")), str(request.get("rung")), sha256, closing=closing, **numbers
-        )
+        wrong = tuple(map(Finding.from_json, request.get("wrong") or ()))
+        limit = request.get("check_limit") if request.get("check_limit") in list(LIMITS) else None
+        application, rung = str(request.get("application")), str(request.get("rung"))
+        return cls(application, rung, sha256, closing=closing, wrong=wrong, check_limit=limit, **numbers)
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class _Application:
     gone_at_s: float = 0.0
     limited_at_s: float = float("-inf")
     sequence: int | None = None
+    check_limit: str | None = None
 
 
 @dataclass
@@ -101,6 +106,7 @@ class Usage:
         application = model.applications.pop(report.application, None) or _Application()
         model.applications[report.application] = application
         _drop_oldest(model.applications, MAX_APPLICATIONS)
+        application.check_limit = report.check_limit
         if report.rate_hz is not None:
             application.rate_hz = report.rate_hz
             was_limited = now_s - application.limited_at_s < UNLIMITED_AFTER_S
@@ -157,6 +163,9 @@ class Usage:
     def rate_hz(self, name: str) -> float | None:
         present = self._model(name).present()
         return float(f"{sum(each.rate_hz for each in present):.4g}") if present else None
+
+    def check_limit(self, name: str) -> str | None:
+        return next((each.check_limit for each in self._model(name).present() if each.check_limit), None)
 
     def slowdown(self, name: str) -> float:
         return (self._model(name).slowdown or 1.0) if self._recent(name) else 1.0

@@ -61,6 +61,7 @@ class RemoteActions:
             healths[-1].latency_ms if healths else None,
             switcher.usage.rate_hz(name),
             (decision.rate_scale if decision else None) or 1.0,
+            live.wrong[0].text if live.wrong else None,
         )
 
     def probe(self) -> Document:

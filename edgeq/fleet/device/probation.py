@@ -32,6 +32,8 @@ class Watch:
         if calls.latency_ms and calls.answered != self._latest.answered:
             self._latencies_ms.append(calls.latency_ms)
         self._latest, self._read_s, self.is_over = calls, now_s, now_s >= self._ends_s
+        if calls.wrong:
+            return calls.wrong
         if not self.is_over:
             return self._errors(least=ERRORS_THAT_DECIDE)
         return self._errors(least=1) or self._silence() or self._slowness()

@@ -263,6 +263,8 @@ class Releases:
             is_known = records[release.id].get("is_proven") or live == records[release.id]["stored"]
             needs_watching = release.probation and not is_known
             baseline = asdict(self._actions.calls(release.name)) if needs_watching else None
+            if baseline:
+                del baseline["wrong"]  # an earlier edgeq could not read the record
             records.note(release.id, "switching", replaces=live, baseline=baseline)
         record = records[release.id]
         try:

@@ -88,6 +88,8 @@ class Device:
                 found.append(f"{name} cannot switch to {model['unapplied']}.")
             if model["errors"] and model["rate_hz"] is not None and model["latency_ms"] is None:
                 found.append(f"The application's calls of {name} are failing.")
+            for finding in dig(self.state, list, "models", name, "wrong") or []:
+                found.append(f"{name}: {dig(finding, str, 'message')}")
         for key, why in (dig(self.state, dict, "unmet_goals") or {}).items():
             found.append(f"The goal '{key}' cannot be met. {why}")
         return found

@@ -1,0 +1,1 @@
+"""Checking a rung against its source on an application's real inputs."""

@@ -1,0 +1,243 @@
+"""Checking the rungs of a stored model: their samples, their source, and who hears of what was found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgeq.card import Card
+from edgeq.client.checking.checker import Checker
+from edgeq.client.checking.familiar import Familiar
+from edgeq.client.checking.trial import Standard, Standing
+from edgeq.client.loaded import Arrays
+from edgeq.client.reuse import carries_state
+from edgeq.client.rungs import Rung, StoredRungs, log, source_decision
+from edgeq.client.structure import EntryPoint
+from edgeq.errors import EdgeqError
+from edgeq.policy.ladder import footprint_bytes
+from edgeq.quantizer.request import Request
+from edgeq.store.appearances import Figures, appearance_job, checked_on, read_appearances, save_appearances
+from edgeq.store.checks import (
+    LARGEST_FIGURE,
+    LIMITS,
+    Checks,
+    Finding,
+    is_the_source,
+    read_checks,
+    write_checks,
+)
+from edgeq.store.locks import is_held
+from edgeq.store.memory_limits import read_memory_limits
+from edgeq.store.records import Release
+from edgeq.store.store import Store
+
+if TYPE_CHECKING:
+    from edgeq.quality.task import Outputs, Task
+
+UNTIMED_CALL_MS = 1.0
+TOLD_FINDINGS = 8  # a report is at most 4,096 bytes
+UNLUCKY_QUALITY = 0.01  # under its card's, which a rung may lose on other inputs
+
+
+@dataclass(frozen=True)
+class LoadedSource:
+    rung: Rung
+
+    def run(self, inputs: Arrays) -> Arrays:
+        return self.rung.loaded.run(None, inputs)
+
+    def real_values(self, outputs: Arrays) -> Arrays:
+        return self.rung.loaded.structure.main.real_values(outputs)
+
+
+class StoredChecks:
+    """`note` and `condemn` are for the application's threads, and touch no disk. `save` does."""
+
+    def __init__(self, store: Store, name: str, rungs: StoredRungs) -> None:
+        self._store, self._name, self._rungs = store, name, rungs
+        self._familiar: dict[tuple[str | None, str], Familiar] = {}  # by file and back end
+        self._release: Release | None = None
+        self._limit: str | None = None
+        self._is_unsaved = False
+
+    def checker_for(self, rung: Rung) -> Checker | None:
+        """None for the source, and where nothing can be checked."""
+        try:
+            return self._checker_for(rung)
+        except Exception as error:
+            self._fail(error)
+            return None
+
+    def note(self, limit: str | None) -> None:
+        if limit != self._limit:
+            self._limit, self._is_unsaved = limit, True
+            if limit:
+                log.warning("%s: %s", self._name, LIMITS[limit])
+
+    def condemn(self, rung: Rung, standing: Standing) -> None:
+        ratio = min(standing.divergence_ratio, LARGEST_FIGURE)
+        figures = round(standing.quality, 4), round(standing.needed, 4), round(ratio, 1), standing.scenes
+        finding = Finding(rung.name, str(rung.sha256), *figures)
+        log.warning("%s: %s Using the source.", self._name, finding.text)
+        self._rungs.found_wrong.append(finding)
+        self._limit, self._is_unsaved = None, True
+
+    def for_daemon(self) -> dict[str, Any]:
+        """Every report repeats it, so a daemon that starts later hears it too."""
+        wrong = [asdict(finding) for finding in self._rungs.found_wrong[-TOLD_FINDINGS:]]
+        return {key: value for key, value in {"wrong": wrong, "check_limit": self._limit}.items() if value}
+
+    def save(self) -> None:
+        """Where the store is another user's, its daemon does this."""
+        store, name, release = self._store, self._name, self._release
+        if not self._is_unsaved or release is None:
+            return
+        self._is_unsaved = False
+        with suppress(EdgeqError, OSError):
+            stored = read_checks(store, name, release.id)
+            if self._added_to(stored, release) == stored or not self._owns_store():
+                return
+            with store.locked():
+                checks = self._added_to(read_checks(store, name, release.id), release)
+                write_checks(store, name, release.id, checks)
+                if not is_held(store.models):  # by a daemon, which decides for itself
+                    self._activate_source(release, checks)
+
+    def _added_to(self, stored: Checks, release: Release) -> Checks:
+        found = Checks(tuple(self._rungs.found_wrong)).in_force(release)
+        return replace(stored.with_findings(found), limit=self._limit)
+
+    def _activate_source(self, release: Release, checks: Checks) -> None:
+        entry = self._store.entry(self._name)
+        running = release.card(entry.active.rung) if entry.active and entry.live == release.id else None
+        if finding := checks.against(release, running):
+            active = source_decision(
+                release, f"{finding.rung} proved wrong on real inputs, so the source runs."
+            )
+            self._store.save_entry(self._name, replace(entry, active=active))
+
+    def _owns_store(self) -> bool:
+        """A file that another user writes, even root, may be closed to the owner."""
+        return self._store.folder(self._name).stat().st_uid == os.geteuid()
+
+    def _checker_for(self, rung: Rung) -> Checker | None:
+        release, entry = rung.release, rung.loaded.structure.main
+        if release is None or (card := release.card(rung.name)) is None:
+            return None
+        self._release, self._is_unsaved = release, True
+        if is_the_source(release, card):
+            self.note(None)
+            return None
+        if rung.loaded.structure.has_state:
+            self.note("state")
+            return None
+        usual_limit = "carried_state" if carries_state(entry) else None
+        self.note(usual_limit)
+        key = (rung.sha256, card.backend)
+        if key not in self._familiar:
+            figures = (
+                each for path in checked_on(release, card.variant) for each in self._figures(rung, path)
+            )
+            self._familiar[key] = Familiar(np.array(each) for each in figures)
+        tasks_for = _task_finder(self._own_metric(release), card.metric, entry)
+        floor = release.options.get("min_quality", Request.min_quality)
+        target = release.options.get("target_quality", Request.target_quality)
+        standard = Standard(floor, min(target, card.quality - UNLUCKY_QUALITY), card.divergence, tasks_for)
+        load_source = partial(self._load_source, release, card, usual_limit)
+        call_s = (card.latency_ms or UNTIMED_CALL_MS) / 1000
+        return Checker(self._familiar[key], standard, load_source, self._fail, call_s)
+
+    def _own_metric(self, release: Release) -> str | None:
+        if metric := release.options.get("metric"):
+            return str(self._store.release_folder(self._name, release.id) / metric)
+        return None
+
+    def _figures(self, rung: Rung, samples: str) -> Figures:
+        """With none to be had, the first real inputs are unfamiliar, and are checked."""
+        assert rung.release
+        folder = self._store.release_folder(self._name, rung.release.id)
+        if (figures := read_appearances(folder).get(samples)) is not None:
+            return figures
+        from edgeq.client.checking.samples import summarise_for_application
+
+        job = appearance_job(folder, rung.release, samples)
+        try:
+            figures = summarise_for_application(job, rung.loaded.structure.main.inputs)
+        except (EdgeqError, OSError) as error:
+            log.info("%s: cannot read its samples: %s", self._name, error)
+            return []
+        with suppress(EdgeqError, OSError):
+            if self._owns_store():
+                with self._store.locked():
+                    save_appearances(folder, samples, figures)
+        return figures
+
+    def _load_source(self, release: Release, card: Card, usual_limit: str | None) -> LoadedSource | None:
+        """On a thread of its own, which also takes the imports off the application's."""
+        import edgeq.quality.tasks  # noqa: F401
+
+        metric = self._own_metric(release)
+        if metric and not os.access(metric.rpartition(":")[0], os.R_OK):
+            self.note("metric")
+            return None
+        if not self._rungs.has_source_ready(release) and (limit := self._memory_limit(release, card)):
+            self.note(limit)
+            return None
+        self.note(usual_limit)
+        return LoadedSource(self._rungs.source(release))
+
+    def _memory_limit(self, release: Release, running: Card) -> str | None:
+        from edgeq.device.memory import read_memory
+        from edgeq.device.sysroot import Sysroot
+        from edgeq.policy.memory_budget import DEVICE_SHARE
+
+        limits, memory = read_memory_limits(self._store), read_memory(Sysroot())
+        source = release.card(source_decision(release, "").rung)
+        assert source
+        in_use = sum(map(footprint_bytes, [running, source, *self._other_models_cards()]))
+        if in_use > min(limits.budget_bytes, DEVICE_SHARE * (memory.total_bytes or np.inf)):
+            return "memory_budget"
+        is_known = memory.available_bytes is not None
+        if is_known and (memory.available_bytes or 0) - footprint_bytes(source) < limits.keep_free_bytes:
+            return "memory"
+        return None
+
+    def _other_models_cards(self) -> list[Card]:
+        cards = []
+        for name in set(self._store.names()) - {self._name}:
+            with suppress(EdgeqError):
+                entry, release = self._store.live(name)
+                if entry.active and (card := release.card(entry.active.rung)):
+                    cards.append(card)
+        return cards
+
+    def _fail(self, error: Exception) -> None:
+        log.warning("%s: checking on real inputs failed: %r", self._name, error)
+        self.note("failure")
+
+
+def _task_finder(
+    own_metric: str | None, metric: str | None, entry: EntryPoint
+) -> Callable[[Outputs], Sequence[Task]]:
+    own_tasks: list[Task] = []
+
+    def tasks_for(answer: Outputs) -> Sequence[Task]:
+        from edgeq.quality.task import Evidence
+        from edgeq.quality.tasks import tasks_by_metric
+
+        evidence = Evidence([answer], entry.inputs, [port.name for port in entry.outputs])
+        if not own_metric:
+            return tasks_by_metric(metric, evidence)
+        if not own_tasks:  # the owner's file is run once
+            from edgeq.quality.custom import Custom
+
+            own_tasks.append(Custom(evidence, own_metric))
+        return own_tasks
+
+    return tasks_for

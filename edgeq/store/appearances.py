@@ -1,0 +1,49 @@
+"""What a release's samples look like: a few figures for each. Others may read them, unlike the samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeq.errors import EdgeqError
+from edgeq.quantizer.request import Request
+from edgeq.runtime.job import Job
+from edgeq.store.checksummed import read_checksummed, write_checksummed
+from edgeq.store.records import Release
+
+FILE = "appearances.json"
+PREPARATION = ("image_mean", "image_std", "resize", "channels", "sample_rate", "task")
+
+Figures = list[list[list[float]]]  # samples × inputs × the figures of `runtime.appearance`
+
+
+@dataclass(frozen=True)
+class AppearanceJob(Job[Figures]):
+    handler = "edgeq.client.checking.samples:summarise"
+
+    request: Request
+
+
+def appearance_job(folder: Path, release: Release, samples: str) -> AppearanceJob:
+    options: dict[str, Any] = {key: release.options[key] for key in PREPARATION if key in release.options}
+    return AppearanceJob(Request(str(folder / release.source_file), str(folder / samples), **options))
+
+
+def checked_on(release: Release, variant: str) -> list[str]:
+    """The samples that a variant was built and judged on, as paths in the release's folder."""
+    return [path for path in (release.variants[variant].samples, release.options.get("eval")) if path]
+
+
+def read_appearances(folder: Path) -> dict[str, Figures]:
+    """By the samples' path."""
+    try:
+        return read_checksummed(folder / FILE, dict)
+    except EdgeqError:
+        return {}
+
+
+def save_appearances(folder: Path, samples: str, figures: Figures) -> None:
+    """Call it with the store locked."""
+    kept = {path: each for path, each in read_appearances(folder).items() if (folder / path).exists()}
+    write_checksummed(folder / FILE, kept | {samples: figures})
