@@ -15,10 +15,13 @@ from numpy.typing import NDArray
 
 # One row for each input: the level of three channels, the contrast, the colour and the grain.
 Appearance = NDArray[np.float64]
+Figures = list[list[float]]  # the same, as lists
 LEVELS, CONTRAST, COLOUR, GRAIN = slice(0, 3), 3, 4, 5
 FIGURES = 6
 
-PLACES = 256  # that are read, each with the one beside it
+# So many places are read. A small input mostly has a fast model, beside which a summary must stay cheap.
+PLACES, FEWER_PLACES, SMALL_INPUT = 256, 96, 4096
+NEXT_GREEN = 3  # the last row of a glimpse
 MOST_CHANNELS, LEAST_SIDE = 4, 8  # of a picture
 FEW_VALUES = 8  # so few have no contrast of their own, and their size stands in for it
 LEAST_CONTRAST = 0.01  # of the level, so that two blank inputs can be compared
@@ -28,16 +31,38 @@ CONTRAST_STEP = math.log(1.8)
 COLOUR_STEP = 0.5
 GRAIN_STEP = 0.6
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_ONES = np.ones(PLACES)
 
 
 def appearance_of(inputs: Sequence[NDArray[Any]]) -> Appearance:
     """Of arrays as the model's ports take them. Tokens, text and what is not finite get a row of zeros."""
-    return np.array([_figures(array) for array in inputs], np.float64).reshape(-1, FIGURES)
+    return np.array(figures_of(inputs), np.float64).reshape(-1, FIGURES)
 
 
-def distance(one: Appearance, other: Appearance) -> float:
-    """0 for the same. Frames of a still scene stay under about 0.25, and 1 or more is another condition."""
-    return float(distances(one, other[None])[0])
+def figures_of(inputs: Sequence[NDArray[Any]]) -> Figures:
+    return [_figures(array) for array in inputs]
+
+
+def distance(one: Appearance | Figures, other: Appearance | Figures) -> float:
+    """0 for the same. Frames of a still scene stay under about 0.25, and 1 or more is another condition.
+
+    In plain Python, which for a few pairs costs a fraction of NumPy's overhead.
+    """
+    apart = 0.0
+    for position, ours in enumerate(one):
+        theirs = other[position]
+        low, high = ours[CONTRAST] + 1e-30, theirs[CONTRAST] + 1e-30
+        if low > high:
+            low, high = high, low
+        level = max(abs(ours[0] - theirs[0]), abs(ours[1] - theirs[1]), abs(ours[2] - theirs[2]))
+        apart = max(
+            apart,
+            level / (LEVEL_STEP * high),
+            math.log(high / low) / CONTRAST_STEP,
+            abs(ours[COLOUR] - theirs[COLOUR]) / COLOUR_STEP,
+            abs(ours[GRAIN] - theirs[GRAIN]) / GRAIN_STEP,
+        )
+    return apart
 
 
 def distances(one: Appearance, others: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -60,8 +85,8 @@ def colour_axis(shape: tuple[int, ...]) -> int | None:
 
 
 def glimpse(array: NDArray[Any]) -> NDArray[np.float64]:
-    """The values that a summary reads: three channels at each place, then the three beside them."""
-    return np.asarray(array.take(_places(array.shape)), np.float64)
+    """The values that a summary reads: three channels at each place, then the middle one beside it."""
+    return array.take(_places(array.shape)).astype(np.float64)
 
 
 def is_measurement(array: NDArray[Any]) -> bool:
@@ -70,38 +95,31 @@ def is_measurement(array: NDArray[Any]) -> bool:
 
 
 def _figures(array: NDArray[Any]) -> list[float]:
+    """With as few calls of NumPy as may be, since their overhead is most of the cost."""
     if not is_measurement(array):
         return [0.0] * FIGURES
+    values = glimpse(array)
+    count = values.shape[1]
     with np.errstate(all="ignore"):
-        rows = _MIXES @ glimpse(array)
-        count = rows.shape[1]
-        sums, squares = rows.sum(1).tolist(), np.einsum("ij,ij->i", rows, rows).tolist()
-    if not math.isfinite(sum(squares)):
+        sums, products = values.dot(_ONES[:count]).tolist(), values.dot(values.T).tolist()
+    red, green, blue = sums[0] / count, sums[1] / count, sums[2] / count
+
+    def variance_of_difference(one: int, other: int) -> float:
+        squares = products[one][one] + products[other][other] - 2 * products[one][other]
+        return float(abs(squares / count - ((sums[one] - sums[other]) / count) ** 2))
+
+    squares = (products[0][0] + products[1][1] + products[2][2]) / count
+    if not math.isfinite(squares + products[NEXT_GREEN][NEXT_GREEN]):
         return [0.0] * FIGURES
-    means = [total / count for total in sums]
-    variances = [max(0.0, square / count - mean**2) for square, mean in zip(squares, means, strict=True)]
+    spread = math.sqrt(abs(squares - red * red - green * green - blue * blue) / 3)
     least_share = 1.0 if array.size < FEW_VALUES else LEAST_CONTRAST
-    contrast = max(math.sqrt(sum(variances[:3]) / 3), least_share * abs(sum(means[:3])) / 3)
+    contrast = max(spread, least_share * abs(red + green + blue) / 3)
     if not contrast:
-        return [*means[:3], 0.0, 0.0, 0.0]
-    # The root sets a grey picture as far from a pale one as that is from a vivid one.
-    colour = math.sqrt(math.sqrt((variances[3] + variances[4]) / 2) / contrast)
-    grain = math.sqrt(variances[5] / 2) / contrast  # 1 for pure noise
-    return [*means[:3], contrast, colour, grain]
-
-
-# From a glimpse: the three channels, two differences between them, and the step to the next place.
-_MIXES = np.array(
-    [
-        [1, 0, 0, 0, 0, 0],
-        [0, 1, 0, 0, 0, 0],
-        [0, 0, 1, 0, 0, 0],
-        [1, -1, 0, 0, 0, 0],
-        [0, -1, 1, 0, 0, 0],
-        [0, 1, 0, 0, -1, 0],
-    ],
-    np.float64,
-)
+        return [red, green, blue, 0.0, 0.0, 0.0]
+    tint = math.sqrt((variance_of_difference(0, 1) + variance_of_difference(2, 1)) / 2)
+    colour = math.sqrt(tint / contrast)  # the root sets grey as far from pale as that is from vivid
+    grain = math.sqrt(variance_of_difference(1, NEXT_GREEN) / 2) / contrast  # 1 for pure noise
+    return [red, green, blue, contrast, colour, grain]
 
 
 @lru_cache(maxsize=16)
@@ -110,19 +128,20 @@ def _places(shape: tuple[int, ...]) -> NDArray[np.intp]:
     axis = colour_axis(shape)
     channels = shape[axis] if axis else 1
     count = math.prod(shape) // channels
-    if count <= PLACES:
+    wanted = PLACES if count > SMALL_INPUT else FEWER_PLACES
+    if count <= wanted:
         places = np.arange(count)
     else:
-        steps = np.arange(PLACES)
-        places = ((steps + steps * GOLDEN_RATIO % 1) * (count / PLACES)).astype(np.intp)
+        steps = np.arange(wanted)
+        places = ((steps + steps * GOLDEN_RATIO % 1) * (count / wanted)).astype(np.intp)
         if axis:
             width = shape[-2] if axis == -1 else shape[-1]
             places = places // width * width + (steps * GOLDEN_RATIO % 1 * (width - 1)).astype(np.intp)
-    pairs = np.stack([places, np.minimum(places + 1, count - 1)])[:, None]
-    colours = np.minimum(np.arange(3), channels - 1)[:, None]
+    pixels = np.stack([places, places, places, np.minimum(places + 1, count - 1)])
+    colours = np.minimum([0, 1, 2, 1], channels - 1)[:, None]
     if axis == -3:
         plane = shape[-2] * shape[-1]
-        indices = (pairs // plane * channels + colours) * plane + pairs % plane
+        indices = (pixels // plane * channels + colours) * plane + pixels % plane
     else:
-        indices = pairs * channels + colours
-    return np.asarray(indices.reshape(6, -1), np.intp)
+        indices = pixels * channels + colours
+    return np.asarray(indices, np.intp)

@@ -15,11 +15,11 @@ from edgeq.store.records import Release
 FILE = "appearances.json"
 PREPARATION = ("image_mean", "image_std", "resize", "channels", "sample_rate", "task")
 
-Figures = list[list[list[float]]]  # samples × inputs × the figures of `runtime.appearance`
+Summaries = list[list[list[float]]]  # samples × inputs × the figures of `runtime.appearance`
 
 
 @dataclass(frozen=True)
-class AppearanceJob(Job[Figures]):
+class AppearanceJob(Job[Summaries]):
     handler = "edgeq.client.checking.samples:summarise"
 
     request: Request
@@ -35,7 +35,7 @@ def checked_on(release: Release, variant: str) -> list[str]:
     return [path for path in (release.variants[variant].samples, release.options.get("eval")) if path]
 
 
-def read_appearances(folder: Path) -> dict[str, Figures]:
+def read_appearances(folder: Path) -> dict[str, Summaries]:
     """By the samples' path."""
     try:
         return read_checksummed(folder / FILE, dict)
@@ -43,7 +43,7 @@ def read_appearances(folder: Path) -> dict[str, Figures]:
         return {}
 
 
-def save_appearances(folder: Path, samples: str, figures: Figures) -> None:
+def save_appearances(folder: Path, samples: str, figures: Summaries) -> None:
     """Call it with the store locked."""
     kept = {path: each for path, each in read_appearances(folder).items() if (folder / path).exists()}
     write_checksummed(folder / FILE, kept | {samples: figures})

@@ -44,6 +44,11 @@ def test_a_louder_sound_is_far_whatever_its_length():
     assert apart(sound, sound[:5000]) < 0.5 < 1 < apart(sound, sound * 4)
 
 
+def test_one_pair_and_a_stack_give_the_same_distances():
+    looks = np.stack([appearance_of([picture(n) / (1 + n % 3), picture(n)[..., :1] + n]) for n in range(9)])
+    assert distances(looks[0], looks) == pytest.approx([distance(looks[0], each) for each in looks])
+
+
 def test_tokens_blanks_and_nan_are_summarised_without_an_error():
     odd = [np.arange(5), np.array(["a"]), np.zeros((0, 3)), np.zeros(9), np.full(9, np.nan), np.float32(2)]
     found = appearance_of([np.asarray(each) for each in odd])

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from edgeq.client.checking.familiar import Familiar
 from edgeq.client.checking.trial import Standard, Standing, Trial
-from edgeq.runtime.appearance import Appearance, appearance_of, colour_axis
+from edgeq.runtime.appearance import Figures, colour_axis, figures_of
 
 Arrays = list[NDArray[Any]]
 
 # All of these count calls, and add up to under 50 from a change of light to a verdict.
-MOST_BETWEEN_LOOKS = 23
+MOST_BETWEEN_LOOKS = 30
 FIRST_SUSPICION, ENOUGH_SUSPICION = 2, 5  # an unfamiliar input adds one, and a familiar one takes one off
 CALLS_WHILE_LOADING = 2
 COMPARISONS_A_VERDICT, COMPARISONS_TO_STAND_IN = 4, 16
@@ -73,8 +73,8 @@ class Checker:
         self._excused, self._excused_until_call = Familiar(), 0  # scenes that proved nothing either way
         self._loading: Future[Source | None] | None = None
         self._trial = Trial(standard)
-        self._seen: deque[tuple[Appearance, bool]] = deque(maxlen=MOST_COMPARISONS)  # and whether it vouches
-        self._compared: Appearance | None = None
+        self._seen: deque[tuple[Figures, bool]] = deque(maxlen=MOST_COMPARISONS)  # and whether it vouches
+        self._compared: Figures | None = None
         self._comparisons = self._familiar_calls = self._repeats = 0
 
     @property
@@ -99,14 +99,14 @@ class Checker:
 
     def compare(self, inputs: Arrays, outputs: Arrays) -> Arrays:
         """The answer for the application: the rung's `outputs`, or the source's if the rung is in doubt."""
-        source, appearance = self.source, self._compared
-        assert source and appearance is not None
+        source, figures = self.source, self._compared
+        assert source and figures is not None
         try:
             wanted = source.run(inputs)
             with np.errstate(all="ignore"):
                 # Copies, since the application may alter the arrays that it gets.
                 answers = (source.real_values([x.copy() for x in each]) for each in (wanted, outputs))
-                self._seen.append((appearance, self._trial.add(inputs, *answers)))
+                self._seen.append((figures, self._trial.add(inputs, *answers)))
                 self._comparisons += 1
                 if self._comparisons % COMPARISONS_A_VERDICT == 0:
                     self._judge()
@@ -127,7 +127,7 @@ class Checker:
     def _look(self, inputs: Arrays) -> None:
         began_s = time.perf_counter()
         self._looks += 1
-        if self._is_known(inputs, appearance_of(inputs)):
+        if self._is_known(inputs, figures_of(inputs)):
             self._suspicion = max(0, self._suspicion - 1)
         else:
             self._suspicion = self._suspicion + 1 if self._suspicion else FIRST_SUSPICION
@@ -139,12 +139,12 @@ class Checker:
             # An uneven step, so that cameras which take turns are all looked at.
             self._next_call = self._calls + between - self._looks % 3 // 2
 
-    def _is_known(self, inputs: Arrays, appearance: Appearance) -> bool:
-        if self._familiar.covers(appearance):
+    def _is_known(self, inputs: Arrays, figures: Figures) -> bool:
+        if self._familiar.covers(figures):
             return True
-        if self._calls < self._excused_until_call and self._excused.has_scene(appearance):
+        if self._calls < self._excused_until_call and self._excused.has_scene(figures):
             return True
-        return _are_pictures(inputs) and self._familiar.is_blank(appearance)
+        return _are_pictures(inputs) and self._familiar.is_blank(figures)
 
     def _start_loading(self) -> None:
         """On a thread, so that a loop with slack does not wait for it."""
@@ -168,8 +168,8 @@ class Checker:
             self._next_call = self._calls + FIRST_REST_CALLS
 
     def _plan_in_trial(self, inputs: Arrays) -> Plan:
-        appearance = appearance_of(inputs)
-        if self._is_known(inputs, appearance):
+        figures = figures_of(inputs)
+        if self._is_known(inputs, figures):
             self._familiar_calls += 1
             if self._familiar_calls >= FAMILIAR_CALLS_TO_END:
                 self._end_trial()
@@ -178,7 +178,7 @@ class Checker:
         if self.source_stands_in and self._repeats < BETWEEN_REPEATS and self._trial.has_seen(inputs):
             self._repeats += 1
             return Plan.SOURCE
-        self._compared, self._repeats = appearance, 0
+        self._compared, self._repeats = figures, 0
         return Plan.BOTH
 
     def _judge(self) -> None:
@@ -194,8 +194,8 @@ class Checker:
 
     def _remember_trial(self) -> None:
         """An empty scene says nothing of what may enter it, so it is tried again, ever more rarely."""
-        for appearance, vouches in self._seen:
-            (self._familiar if vouches else self._excused).add(appearance)
+        for figures, vouches in self._seen:
+            (self._familiar if vouches else self._excused).add(figures)
         if not all(vouches for _, vouches in self._seen):
             self._excused_until_call = self._calls + self._longer_rest()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from edgeq.runtime.appearance import CONTRAST, GRAIN, Appearance, distances
+from edgeq.runtime.appearance import CONTRAST, GRAIN, Figures, distance
 
 SAME_SCENE, SAME_CONDITION = 0.25, 1.0  # distances
 NEIGHBOURS = 3  # unlike scenes that vouch for a condition. One scene vouches only for itself
@@ -16,35 +16,38 @@ BLANK_CONTRAST, NOISE_CONTRAST, NOISE_GRAIN = 0.04, 0.5, 0.8
 
 
 class Familiar:
-    def __init__(self, samples: Iterable[Appearance] = ()) -> None:
-        self._known = np.empty((0, 0, 0))
-        self._from_samples = 0
-        for appearance in samples:
-            self.add(appearance)
-        self._from_samples = len(self._known)
-        self._usual = self._known.mean(0) if len(self._known) else None
+    """Those that vouched last come first. So a search mostly ends early, and the least useful are dropped."""
 
-    def add(self, appearance: Appearance) -> None:
-        if not len(self._known):
-            self._known = appearance[None]
-        elif not self.has_scene(appearance):
-            if len(self._known) >= MOST_KNOWN:  # the oldest that was learnt goes, and the samples stay
-                self._known = np.delete(self._known, self._from_samples, 0)
-            self._known = np.concatenate([self._known, appearance[None]])
+    def __init__(self, samples: Iterable[Figures] = ()) -> None:
+        self._known: list[Figures] = []
+        for figures in samples:
+            self.add(figures)
+        self._usual: Figures | None = np.mean(self._known, 0).tolist() if self._known else None
 
-    def covers(self, appearance: Appearance) -> bool:
-        if not len(self._known):
-            return False
-        apart = distances(appearance, self._known)
-        return bool(np.count_nonzero(apart <= SAME_CONDITION) >= NEIGHBOURS or apart.min() <= SAME_SCENE)
+    def add(self, figures: Figures) -> None:
+        if not self.has_scene(figures):
+            self._known.insert(0, figures)
+            del self._known[MOST_KNOWN:]
 
-    def has_scene(self, appearance: Appearance) -> bool:
-        return bool(len(self._known) and distances(appearance, self._known).min() <= SAME_SCENE)
+    def covers(self, figures: Figures) -> bool:
+        neighbours = 0
+        for position, known in enumerate(self._known):
+            apart = distance(figures, known)
+            if apart <= SAME_CONDITION:
+                self._known.insert(0, self._known.pop(position))  # the later ones keep their places
+                neighbours += 1
+                if neighbours == NEIGHBOURS or apart <= SAME_SCENE:
+                    return True
+        return False
 
-    def is_blank(self, appearance: Appearance) -> bool:
+    def has_scene(self, figures: Figures) -> bool:
+        return any(distance(figures, known) <= SAME_SCENE for known in self._known)
+
+    def is_blank(self, figures: Figures) -> bool:
         """Whether these pictures show nothing, as under a covered lens, so that no answer is right."""
-        if self._usual is None:
-            return False
-        is_noise = (appearance[:, GRAIN] > NOISE_GRAIN) & (self._usual[:, GRAIN] <= NOISE_GRAIN)
-        least = np.where(is_noise, NOISE_CONTRAST, BLANK_CONTRAST) * self._usual[:, CONTRAST]
-        return bool(np.all(appearance[:, CONTRAST] <= least))
+        return self._usual is not None and all(map(_shows_nothing, figures, self._usual))
+
+
+def _shows_nothing(picture: list[float], usual: list[float]) -> bool:
+    is_noise = picture[GRAIN] > NOISE_GRAIN >= usual[GRAIN]
+    return picture[CONTRAST] <= (NOISE_CONTRAST if is_noise else BLANK_CONTRAST) * usual[CONTRAST]

@@ -10,16 +10,16 @@ from edgeq.errors import InputError
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.from_arrays import samples_from_file
-from edgeq.runtime.appearance import appearance_of
+from edgeq.runtime.appearance import figures_of
 from edgeq.runtime.child import Limits, run_job
 from edgeq.runtime.job import Emit
-from edgeq.store.appearances import AppearanceJob, Figures
+from edgeq.store.appearances import AppearanceJob, Summaries
 
 MOST_SAMPLES = 128
 TIME_LIMIT_S = 120.0
 
 
-def summarise_for_application(job: AppearanceJob, ports: Sequence[Port]) -> Figures:
+def summarise_for_application(job: AppearanceJob, ports: Sequence[Port]) -> Summaries:
     """Pictures and sounds need decoders and the model's metadata, which stay out of the application."""
     path = Path(str(job.request.data))
     path.stat()  # closed to other users
@@ -29,13 +29,13 @@ def summarise_for_application(job: AppearanceJob, ports: Sequence[Port]) -> Figu
     return run_job(job, Limits(TIME_LIMIT_S, low_priority=False))
 
 
-def summarise(job: AppearanceJob, emit: Emit) -> Figures:
+def summarise(job: AppearanceJob, emit: Emit) -> Summaries:
     from edgeq.quantizer.backends import open_model
     from edgeq.quantizer.inputs import a_few_samples
 
     return _figures(a_few_samples(open_model(Path(job.request.model)), job.request, MOST_SAMPLES))
 
 
-def _figures(samples: Samples) -> Figures:
-    appearances = (appearance_of(inputs).tolist() for inputs in samples)
+def _figures(samples: Samples) -> Summaries:
+    appearances = (figures_of(inputs) for inputs in samples)
     return [[[float(f"{figure:.4g}") for figure in row] for row in each] for each in appearances]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from edgeq.card import Card
 from edgeq.client.checking.checker import Checker
@@ -22,7 +21,7 @@ from edgeq.client.structure import EntryPoint
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import footprint_bytes
 from edgeq.quantizer.request import Request
-from edgeq.store.appearances import Figures, appearance_job, checked_on, read_appearances, save_appearances
+from edgeq.store.appearances import Summaries, appearance_job, checked_on, read_appearances, save_appearances
 from edgeq.store.checks import (
     LARGEST_FIGURE,
     LIMITS,
@@ -144,7 +143,7 @@ class StoredChecks:
             figures = (
                 each for path in checked_on(release, card.variant) for each in self._figures(rung, path)
             )
-            self._familiar[key] = Familiar(np.array(each) for each in figures)
+            self._familiar[key] = Familiar(figures)
         tasks_for = _task_finder(self._own_metric(release), card.metric, entry)
         floor = release.options.get("min_quality", Request.min_quality)
         target = release.options.get("target_quality", Request.target_quality)
@@ -158,7 +157,7 @@ class StoredChecks:
             return str(self._store.release_folder(self._name, release.id) / metric)
         return None
 
-    def _figures(self, rung: Rung, samples: str) -> Figures:
+    def _figures(self, rung: Rung, samples: str) -> Summaries:
         """With none to be had, the first real inputs are unfamiliar, and are checked."""
         assert rung.release
         folder = self._store.release_folder(self._name, rung.release.id)
@@ -201,7 +200,7 @@ class StoredChecks:
         source = release.card(source_decision(release, "").rung)
         assert source
         in_use = sum(map(footprint_bytes, [running, source, *self._other_models_cards()]))
-        if in_use > min(limits.budget_bytes, DEVICE_SHARE * (memory.total_bytes or np.inf)):
+        if in_use > min(limits.budget_bytes, DEVICE_SHARE * (memory.total_bytes or math.inf)):
             return "memory_budget"
         is_known = memory.available_bytes is not None
         if is_known and (memory.available_bytes or 0) - footprint_bytes(source) < limits.keep_free_bytes:

@@ -21,7 +21,7 @@ SAME_ANSWER = 0.7  # the least quality that the source's answers to one scene ke
 ROWS_A_SCENE = 8
 # A divergence is counted in multiples of the card's: what the rung did on its samples.
 LEAST_DIVERGENCE = 1e-3
-WORSE, FAR_WORSE = 2.0, 10.0
+WORSE, FAR_WORSE = 5.0, 10.0
 # What rules a rung out on a single scene: one of these multiples, the first with under half the quality.
 BROKEN, BEYOND_DOUBT, BROKEN_QUALITY = 20.0, 80.0, 0.5
 LUCK = 0.5  # the quality that one unlucky scene can cost a good rung
@@ -82,7 +82,7 @@ class Standing:
         return LUCK / math.sqrt(self.scenes) if self.scenes < SCENES_BEYOND_LUCK else 0.0
 
     def _is_under_floor_by(self, margin: float) -> bool:
-        """With no more divergence than on the card, a low quality comes from near ties."""
+        """With little more divergence than on the card, a low quality comes from near ties."""
         has_evidence = self.scenes >= FEW_SCENES and self.divergence_ratio > WORSE
         return has_evidence and self.quality + margin < self.standard.floor
 
