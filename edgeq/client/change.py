@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
+from edgeq.runtime.appearance import colour_axis
 
 BLOCKS_A_SIDE = 40
-SAMPLED_ROWS = 20  # for the range
-MOST_CHANNELS, LEAST_SIDE = 4, 8  # of a picture
+SAMPLED_A_SIDE = 24  # for the range
+# The range ends at most this far above the darkest value, as a multiple of where most of the picture ends.
+MOST_OF_A_PICTURE, HIGHLIGHTS = 0.9, 1.5
 # The most that an input may move and still be answered from an earlier one.
 PICTURE_TOLERANCE = 0.15  # in any block's mean, as a share of the picture's range
 VALUE_TOLERANCE = 0.005  # in any value, as a share of its size
@@ -41,9 +43,8 @@ def fingerprint(array: NDArray[Any], port: Port) -> Fingerprint:
     is_measured = array.dtype.kind == "f" or port.scale
     picture = _as_picture(array) if is_measured or array.dtype == np.uint8 else None
     if picture is not None:
-        sample = picture[:, :: max(1, picture.shape[1] // SAMPLED_ROWS)]
-        spread = float(sample.max()) - float(sample.min())
-        return Fingerprint(array.shape, _block_means(picture), max(PICTURE_TOLERANCE * spread, 1e-30))
+        tolerance = max(PICTURE_TOLERANCE * _usual_range(picture), 1e-30)
+        return Fingerprint(array.shape, _block_means(picture), tolerance)
     if not is_measured or not array.size:
         return Fingerprint(array.shape, array.copy(), None)
     values = np.array(port.decode(array), np.float64)
@@ -54,11 +55,17 @@ def fingerprint(array: NDArray[Any], port: Port) -> Fingerprint:
 
 def _as_picture(array: NDArray[Any]) -> NDArray[Any] | None:
     """As planes × rows × columns × channels, where the shape is a picture's."""
-    if array.ndim >= 3 and array.shape[-1] <= MOST_CHANNELS and min(array.shape[-3:-1]) >= LEAST_SIDE:
-        return array.reshape(-1, *array.shape[-3:])
-    if array.ndim >= 4 and array.shape[-3] <= MOST_CHANNELS and min(array.shape[-2:]) >= LEAST_SIDE:
-        return array.reshape(-1, *array.shape[-2:], 1)
-    return None
+    if (axis := colour_axis(array.shape)) is None:
+        return None
+    return array.reshape(-1, *array.shape[-3:]) if axis == -1 else array.reshape(-1, *array.shape[-2:], 1)
+
+
+def _usual_range(picture: NDArray[Any]) -> float:
+    """Without a lamp or a burnt-in clock, beside which nothing in a dark picture would count as a change."""
+    row_step, column_step = (max(1, side // SAMPLED_A_SIDE) for side in picture.shape[1:3])
+    values = np.sort(picture[:, ::row_step, ::column_step], None)
+    darkest, most, brightest = values[[0, int(MOST_OF_A_PICTURE * len(values)), -1]].tolist()
+    return float(min(brightest - darkest, HIGHLIGHTS * (most - darkest)))
 
 
 def _block_means(picture: NDArray[Any]) -> NDArray[np.float32]:

@@ -15,7 +15,7 @@ FEWEST_BETWEEN_CHECKS, MOST_BETWEEN_CHECKS = 4, 32
 SAME_ANSWER = 0.98
 TIGHTENING, LOOSENING, TIGHTEST = 0.5, 1.25, 0.01
 # Where every input differs, comparing is wasted. After so many in a row, most are run unseen.
-CHANGES_BEFORE_RESTING, RESTING_CALLS = 32, 6
+CHANGES_BEFORE_RESTING, RESTING_CALLS = 128, 6
 
 
 def carries_state(entry: EntryPoint) -> bool:

@@ -43,6 +43,17 @@ def test_a_small_object_is_not_missed(tmp_path, corner):
     assert reused(brightness(tmp_path), [SCENE, SCENE, entered]) == [False, True, False]
 
 
+@pytest.mark.parametrize(
+    "bright", [np.s_[0, 0], np.s_[:12, :90], np.s_[40:80, 100:140]], ids=["pixel", "clock", "lamp"]
+)
+def test_a_bright_area_does_not_hide_a_change_in_a_dark_picture(tmp_path, bright):
+    dark = SCENE / 10
+    entered = dark.copy()
+    entered[90:, 20:60] = 0.05
+    dark[bright] = entered[bright] = 1
+    assert reused(brightness(tmp_path), [dark, dark, entered]) == [False, True, False]
+
+
 def test_a_slow_change_adds_up(tmp_path):
     model, frames = brightness(tmp_path), [SCENE + step / 100 for step in range(150)]
     assert max(abs(model(frame)[0, 0] - 100 - frame[..., 0].mean()) for frame in frames) < 0.16
@@ -74,7 +85,7 @@ def test_an_answer_has_a_greatest_age_and_nan_is_never_reused(tmp_path):
 
 def test_reuse_returns_after_a_long_run_of_changes(tmp_path):
     model = brightness(tmp_path)
-    assert not any(reused(model, [SCENE, 1 - SCENE] * 40))
+    assert not any(reused(model, [SCENE, 1 - SCENE] * 80))
     assert sum(reused(model, [SCENE] * 20)) >= 10
 
 
