@@ -163,9 +163,10 @@ class Model:
         if not entry.is_main and self._checker and self._checks:
             self._checks.note("signature")
         reuse = self._reuse
-        if reuse and (plan is Plan.BOTH or rung.loaded.structure.has_state or carries_state(entry)):
-            reuse.forget()
+        if reuse and (rung.loaded.structure.has_state or carries_state(entry)):
             reuse = None
+        if reuse and plan is Plan.BOTH:
+            reuse.forget()
         began_cpu_s = time.thread_time() if reuse else 0.0
         if reuse and (earlier := reuse.earlier_answer(entry, arrays)) is not None:
             self._per_thread.reused = True

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.client.checking.familiar import Familiar
-from edgeq.client.checking.trial import Standard, Standing, Trial
+from edgeq.client.checking.trial import LONGEST_TRIAL, Standard, Standing, Trial
 from edgeq.runtime.appearance import Figures, colour_axis, figures_of
 
 Arrays = list[NDArray[Any]]
@@ -25,13 +25,11 @@ FIRST_SUSPICION, ENOUGH_SUSPICION = 2, 5  # an unfamiliar input adds one, and a 
 CALLS_WHILE_LOADING = 2
 COMPARISONS_A_VERDICT, COMPARISONS_TO_STAND_IN = 4, 16
 
-COMPARISONS_TO_PASS = 24
 LOOKING_SHARE = 0.005  # of the calls' time, where the model is slow enough to look more often
-MOST_COMPARISONS = 128  # after which a rung that keeps its quality passes, however far it diverges
 BETWEEN_REPEATS = 15  # in a long trial, a scene that was seen is compared only so often
 FAMILIAR_CALLS_TO_END = 32
 # After a trial that could not tell, the next waits. The wait doubles.
-FIRST_REST_CALLS, LONGEST_REST_CALLS = 256, 8192
+FIRST_REST_CALLS, LONGEST_REST_CALLS = 512, 8192
 
 
 class Plan(enum.Enum):
@@ -70,10 +68,11 @@ class Checker:
         self._calls = self._next_call = self._suspicion = self._looks = 0
         self._look_s = float("inf")
         self._rest_calls = FIRST_REST_CALLS
-        self._excused, self._excused_until_call = Familiar(), 0  # scenes that proved nothing either way
+        self._empty = Familiar(neighbours=1)  # in which neither model found anything
+        self._unproven, self._excused_until_call = Familiar(), 0
         self._loading: Future[Source | None] | None = None
         self._trial = Trial(standard)
-        self._seen: deque[tuple[Figures, bool]] = deque(maxlen=MOST_COMPARISONS)  # and whether it vouches
+        self._seen: deque[tuple[Figures, bool]] = deque(maxlen=LONGEST_TRIAL)  # and whether it vouches
         self._compared: Figures | None = None
         self._comparisons = self._familiar_calls = self._repeats = 0
 
@@ -142,7 +141,8 @@ class Checker:
     def _is_known(self, inputs: Arrays, figures: Figures) -> bool:
         if self._familiar.covers(figures):
             return True
-        if self._calls < self._excused_until_call and self._excused.has_scene(figures):
+        is_resting = self._calls < self._excused_until_call
+        if is_resting and (self._empty.covers(figures) or self._unproven.covers(figures)):
             return True
         return _are_pictures(inputs) and self._familiar.is_blank(figures)
 
@@ -184,19 +184,24 @@ class Checker:
     def _judge(self) -> None:
         standing = self._trial.standing()
         self._is_in_doubt = standing is not None and standing.is_in_doubt
-        if standing and standing.is_wrong:
+        if standing is None:
+            self._excuse(self._empty, [figures for figures, _ in self._seen])
+            self._end_trial()
+        elif standing.is_wrong:
             self.wrong = standing
-            return
-        enough = COMPARISONS_TO_PASS if standing is None or standing.is_clean else MOST_COMPARISONS
-        if not self._is_in_doubt and self._comparisons >= enough:
-            self._remember_trial()
+        elif self._comparisons >= standing.comparisons_to_pass and not self._is_in_doubt:
+            for figures, vouches in self._seen:
+                if vouches and standing.vouches:
+                    self._familiar.add(figures)
+                else:
+                    self._excuse(self._unproven, [figures])
             self._end_trial()
 
-    def _remember_trial(self) -> None:
-        """An empty scene says nothing of what may enter it, so it is tried again, ever more rarely."""
-        for figures, vouches in self._seen:
-            (self._familiar if vouches else self._excused).add(figures)
-        if not all(vouches for _, vouches in self._seen):
+    def _excuse(self, kind: Familiar, seen: list[Figures]) -> None:
+        """What proved nothing either way is tried again, ever more rarely."""
+        for figures in seen:
+            kind.add(figures)
+        if self._calls >= self._excused_until_call:
             self._excused_until_call = self._calls + self._longer_rest()
 
     def _longer_rest(self) -> int:

@@ -10,23 +10,26 @@ from edgeq.runtime.appearance import CONTRAST, GRAIN, Figures, distance
 
 SAME_SCENE, SAME_CONDITION = 0.25, 1.0  # distances
 NEIGHBOURS = 3  # unlike scenes that vouch for a condition. One scene vouches only for itself
-MOST_KNOWN = 384
+TYPICAL, MOST_KNOWN = 6, 384
 # A picture shows nothing under this share of the usual contrast, or under the second if it is all noise.
 BLANK_CONTRAST, NOISE_CONTRAST, NOISE_GRAIN = 0.04, 0.5, 0.8
 
 
 class Familiar:
-    """Those that vouched last come first. So a search mostly ends early, and the least useful are dropped."""
+    """The most typical samples come first, and then those that vouched last, so a search mostly ends early."""
 
-    def __init__(self, samples: Iterable[Figures] = ()) -> None:
+    def __init__(self, samples: Iterable[Figures] = (), neighbours: int = NEIGHBOURS) -> None:
+        self._neighbours = neighbours
         self._known: list[Figures] = []
         for figures in samples:
             self.add(figures)
         self._usual: Figures | None = np.mean(self._known, 0).tolist() if self._known else None
+        if usual := self._usual:
+            self._known.sort(key=lambda known: distance(known, usual))
 
     def add(self, figures: Figures) -> None:
-        if not self.has_scene(figures):
-            self._known.insert(0, figures)
+        if all(distance(figures, known) > SAME_SCENE for known in self._known):
+            self._known.insert(TYPICAL, figures)
             del self._known[MOST_KNOWN:]
 
     def covers(self, figures: Figures) -> bool:
@@ -34,14 +37,12 @@ class Familiar:
         for position, known in enumerate(self._known):
             apart = distance(figures, known)
             if apart <= SAME_CONDITION:
-                self._known.insert(0, self._known.pop(position))  # the later ones keep their places
+                if position > TYPICAL:
+                    self._known.insert(TYPICAL, self._known.pop(position))  # later ones keep their places
                 neighbours += 1
-                if neighbours == NEIGHBOURS or apart <= SAME_SCENE:
+                if neighbours == self._neighbours or apart <= SAME_SCENE:
                     return True
         return False
-
-    def has_scene(self, figures: Figures) -> bool:
-        return any(distance(figures, known) <= SAME_SCENE for known in self._known)
 
     def is_blank(self, figures: Figures) -> bool:
         """Whether these pictures show nothing, as under a covered lens, so that no answer is right."""

@@ -230,7 +230,8 @@ def _task_finder(
         from edgeq.quality.task import Evidence
         from edgeq.quality.tasks import tasks_by_metric
 
-        evidence = Evidence([answer], entry.inputs, [port.name for port in entry.outputs])
+        # Twice, since a detector counts as idle with fewer than two objects in all.
+        evidence = Evidence([answer, answer], entry.inputs, [port.name for port in entry.outputs])
         if not own_metric:
             return tasks_by_metric(metric, evidence)
         if not own_tasks:  # the owner's file is run once

@@ -21,11 +21,12 @@ SAME_ANSWER = 0.7  # the least quality that the source's answers to one scene ke
 ROWS_A_SCENE = 8
 # A divergence is counted in multiples of the card's: what the rung did on its samples.
 LEAST_DIVERGENCE = 1e-3
-WORSE, FAR_WORSE = 5.0, 10.0
+AS_USUAL, WORSE, FAR_WORSE = 2.0, 5.0, 10.0
 # What rules a rung out on a single scene: one of these multiples, the first with under half the quality.
 BROKEN, BEYOND_DOUBT, BROKEN_QUALITY = 20.0, 80.0, 0.5
 LUCK = 0.5  # the quality that one unlucky scene can cost a good rung
 FEW_SCENES, SEVERAL_SCENES, SCENES_BEYOND_LUCK = 3, 8, 96
+BRIEFEST_TRIAL, BRIEF_TRIAL, FULL_TRIAL, LONGEST_TRIAL = 4, 8, 24, 128  # comparisons
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,19 @@ class Standing:
 
     @property
     def is_clean(self) -> bool:
-        """Heavy errors may be rare, so a rung that diverges far more than it did is watched for longer."""
         return self.divergence_ratio <= FAR_WORSE and not self._is_under_floor_by(0.0)
+
+    @property
+    def comparisons_to_pass(self) -> int:
+        """Heavy errors may be rare, so the further a rung diverges, the longer it is watched."""
+        if self.divergence_ratio <= AS_USUAL:
+            return BRIEFEST_TRIAL if self.scenes < FEW_SCENES else BRIEF_TRIAL
+        return FULL_TRIAL if self.is_clean or self.scenes < FEW_SCENES else LONGEST_TRIAL
+
+    @property
+    def vouches(self) -> bool:
+        """Whether a pass says anything of other scenes."""
+        return self.is_clean or self.scenes >= SEVERAL_SCENES
 
     @property
     def _luck(self) -> float:
@@ -119,7 +131,9 @@ class Trial:
             return False
         is_comparable = _shapes(wanted) == _shapes(got) and _are_finite(got)
         tasks = self._standard.tasks_for(wanted)
-        if is_comparable and tasks[0].is_idle and tasks[0].agreement(got, wanted) >= self._standard.floor:
+        is_idle = is_comparable and tasks[0].is_idle
+        # Once one answer counts, all do. Otherwise only the empty scenes that went wrong would.
+        if is_idle and not self._tasks and tasks[0].agreement(got, wanted) >= self._standard.floor:
             return False
         self._tasks = self._tasks or tasks
         self._answers += 1
@@ -129,7 +143,7 @@ class Trial:
         scene.rows.append(row)
         quality, ratio = self._score([row], [1.0])
         scene.is_far_worse = ratio > FAR_WORSE
-        return quality >= self._standard.floor or ratio <= WORSE
+        return not is_idle and (quality >= self._standard.floor or ratio <= WORSE)
 
     def standing(self) -> Standing | None:
         if not self._scenes:
