@@ -95,7 +95,7 @@ class Model:
 
     @property
     def variant(self) -> str:
-        """The rung that the next call runs."""
+        """The rung that answers the next call."""
         checker = self._checker
         if checker and checker.source_stands_in and isinstance(source := checker.source, LoadedSource):
             return source.rung.name

@@ -18,6 +18,9 @@ def main(state_dir, failure):
             if not np.allclose(model(frame), known, atol=0.05):
                 if failure == "exits":
                     return
+                if failure == "sees glare":
+                    for glaring in images(50) * 30:
+                        model(glaring)
                 for _ in range(3 * (failure == "raises")):
                     with suppress(ValueError):
                         model(frame[:, :5])

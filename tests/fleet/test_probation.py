@@ -46,6 +46,19 @@ def test_every_device_goes_back_with_no_operator_and_no_broker(yard):
     assert "stopped calling" in yard.fleet("resume", "--json").json["changes"][0]["reason"]
 
 
+@pytest.mark.slow
+def test_a_rung_that_is_wrong_on_real_inputs_fails_the_release(yard):
+    box, heard = yard.box("a"), yard.broker.subscribe()
+    yard.deploy(0)
+    assert yard.send("pin m int8").code == 0
+    yard.process("tests.fleet.application", box.state, "sees glare")
+    wait_for(lambda: (box.model().get("rate_hz") or 0) > 1)
+    ran = yard.deploy(1)
+    assert "failed its probation. int8 was wrong on real inputs" in ran.json["reason"]
+    heard.wait("event", lambda event: event["kind"] == "wrong" and event["rung"] == "int8")
+    assert box.runs() == yard.release(0)
+
+
 def test_a_release_that_the_application_takes_well_goes_live(yard):
     (box,) = with_application(yard, "never", "a")
     heard = yard.broker.subscribe()
@@ -60,6 +73,8 @@ def test_a_release_that_the_application_takes_well_goes_live(yard):
         ({}, {}, None),
         ({}, {"latency_ms": 30.0}, "30 ms in the application, over 2× the live 10 ms"),
         ({}, {"errors": 3}, None),
+        ({}, {"wrong": "int8 was wrong."}, "int8 was wrong."),
+        ({"wrong": "int8 was wrong."}, {}, None),
         ({}, {"errors": 30}, "30 of the application's 330 calls failed"),
         ({"errors": 200}, {"errors": 30}, None),
         ({}, {"answered": 6, "rate_hz": 3.0}, "made 6 calls, where it would have made 300"),

@@ -143,7 +143,7 @@ class StoredChecks:
             figures = (
                 each for path in checked_on(release, card.variant) for each in self._figures(rung, path)
             )
-            self._familiar[key] = Familiar(figures)
+            self._familiar[key] = Familiar(list(figures))
         tasks_for = _task_finder(self._own_metric(release), card.metric, entry)
         floor = release.options.get("min_quality", Request.min_quality)
         target = release.options.get("target_quality", Request.target_quality)
