@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
+from edgeq.agent.building.appearances import summaries_due
 from edgeq.agent.building.builder import Builder
 from edgeq.agent.building.drift import Drift
 from edgeq.agent.building.queue import Chore, JobRunner
@@ -66,6 +67,9 @@ class Maintenance:
                 yield Chore("measurement", name, partial(self._retake, name, release.id), release.id)
             if kept and self._drift.is_due(name, kept):
                 yield Chore("drift check", name, partial(self._drift.check, name, release.id), release.id)
+        if self._monitor.config.share_with_group:
+            for name, live in live_models.items():
+                yield from summaries_due(self._store, name, live.release)
         if time.monotonic() >= self._scrub_at:
             yield Chore("scrub", None, self._scrub)
 
