@@ -239,9 +239,10 @@ class Model:
             else:
                 self._use(rung, checker)
 
-    def _save_checks(self) -> None:
+    def _tend_checks(self) -> None:
         if self._checks:
             self._checks.save()
+            self._checks.release_memory()
 
     def _keep_inputs(self) -> None:
         if self._ring:
@@ -284,7 +285,7 @@ def _follow(reference: weakref.ref[Model], closed: threading.Event) -> None:
         if closed.is_set() or (model := reference()) is None:
             return
         for step in (
-            model._save_checks,
+            model._tend_checks,
             model._follow_switch,
             model._reporter.report_if_due,
             model._keep_inputs,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -64,6 +66,8 @@ class StoredChecks:
         self._release: Release | None = None
         self._limit: str | None = None
         self._is_unsaved = False
+        self._saving, self._process = threading.Lock(), os.getpid()
+        self._last_source: weakref.ref[LoadedSource] | None = None
 
     def checker_for(self, rung: Rung) -> Checker | None:
         """None for the source, and where nothing can be checked."""
@@ -94,19 +98,31 @@ class StoredChecks:
 
     def save(self) -> None:
         """Where the store is another user's, its daemon does this."""
-        store, name, release = self._store, self._name, self._release
-        if not self._is_unsaved or release is None:
+        if os.getpid() != self._process:  # a fork may have caught the lock held
             return
-        self._is_unsaved = False
-        with suppress(EdgeqError, OSError):
-            stored = read_checks(store, name, release.id)
-            if self._added_to(stored, release) == stored or not self._owns_store():
-                return
-            with store.locked():
-                checks = self._added_to(read_checks(store, name, release.id), release)
-                write_checks(store, name, release.id, checks)
-                if not is_held(store.models):  # by a daemon, which decides for itself
-                    self._activate_source(release, checks)
+        with self._saving, suppress(EdgeqError, OSError):  # the program's end waits for a save in progress
+            if self._is_unsaved and self._release:
+                self._is_unsaved = False
+                self._write(self._release)
+
+    def release_memory(self) -> None:
+        """Once a trial has let go of the source. The allocator would keep its pages."""
+        if self._last_source and self._last_source() is None:
+            from edgeq.runtime.isolate import return_free_memory
+
+            self._last_source = None
+            return_free_memory()
+
+    def _write(self, release: Release) -> None:
+        store, name = self._store, self._name
+        stored = read_checks(store, name, release.id)
+        if self._added_to(stored, release) == stored or not self._owns_store():
+            return
+        with store.locked():
+            checks = self._added_to(read_checks(store, name, release.id), release)
+            write_checks(store, name, release.id, checks)
+            if not is_held(store.models):  # by a daemon, which decides for itself
+                self._activate_source(release, checks)
 
     def _added_to(self, stored: Checks, release: Release) -> Checks:
         found = Checks(tuple(self._rungs.found_wrong)).in_force(release)
@@ -116,10 +132,8 @@ class StoredChecks:
         entry = self._store.entry(self._name)
         running = release.card(entry.active.rung) if entry.active and entry.live == release.id else None
         if finding := checks.against(release, running):
-            active = source_decision(
-                release, f"{finding.rung} proved wrong on real inputs, so the source runs."
-            )
-            self._store.save_entry(self._name, replace(entry, active=active))
+            reason = f"{finding.rung} proved wrong on real inputs, so the source runs."
+            self._store.save_entry(self._name, replace(entry, active=source_decision(release, reason)))
 
     def _owns_store(self) -> bool:
         """A file that another user writes, even root, may be closed to the owner."""
@@ -189,7 +203,9 @@ class StoredChecks:
             self.note(limit)
             return None
         self.note(usual_limit)
-        return LoadedSource(self._rungs.source(release))
+        source = LoadedSource(self._rungs.source(release))
+        self._last_source = weakref.ref(source)
+        return source
 
     def _memory_limit(self, release: Release, running: Card) -> str | None:
         from edgeq.device.memory import read_memory
@@ -202,8 +218,8 @@ class StoredChecks:
         in_use = sum(map(footprint_bytes, [running, source, *self._other_models_cards()]))
         if in_use > min(limits.budget_bytes, DEVICE_SHARE * (memory.total_bytes or math.inf)):
             return "memory_budget"
-        is_known = memory.available_bytes is not None
-        if is_known and (memory.available_bytes or 0) - footprint_bytes(source) < limits.keep_free_bytes:
+        needed_bytes = footprint_bytes(source) + limits.keep_free_bytes
+        if memory.available_bytes is not None and memory.available_bytes < needed_bytes:
             return "memory"
         return None
 

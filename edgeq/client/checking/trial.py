@@ -22,6 +22,7 @@ ROWS_A_SCENE = 8
 # A divergence is counted in multiples of the card's: what the rung did on its samples.
 LEAST_DIVERGENCE = 1e-3
 AS_USUAL, WORSE, FAR_WORSE = 2.0, 5.0, 10.0
+HEAVY_DIVERGENCE = 0.25  # a rung that was poor on its samples need not become five times as poor
 # What rules a rung out on a single scene: one of these multiples, the first with under half the quality.
 BROKEN, BEYOND_DOUBT, BROKEN_QUALITY = 20.0, 80.0, 0.5
 LUCK = 0.5  # the quality that one unlucky scene can cost a good rung
@@ -95,8 +96,9 @@ class Standing:
 
     def _is_under_floor_by(self, margin: float) -> bool:
         """With little more divergence than on the card, a low quality comes from near ties."""
-        has_evidence = self.scenes >= FEW_SCENES and self.divergence_ratio > WORSE
-        return has_evidence and self.quality + margin < self.standard.floor
+        is_heavy = self.divergence_ratio * self.standard.divergence > HEAVY_DIVERGENCE
+        is_worse = self.divergence_ratio > (AS_USUAL if is_heavy else WORSE)
+        return is_worse and self.scenes >= FEW_SCENES and self.quality + margin < self.standard.floor
 
 
 Row = list[Any] | None  # one part for each task; None for an answer of another shape, or not finite
