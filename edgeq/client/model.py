@@ -231,7 +231,7 @@ class Model:
     def _follow_switch(self) -> None:
         if not self._stored or not (rung := self._stored.newly_active(self._await_gap)):
             return
-        checker = self._checks.checker_for(rung) if self._checks else None
+        checker = self._checks.checker_for(rung, self._rung) if self._checks else None
         with self._lock:  # a call in progress ends on the old rung, and the next starts on the new
             if self._rung.loaded.holds_state:
                 self._next = (rung, checker)

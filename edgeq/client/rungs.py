@@ -44,6 +44,9 @@ class Rung:
             next((card.metric for card in self.release.cards if card.metric), None) if self.release else None
         )
 
+    def is_source_of(self, release: Release | None) -> bool:
+        return release is not None and self.sha256 == release.sha256 and not self.accelerated
+
     def on_the_cpu(self) -> Rung:
         return Rung(
             self.variant or self.name, LoadedModel(self.loaded.model), self.sha256, release=self.release

@@ -98,6 +98,20 @@ def test_a_daemon_hears_from_an_application_that_cannot_write_and_never_goes_bac
     assert after_restart["wrong"] and not after_restart["active"].startswith("int8")
 
 
+def test_the_rung_after_a_wrong_one_must_pass_before_it_answers(device, stocked):
+    source = Session(stocked.source)
+
+    def errors(model, inputs):
+        return [np.abs(model(each) - source.run([each[None]])[0]).max() for each in inputs]
+
+    with edgeq.Model("m", device.state) as model:
+        assert rung_after(model, GLARING[:50]) == "float"
+        device.json("pin", "m", "fp16")
+        eventually(lambda: model.variant == "fp16")
+        assert max(errors(model, GLARING[:3])) == 0 < max(errors(model, GLARING))
+        assert model.variant == "fp16"
+
+
 def test_ordinary_inputs_never_load_the_source(device, sources):
     with edgeq.Model("m", device.state) as model:
         assert rung_after(model, images(2000, seed=4)) == "int8" and not sources

@@ -62,7 +62,7 @@ class Checker:
     ) -> None:
         self.source: Source | None = None  # only during a trial
         self.wrong: Standing | None = None  # once set, the rung is to be left for `source`
-        self._is_in_doubt = False
+        self._is_in_doubt = self._is_distrusted = False
         self._familiar, self._standard = familiar, standard
         self._load_source, self._on_failure, self._call_s = load_source, on_failure, call_s
         self._calls = self._next_call = self._suspicion = self._looks = 0
@@ -80,6 +80,10 @@ class Checker:
     def source_stands_in(self) -> bool:
         """The rung is probably wrong here, but there are too few scenes to rule it out."""
         return self._is_in_doubt and self._comparisons >= COMPARISONS_TO_STAND_IN
+
+    def distrust(self, source: Source) -> None:
+        """Start a trial now, in which the source answers unfamiliar inputs until the rung has passed."""
+        self.source, self._is_distrusted = source, True
 
     def plan(self, inputs: Arrays) -> Plan:
         self._calls += 1
@@ -109,7 +113,7 @@ class Checker:
                 self._comparisons += 1
                 if self._comparisons % COMPARISONS_A_VERDICT == 0:
                     self._judge()
-            return wanted if self._is_in_doubt else outputs
+            return wanted if self._is_in_doubt or self._is_distrusted else outputs
         except Exception as error:
             self._fail(error)
             return outputs
@@ -210,7 +214,8 @@ class Checker:
         return rest
 
     def _end_trial(self) -> None:
-        self.source, self._is_in_doubt = None, False
+        self.source = None
+        self._is_in_doubt = self._is_distrusted = False
         self._trial = Trial(self._standard)
         self._seen.clear()
         self._comparisons = self._familiar_calls = self._repeats = 0

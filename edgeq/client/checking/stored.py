@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 UNTIMED_CALL_MS = 1.0
 TOLD_FINDINGS = 8  # a report is at most 4,096 bytes
-UNLUCKY_QUALITY = 0.01  # under its card's, which a rung may lose on other inputs
+UNLUCKY_QUALITY = 0.01  # under the worst on its card, which a rung may lose on other inputs
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,17 @@ class StoredChecks:
         self._saving, self._process = threading.Lock(), os.getpid()
         self._last_source: weakref.ref[LoadedSource] | None = None
 
-    def checker_for(self, rung: Rung) -> Checker | None:
+    def checker_for(self, rung: Rung, running: Rung | None = None) -> Checker | None:
         """None for the source, and where nothing can be checked."""
         try:
-            return self._checker_for(rung)
+            checker = self._checker_for(rung)
         except Exception as error:
             self._fail(error)
             return None
+        # The next rung was built on the same samples as the one that was wrong, and may be wrong too.
+        if checker and self._rungs.found_wrong and running and running.is_source_of(rung.release):
+            checker.distrust(self._watched(running))
+        return checker
 
     def note(self, limit: str | None) -> None:
         if limit != self._limit:
@@ -161,7 +165,9 @@ class StoredChecks:
         tasks_for = _task_finder(self._own_metric(release), card.metric, entry)
         floor = release.options.get("min_quality", Request.min_quality)
         target = release.options.get("target_quality", Request.target_quality)
-        standard = Standard(floor, min(target, card.quality - UNLUCKY_QUALITY), card.divergence, tasks_for)
+        standard = Standard(
+            floor, min(target, card.worst_quality - UNLUCKY_QUALITY), card.divergence, tasks_for
+        )
         load_source = partial(self._load_source, release, card, usual_limit)
         call_s = (card.latency_ms or UNTIMED_CALL_MS) / 1000
         return Checker(self._familiar[key], standard, load_source, self._fail, call_s)
@@ -203,7 +209,10 @@ class StoredChecks:
             self.note(limit)
             return None
         self.note(usual_limit)
-        source = LoadedSource(self._rungs.source(release))
+        return self._watched(self._rungs.source(release))
+
+    def _watched(self, rung: Rung) -> LoadedSource:
+        source = LoadedSource(rung)
         self._last_source = weakref.ref(source)
         return source
 

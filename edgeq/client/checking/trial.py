@@ -27,7 +27,7 @@ HEAVY_DIVERGENCE = 0.25  # a rung that was poor on its samples need not become f
 BROKEN, BEYOND_DOUBT, BROKEN_QUALITY = 20.0, 80.0, 0.5
 LUCK = 0.5  # the quality that one unlucky scene can cost a good rung
 FEW_SCENES, SEVERAL_SCENES, SCENES_BEYOND_LUCK = 3, 8, 96
-BRIEFEST_TRIAL, BRIEF_TRIAL, FULL_TRIAL, LONGEST_TRIAL = 4, 8, 24, 128  # comparisons
+BRIEFEST_TRIAL, BRIEF_TRIAL, FULL_TRIAL, LONGEST_TRIAL = 4, 16, 32, 128  # comparisons
 
 
 @dataclass(frozen=True)
