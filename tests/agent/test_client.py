@@ -73,12 +73,17 @@ def test_int8_recovers_unaided_after_the_inputs_drift(device):
         source = Session(next(device.state.glob("models/m/releases/*/source.tflite")))
 
         def error():
-            return np.mean([np.abs(model(x) - source.run([x[None]])[0]).max() for x in unseen])
+            rung = Session(device.current().resolve())  # the application would leave a wrong one
+            return np.mean([np.abs(rung.run([x])[0] - source.run([x])[0]).max() for x in unseen[:, None]])
+
+        def runs_a_new_int8():
+            file = device.current().resolve()
+            return file != old_file and file.name.startswith("int8") and model.variant == "int8"
 
         fallen, stream, old_file = error(), iter(np.tile(shifted, (50, 1, 1, 1))), device.current().resolve()
         with device.daemon():
-            eventually(lambda: model(next(stream)) is not None and device.current().resolve() != old_file)
-            eventually(lambda: error() < fallen / 5)
+            eventually(lambda: model(next(stream)) is not None and runs_a_new_int8())
+            assert error() < fallen / 5
     assert fallen > 0.1 and "Real inputs have drifted" in device.log.read_text()
     kept = list(device.state.glob("models/m/captured/input-*"))
     assert len(kept) == 48 and not any(path.stat().st_mode & 0o077 for path in kept)
