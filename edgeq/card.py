@@ -19,7 +19,7 @@ KEPT_INPUTS = "kept inputs"  # a `worst_condition`
 
 # A rule of thumb. EfficientNet-Lite0's int8 diverges by 0.005 to 0.03 and keeps 0.99; its int4, by over 0.1.
 # A detector's divergence is itself the mAP that it should lose. The other metrics are steady as they are.
-LOSS_PER_DIVERGENCE = {None: 0.2, "accuracy": 0.2, "map": 1.0}
+LOSS_PER_DIVERGENCE = {"accuracy": 0.2, "map": 1.0}
 RULE_ERROR_SHARE, LEAST_RULE_ERROR = 0.5, 0.002  # how far that rule is off: of the loss, and on top
 FEWEST_SAMPLES = 8  # on fewer, the divergence is luck too
 FEW_SCENES = 8
@@ -57,11 +57,13 @@ class Quality:
         told_nothing = self.low == 0 and (scenes >= FEW_SCENES or self.shifted is None)
         if self.basis == MADE_UP or self.samples < FEWEST_SAMPLES or told_nothing:
             return None
-        if self.metric not in LOSS_PER_DIVERGENCE:
+        # Before cards named their metric, only classifiers were judged on labels.
+        metric = self.metric or ("accuracy" if self.basis == "labels" else "")
+        if metric not in LOSS_PER_DIVERGENCE:
             return rounded_down(self.value)
         # The margin stops growing, or one camera could prove no rung. The device goes on checking.
         margin = 1 + 1 / math.sqrt(max(scenes, FEW_SCENES))
-        loss = min(1.0, LOSS_PER_DIVERGENCE[self.metric] * self.divergence * margin)
+        loss = min(1.0, LOSS_PER_DIVERGENCE[metric] * self.divergence * margin)
         # A rule that lands outside the interval does not suit this model.
         outside = max(0.0, 1 - loss - self.high, self.low - (1 - loss))
         rule_error = RULE_ERROR_SHARE * loss + LEAST_RULE_ERROR + outside

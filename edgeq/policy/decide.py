@@ -180,7 +180,8 @@ def _trade_quality(pool: list[Card], best: Card, pressures: list[Pressure], prof
     least = min(map(burden, pool))
     near_least = [card for card in pool if burden(card) * (1 - WORTHWHILE_SAVING) <= least]
     if best not in near_least:
-        return best_quality(near_least)
+        worth_leaving = burden(best) * (1 - WORTHWHILE_SAVING)
+        return best_quality([card for card in near_least if burden(card) < worth_leaving])
     # A small saving is no reason to leave the usual rung, unless it comes with a better quality too.
     better = [card for card in near_least if card.deciding_quality > best.deciding_quality]
     return best_quality([best, *(card for card in better if burden(card) < burden(best))])

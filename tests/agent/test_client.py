@@ -87,6 +87,7 @@ def test_int8_recovers_unaided_after_the_inputs_drift(device):
     with edgeq.Model("m", device.state) as model, device.daemon():
         eventually(lambda: model(next(stream)) is not None and int8_file() != old_file)
         eventually(lambda: model(next(stream)) is not None and device.current().resolve() == int8_file())
+        eventually(lambda: model(next(stream)) is not None and model.variant == "int8")
     assert fallen > 0.1 and "Real inputs have drifted" in device.log.read_text()
     assert error(unseen) < fallen / 5 and error(images(200, seed=3)) < 0.02
     kept = list(device.state.glob("models/m/captured/input-*"))

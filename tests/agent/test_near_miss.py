@@ -6,10 +6,10 @@ from tests.tiny_models import bias, dense_rows, save, weights
 
 
 def regressor():
-    """Its int8 is off by about 1.5%."""
+    """Its int8 is off by about 1%."""
     rng, net = np.random.default_rng(0), GraphBuilder()
     x = net.input("x", (1, 96))
-    for _ in range(3):
+    for _ in range(6):
         x = net.dense(x, weights(rng, 96, 96), bias(rng, 96))
     return net.model(y=x)
 
@@ -25,5 +25,5 @@ def test_an_int8_that_just_misses_the_target_gets_a_rung_beside_it_that_holds_it
         return {key: card["estimated_quality"] for key, card in device.cards(name).items()}
 
     assert "mixed8_16" not in estimates("easy", 0.95)
-    found = estimates("hard", 0.99)
-    assert found["int8"] < 0.99 <= found["mixed8_16"]
+    found = estimates("hard", 0.995)
+    assert found["int8"] < 0.995 <= found["mixed8_16"]

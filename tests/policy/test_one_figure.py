@@ -130,7 +130,7 @@ def test_many_labels_outweigh_the_divergence_and_few_do_not():
 
 
 def test_a_divergence_that_the_interval_refutes_does_not_flatter_a_rung():
-    int8 = rung(ladder("segmenter"), "int8")
+    int8 = replace(rung(ladder("segmenter"), "int8"), metric="accuracy")
     assert int8.estimated_quality == pytest.approx(int8.quality, abs=0.001)
 
 
