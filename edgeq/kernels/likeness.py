@@ -16,7 +16,7 @@ SAME_EDGES = 0.4  # a cosine. Unrelated photos stay under 0.3
 BEYOND_CHANCE = 5.0  # in standard deviations, for pictures with few edges
 BLANK = 0.004  # a picture with less contrast than one step of 8 bits shows nothing, like a covered lens
 COLOUR_LEVELS, GREY_LEVELS = 6, 32  # of a palette, in each channel
-SAME_PALETTE = 0.9  # only pictures whose colours overlap this much are searched for a crop
+SAME_PALETTE = 0.93  # only pictures whose colours overlap this much are searched for a crop
 CELLS = 8  # a side, in which a part of one picture is compared with a part of another
 MIDDLE = 0.7  # of a side: the part of a crop that is looked for in the other picture
 WINDOW_SHARES = (0.45, 0.53, 0.61, 0.7, 0.8, 0.9, 1.0)  # of a side
@@ -118,7 +118,7 @@ def _candidates(scenes: Scenes, cosines: Floats, least_cosine: float) -> Iterato
             if not tries and cosines[other] >= least_cosine:
                 yield other
             return
-        if 1 - cosines[other] <= 2 * (1 - least_cosine):
+        if 1 - cosines[other] <= 3 * (1 - least_cosine):
             yield other
         cosines[other] = -1
 

@@ -18,7 +18,7 @@ class Effort:
     probe_inferences: int  # shared among all layers, so that time grows only in step with depth
     trials: int  # real builds that the mixed-precision search may try
     timing_s: float  # at most, for each model
-    condition_looks: tuple[int, ...] = (8, 24, 64)  # samples of each altered condition, until it is decided
+    condition_looks: tuple[int, ...] = (6, 24, 64)  # samples of each altered condition, until it is decided
     stops_early: bool = False  # calibrating, rounding, verifying and timing, once more would change little
     mirrors_pictures: bool = False  # the last layers of a network see few positions in each
     learning_flops: float = 1e12  # for one layer's learned rounding

@@ -13,7 +13,7 @@ from edgeq.runtime.interpreter import Session
 from edgeq.runtime.timing import Timing
 from tests.quantizing import quantize, random_samples
 
-INTEGER = {"version": 1, "fold": "none", "layers": [{"name": "*", "activations": "int8"}]}
+INTEGER = {"version": 1, "fold": "none", "widen": 0, "layers": [{"name": "*", "activations": "int8"}]}
 VALID = tflite.Padding.VALID
 
 
