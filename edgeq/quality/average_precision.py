@@ -86,3 +86,12 @@ def _summed_precision(
 def mean_average_precision(photos: Sequence[Matches], weights: Vector) -> Vector:
     by_class = np.array([*average_precisions(photos, weights).values()]).reshape(-1, weights.shape[1])
     return np.asarray(np.nansum(by_class, 0) / np.maximum(np.isfinite(by_class).sum(0), 1))
+
+
+def precision_per_object(photos: Sequence[Matches], weights: Vector) -> Vector:
+    """As the mAP, but each class counts as often as it has objects."""
+    total, objects = np.zeros((2, weights.shape[1]))
+    for number, precision in average_precisions(photos, weights).items():
+        own = np.array([np.count_nonzero(photo.true_classes == number) for photo in photos]) @ weights
+        total, objects = total + own * np.nan_to_num(precision), objects + own
+    return np.asarray(total / np.maximum(objects, 1e-9))

@@ -16,6 +16,7 @@ from edgeq.quality.average_precision import (
     match,
     mean_average_precision,
     overlaps,
+    precision_per_object,
 )
 from edgeq.quality.box_layouts import Layout, find_layout
 from edgeq.quality.class_numbers import class_numbers
@@ -73,6 +74,7 @@ class Boxes(Task):
         self._numbers: dict[int, int] = {}
         self.class_count: int | None = None  # a model that sorts its own boxes does not tell
         self._axes = [0, 1, 2, 3]
+        self._is_steady = False
         self.sorted_positions = layout.positions[:4] if layout.is_final else ()
         self.coordinates = layout.coordinates if layout.has_places else None
         self.notes = [] if layout.has_places else [ANCHORS_UNKNOWN]
@@ -83,6 +85,7 @@ class Boxes(Task):
         if (layout := find_layout(evidence, asked or bool(annotations))) is None:
             return None
         task = cls(layout, evidence.class_names)
+        task._is_steady = evidence.set_aside
         found = [task.detections(answer) for answer in evidence.answers]
         task.is_idle = sum(int(np.sum(table[:, 5] > PLAUSIBLE)) for table in found) < FEWEST_OBJECTS
         task.class_count = None if layout.is_final else layout.decode(evidence.answers[0])[1].shape[1]
@@ -153,15 +156,18 @@ class Boxes(Task):
             loss, margin = mean_with_margin(np.array([row.noise for row in rows]), weights)
             return Score.within(1 - loss, margin, loss)
         resampled = resampled_weights(weights)
+        is_steadied = self._is_steady and not self.uses_labels
+        # In a few photos most classes are one unsure box of the source's, which any rounding moves.
+        precision = precision_per_object if is_steadied else mean_average_precision
         before, after = (
-            sum(
-                mean_average_precision(draw, resampled)
-                for draw in zip(*(row[side] for row in rows), strict=True)
-            )
+            sum(precision(draw, resampled) for draw in zip(*(row[side] for row in rows), strict=True))
             for side in (0, 1)
         )
         divergence = float(np.average([row.noise for row in rows], weights=weights))
         score = bootstrap_score(np.asarray((after + 1e-9) / (before + 1e-9)), len(rows), divergence)
+        if is_steadied:  # the drawn truth errs low, and the divergence is the loss to expect
+            value = max(score.value, (score.value + 1 - divergence) / 2)
+            score = score._replace(value=value, high=max(score.high, value))
         # On a few photos no box may happen to change, which the noise does not depend on.
         return score._replace(low=min(score.low, score.value - min(divergence, 3 / len(rows))))
 

@@ -68,6 +68,8 @@ class WeightsCard:
     tensors: tuple[TensorRow, ...]
     quality: None = None
     quality_basis: None = None
+    estimated_quality: None = None
     scenes: None = None
     shifted_quality: None = None
+    worst_condition: None = None
     latency_ms: None = None

@@ -66,14 +66,17 @@ def notes_on(
         text = "No bytes gained: it is larger than its source, which is already {size}."
         notes.append(note("no_bytes_gained", text, size=format_bytes(source_bytes)))
     has_target = planner.precision in WIDER_THAN and not request.max_bytes and quality.samples
+    estimate = quality.value if quality.estimate is None else quality.estimate
+    figures = {"quality": estimate, "target": request.target_quality}
     if has_target and quality.high < request.target_quality:
         text = (
-            "a quality of {quality:.3f} misses the target of {target:g}. "
+            "an estimated quality of {quality:.3f} misses the target of {target:g}. "
             "Try -p {wider}, or insist on it with --min-quality."
         )
-        target, wider = request.target_quality, WIDER_THAN[planner.precision]
-        notes.append(warning("missed_target", text, quality=quality.value, target=target, wider=wider))
-    elif has_target and quality.value < request.target_quality:
-        text = "The quality is under the target of {target:g}, but the samples are too few to be sure."
-        notes.append(note("under_target", text, target=request.target_quality))
+        notes.append(warning("missed_target", text, wider=WIDER_THAN[planner.precision], **figures))
+    elif has_target and estimate < request.target_quality:
+        text = (
+            "The estimated quality is under the target of {target:g}, but the samples are too few to be sure."
+        )
+        notes.append(note("under_target", text, **figures))
     return notes
