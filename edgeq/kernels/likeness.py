@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.statistics import median
 
 SIDE = 32  # of a thumbnail
 SAME_EDGES = 0.4  # a cosine. Unrelated photos stay under 0.3
@@ -175,8 +176,8 @@ def scenes_of_values(excerpts: Sequence[Floats]) -> Scenes:
         differences = np.abs(rows[one] - rows[other])
         if np.linalg.norm(differences) > SAME_VALUES * np.linalg.norm(centred[one]):
             return False
-        spread = np.abs(rows[one] - np.median(rows[one]))
-        return bool(np.median(differences) <= SAME_VALUES * np.median(spread))
+        spread = np.abs(rows[one] - median(rows[one]))
+        return median(differences) <= SAME_VALUES * median(spread)
 
     _join_nearest(scenes, _unit(centred).astype(np.float32), SAME_DIRECTION, are_alike)
     return scenes

@@ -20,6 +20,12 @@ def median(values: NDArray[Any]) -> float:
     return float(ordered[(ordered.size - 1) // 2 : ordered.size // 2 + 1].mean())
 
 
+def quantiles(values: NDArray[Any], *shares: float) -> list[float]:
+    """Each is the nearest of the values. As `median`, it spares the import."""
+    ordered = np.sort(values, axis=None)
+    return [float(ordered[round(share * (ordered.size - 1))]) for share in shares]
+
+
 class Statistics:
     """Extremes, moments, moving averages and a histogram. NaN and infinity are skipped and counted.
 

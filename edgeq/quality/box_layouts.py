@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.kernels.statistics import median
+from edgeq.kernels.statistics import median, quantiles
 from edgeq.quality.scores import is_bounded, sigmoid
 from edgeq.quality.task import Evidence, Outputs
 
@@ -39,7 +39,7 @@ def _corners(centres: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
 
 
 def _picture_scale(coordinates: NDArray[Any], evidence: Evidence) -> NDArray[Any]:
-    if np.quantile(coordinates, 0.9) < IN_PIXELS:
+    if quantiles(coordinates, 0.9)[0] < IN_PIXELS:
         return np.ones(4)
     height, width = evidence.picture_size or (coordinates.max(),) * 2
     return np.array([width, height] * 2, float)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -104,7 +105,7 @@ class Samples:
 
     def _scene_sizes(self) -> NDArray[np.intp]:
         scenes = self.scenes[self.scenes != NOT_LOOKED_AT]
-        return np.unique(scenes, return_counts=True)[1] if len(scenes) else np.ones(1, np.intp)
+        return np.array(list(Counter(scenes.tolist()).values()) or [1], np.intp)
 
     @property
     def scene_count(self) -> int:

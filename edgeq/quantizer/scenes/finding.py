@@ -63,15 +63,14 @@ class SceneFinder:
 def shared_scenes(calibration: Samples, verification: Samples, scale: PixelScale | None) -> int:
     """How many scenes of `verification` also calibrate. Of sets given apart, the first are compared."""
     if verification.set_aside:
-        both = np.intersect1d(calibration.scenes, verification.scenes)
-        return int(np.count_nonzero(both != NOT_LOOKED_AT))
+        return len(set(calibration.scenes) & set(verification.scenes) - {NOT_LOOKED_AT})
     ours, theirs = (taking_turns(each).first(MOST_COMPARED) for each in (verification, calibration))
     joined = replace(ours.followed_by(theirs), all_scenes=None)
     finder = SceneFinder(joined, scale, len(joined))
     for index, inputs in enumerate(joined):
         finder.add(index, inputs)
     scenes = finder.scenes()
-    return len(np.unique(ours.scenes[np.isin(scenes[: len(ours)], scenes[len(ours) :])]))
+    return len(set(ours.scenes[np.isin(scenes[: len(ours)], scenes[len(ours) :])]))
 
 
 def taking_turns(samples: Samples) -> Samples:

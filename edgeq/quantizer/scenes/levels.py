@@ -15,6 +15,7 @@ from edgeq.formats.port import Port
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stream import Inputs
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.statistics import quantiles
 from edgeq.quantizer.scenes.alterations import Alter, Alterations, noise_like, shortfall
 
 LOOKED_AT, VALUES_LOOKED_AT = 64, 20_000  # samples, and values of each
@@ -74,7 +75,7 @@ def _swing(port: Port, arrays: Sequence[NDArray[Any]]) -> Swing | None:
     is_long = arrays[0].size >= SHORTEST_WAVE and max(arrays[0].shape) == arrays[0].size
     is_wave = is_long and peak <= 1 and bool(np.abs(mean).max() < 0.1 * deviation.max())
     high = 1.0 if peak <= 1 else np.inf
-    quiet, loud = np.quantile([np.sqrt(np.square(part).mean()) for part in parts], [0.1, 0.9])
+    quiet, loud = quantiles(np.sqrt([np.square(part).mean() for part in parts]), 0.1, 0.9)
     low = 0.0 if rows.min() >= 0 else -high
     return Swing(port, centre, size, low, high, peak, loud / max(quiet, 1e-30), is_wave)
 

@@ -12,6 +12,7 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stream import Inputs
 from edgeq.kernels.likeness import thumbnail
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.statistics import quantiles
 from edgeq.quantizer.scenes.alterations import Alter, Alterations, noise_like, shortfall
 from edgeq.quantizer.scenes.pixel_scale import PixelScale
 
@@ -28,7 +29,7 @@ LEAVES = 250
 
 def _gain(picture: Floats) -> float:
     """What a camera would need to bring the brightest parts to white."""
-    return 1 / max(float(np.quantile(picture[:, ::8, ::8], 0.99)), 1 / MOST_GAIN)
+    return 1 / max(quantiles(picture[:, ::8, ::8], 0.99)[0], 1 / MOST_GAIN)
 
 
 def _dim(picture: Floats, seed: int) -> Floats:
@@ -61,7 +62,7 @@ def _recomposed(picture: Floats, random: RandomState) -> Floats:
 
 def _recoloured(picture: Floats, random: RandomState) -> Floats:
     """Stretched to the full range, with other colours and another contrast."""
-    low, high = np.quantile(picture[:, ::4, ::4], [0.01, 0.99]).tolist()
+    low, high = quantiles(picture[:, ::4, ::4], 0.01, 0.99)
     stretched = (picture[random.permutation(len(picture))] - low) / max(high - low, 0.5 / MOST_GAIN)
     grey = stretched.mean(0)
     coloured = grey + random.uniform(0, 1.2) * (stretched - grey)
@@ -133,7 +134,7 @@ class Pictures(Alterations):
 
     def _contrast_and_colour(self, samples: Samples) -> tuple[float, float]:
         smalls = self._thumbnails(samples.first(LOOKED_AT))
-        contrasts = np.ptp(np.quantile(smalls.reshape(len(smalls), -1), [0.01, 0.99], axis=1), axis=0)
+        contrasts = np.array([np.ptp(quantiles(small, 0.01, 0.99)) for small in smalls])
         colours = np.abs(smalls - smalls.mean(1, keepdims=True)).mean((1, 2, 3))
-        contrast, colour = np.quantile([contrasts, colours], 0.75, axis=1).tolist()
+        (contrast,), (colour,) = quantiles(contrasts, 0.75), quantiles(colours, 0.75)
         return contrast, colour / max(contrast, 1e-6)

@@ -100,7 +100,7 @@ def pixel_scale(samples: Samples, port: Port, hints: Hints) -> PixelScale | None
     is_codes = port.dtype in (np.uint8, np.int8)
     if channel_axis(port) is None or not (is_codes or port.dtype.kind == "f"):
         return None
-    positions = np.unique(np.linspace(0, len(samples) - 1, LOOKED_AT).astype(int))
+    positions = np.linspace(0, len(samples) - 1, min(LOOKED_AT, len(samples))).astype(int)
     pictures = (_channels_last(samples.inputs(position)[0], port) for position in positions)
     rows: list[Floats] = []
     for picture in pictures:
@@ -108,7 +108,7 @@ def pixel_scale(samples: Samples, port: Port, hints: Hints) -> PixelScale | None
         rows += list(picture[:: -(-height // ROWS_LOOKED_AT)].astype(np.float32))
     seen = np.concatenate(rows)
     is_stated = samples.pixels is not None or hints.normalisation is not None
-    if not is_stated and len(np.unique(seen)) < FEWEST_LEVELS:
+    if not is_stated and 1 + np.count_nonzero(np.diff(np.sort(seen, axis=None))) < FEWEST_LEVELS:
         return None
     # Neighbouring pixels are alike, and a spectrogram is seldom square.
     is_smooth = np.mean(np.square(np.diff(seen, axis=0))) < seen.var()
