@@ -55,7 +55,7 @@ def _calibrated(planner: Planner, backend: GraphBackend) -> float | None:
     """Widens the samples as far as they are narrow, unless the recipe says how far. Returns that."""
     widen: float | None = planner.rules.settings.get("widen", backend.usual_widening or None)
     backend.calibrate_for(Recipe(planner.precision, widen=widen))
-    return widen
+    return widen if backend.can_widen else None
 
 
 def _kept(quality: Quality) -> str:

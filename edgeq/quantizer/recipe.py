@@ -16,7 +16,7 @@ from edgeq.errors import InputError, suggest
 from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
 from edgeq.quantizer.layer import CHOICES, Layer, Plan, Reason
 from edgeq.quantizer.request import EFFORTS, PORT_TYPES
-from edgeq.units import parse_flag, parse_integer, parse_number, parse_scale
+from edgeq.units import between, parse_flag, parse_fraction, parse_integer, parse_number, parse_scale
 
 RECIPE_VERSION = 1
 EQUALISED_ON_SAMPLES = ("int8", "int4")
@@ -139,7 +139,7 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "ranges": one_of("calibrated", "source"),
     "io": one_of(*PORT_TYPES),
     "scale": parse_scale,
-    "widen": _within(parse_number, 0, MOST_WIDENING),
+    "widen": between(0, MOST_WIDENING, parse_fraction),
     "percentile": _within(parse_number, 50, 100),
     "sensitive_kl": _within(parse_number, 0, 100),
 }

@@ -12,6 +12,7 @@ from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.inputs import open_inputs
 from edgeq.quantizer.request import Request
+from edgeq.quantizer.scenes.finding import SceneFinder
 from edgeq.quantizer.scenes.levels import Levels
 from edgeq.quantizer.scenes.pixel_scale import IMAGENET, pixel_scale
 from edgeq.quantizer.scenes.widening import widening_for
@@ -87,6 +88,15 @@ def test_bursts_of_other_values_are_scenes_too(tmp_path):
     assert (len(built), len(checked), built & checked) == (6, 2, set())
 
 
+def test_an_input_that_never_changes_does_not_make_all_samples_one_scene():
+    fixed, rows = RNG.normal(size=(1, 96)), RNG.normal(size=(20, 1, 96))
+    samples = Samples(lambda index: [fixed, rows[index]], np.arange(20))
+    finder = SceneFinder(samples, None, 20)
+    for index, inputs in enumerate(samples):
+        finder.add(index, inputs)
+    assert len(set(finder.scenes())) == 20
+
+
 def test_one_large_column_does_not_make_all_rows_one_scene(tmp_path):
     rows = RNG.normal(size=(40, 96)) + np.eye(96)[5] * 1e5
     assert opened(tmp_path, dense_model(96), data=rows).calibration.scene_count == 30
@@ -131,8 +141,9 @@ def test_dark_arrays_tell_what_white_would_be(preparation, channels_first, resiz
         np.cumsum(RNG.normal(size=(8, 49, 10, 1)), 2),
         RNG.normal(size=(8, 16, 16, 3)),
         1.0 * (photos(8) > 128),
+        RNG.integers(-100, 100, (8, 128, 3)),
     ],
-    ids=["a spectrogram", "noise", "masks"],
+    ids=["a spectrogram", "noise", "masks", "an accelerometer"],
 )
 def test_what_only_has_the_shape_of_a_picture_gets_no_other_light(values):
     values = values.astype(np.float32)

@@ -14,6 +14,7 @@ from edgeq.formats.samples.stream import NOT_LOOKED_AT, Inputs
 from edgeq.kernels import likeness
 from edgeq.kernels.linear import Floats
 from edgeq.quantizer.scenes.pixel_scale import PixelScale
+from edgeq.runtime.appearance import is_measurement
 
 MOST_COMPARED = 128
 FEWEST_VALUES = 64  # with fewer, unrelated samples are often alike by chance
@@ -29,34 +30,35 @@ class SceneFinder:
         self._scale, self._known = scale, samples.all_scenes
         self._size = int(samples.indices.max()) + 1
         self._wanted = set(samples.shuffled().first(limit).indices.tolist())
-        self._sketches: dict[int, Floats] = {}
+        self._sketches: dict[int, list[Floats]] = {}  # one for each input that is compared
         skipped = {*samples.carried, *samples.made_up_inputs}
-        sizes = {
-            n: x.size for n, x in enumerate(samples.inputs(0)) if n not in skipped and x.dtype.kind in "fiu"
-        }
-        self._position = max(sizes, key=sizes.__getitem__, default=0)
-        self._can_tell = scale is not None or sizes.get(self._position, 0) >= FEWEST_VALUES
+        signals = (
+            n for n, x in enumerate(samples.inputs(0)) if is_measurement(x) and x.size >= FEWEST_VALUES
+        )
+        self._positions = [n for n in signals if n not in skipped]
 
     def add(self, index: int, inputs: Inputs) -> None:
-        if not self._can_tell or index not in self._wanted:
+        if index not in self._wanted or self._known is not None:
             return
         if self._scale:
             small = likeness.thumbnail(self._scale.channels_last(inputs[0]))
-            self._sketches[index] = self._scale.to_planes(small)
-        else:
-            self._sketches[index] = likeness.excerpt(inputs[self._position])
+            self._sketches[index] = [self._scale.to_planes(small)]
+        elif self._positions:
+            self._sketches[index] = [likeness.excerpt(inputs[n]) for n in self._positions]
 
     def scenes(self) -> NDArray[np.intp]:
-        """By a sample's index."""
+        """By a sample's index. Two samples are of one scene only if each of their signals is."""
         if self._known is not None:
             return self._known
         if not self._sketches:
             return np.arange(self._size)
-        indices, sketches = np.array(list(self._sketches)), list(self._sketches.values())
         find = likeness.scenes_of_pictures if self._scale else likeness.scenes_of_values
-        scenes = np.full(self._size, NOT_LOOKED_AT)
         with np.errstate(all="ignore"):
-            scenes[indices] = indices[find(sketches)]
+            by_input = [find(column).tolist() for column in zip(*self._sketches.values(), strict=True)]
+        scenes = np.full(self._size, NOT_LOOKED_AT)
+        firsts: dict[tuple[int, ...], int] = {}
+        for index, *own in zip(self._sketches, *by_input, strict=True):
+            scenes[index] = firsts.setdefault(tuple(own), index)
         return scenes
 
 
