@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 from edgeq.client.loaded import LoadedModel
@@ -144,7 +144,8 @@ class StoredRungs:
             model = _read_verified(self._store.folder(self._name) / active.file, active.sha256)
             before_loading()
             try:
-                backend = Backend(**active.backend)
+                known = {each.name for each in fields(Backend)}  # a later edgeq may have added some
+                backend = Backend(**{key: value for key, value in active.backend.items() if key in known})
                 rung = _open(active.rung, model, active.sha256, active.variant, backend, active.threads)
             except ModelRefused as error:
                 log.warning("%s: %s does not load (%s); using the CPU", self._name, active.rung, error)

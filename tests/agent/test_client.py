@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,18 @@ def test_preloaded_rungs_are_switched_to_without_loading(device, monkeypatch):
         device.json("pin", "m", "int8")
         eventually(lambda: model.variant == "int8")
         assert 0 < np.abs(model(images(1)) - before).max() < 0.1
+
+
+def test_a_back_end_with_a_field_from_a_later_version_is_still_switched_to(device):
+    device.json("pin", "m", "int8")
+    store = Store(device.state)
+    entry = store.entry("m")
+    device.json("pin", "m", "float")
+    with edgeq.Model("m", device.state) as model:
+        later = replace(entry.active, backend=entry.active.backend | {"added_later": 1})
+        with store.locked():
+            store.save_entry("m", replace(entry, active=later))
+        eventually(lambda: model.variant == "int8")
 
 
 def test_a_wrong_input_is_named(device):
