@@ -10,6 +10,7 @@ from edgeq.notes import Note, note
 from edgeq.runtime.interpreter import ModelRefused
 
 SKIPPED = "The optional pass '{name}' failed on this model ({cause}), and was skipped. Please report this."
+SURVIVED: type[Exception] = Exception  # the tests narrow it, so that a mistake in a pass fails them
 
 
 class OptionalPasses:
@@ -21,7 +22,7 @@ class OptionalPasses:
         """The result is verified all the same. Bad input and a lack of memory still end the job."""
         try:
             yield
-        except Exception as error:
+        except SURVIVED as error:
             if isinstance(error, EdgeqError | MemoryError | OSError) and not isinstance(error, ModelRefused):
                 raise
             cause = f"{type(error).__name__}: {str(error)[:120]}"

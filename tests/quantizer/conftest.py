@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from edgeq.quantizer import optional
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.tflite import tuning
+from edgeq.runtime.interpreter import ModelRefused
 
 
 @pytest.fixture(autouse=True)
@@ -12,3 +14,8 @@ def brief_timing(monkeypatch):
     monkeypatch.setattr(tuning, "CLEARLY_FASTER", 0.0)
     for name, effort in EFFORT.items():
         monkeypatch.setitem(EFFORT, name, replace(effort, timing_s=0.0))
+
+
+@pytest.fixture(autouse=True)
+def passes_may_not_crash(monkeypatch):
+    monkeypatch.setattr(optional, "SURVIVED", ModelRefused)

@@ -210,6 +210,7 @@ def test_a_result_that_is_neither_smaller_nor_faster_stays_off_the_ladder(tmp_pa
 
 
 def test_an_optional_pass_that_fails_is_skipped_with_a_note(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgeq.quantizer.optional.SURVIVED", Exception)
     monkeypatch.setattr(builder, "equalise", lambda *_: [][0])
     result = quantize(tmp_path, Model((two_layers(),)), "int8")
     assert "'equalise' failed on this model (IndexError" in result.notes
