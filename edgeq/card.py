@@ -158,6 +158,7 @@ class Card:
     @property
     def evidence_text(self) -> str:
         basis = "samples" if self.quality_basis == "agreement" else self.quality_basis
+        basis = basis.removesuffix("s") if self.samples == 1 else basis
         scenes = f", {self.scenes} scene{'' if self.scenes == 1 else 's'}" if self.scenes else ""
         return f"{self.samples} {basis}{scenes}"
 

@@ -50,7 +50,9 @@ def _usage_lines(model: Document) -> list[str]:
 def _check_lines(model: Document) -> list[str]:
     lines = [finding["message"] for finding in model["wrong"]]
     if lines:
-        lines.append("To build it anew, add the model with samples like those inputs, or set 'keep_inputs'.")
+        lines.append(
+            "To mend it, add the model again with samples like those inputs. 'keep_inputs' collects them."
+        )
     return lines + ([model["check_limit"]["message"]] if model["check_limit"] else [])
 
 

@@ -54,8 +54,9 @@ class Verifier:
             # Conditions are scored by agreement. An answer can differ from the source's and be as good,
             # as a smaller model's often does, and the samples as they are tell how much that is worth.
             (agreement,) = self._under({"": self._unaltered}, model, (found[name].samples,)).values()
-            shifted = min(shifted + max(quality.value - agreement.value, 0), quality.value)
-        return replace(quality, shifted=round(shifted, 4), worst_condition=name)
+            shifted += max(quality.value - agreement.value, 0)
+        # No condition is taken to be kinder than the samples as they are.
+        return replace(quality, shifted=round(min(shifted, quality.value), 4), worst_condition=name)
 
     @property
     def _has_state(self) -> bool:

@@ -67,7 +67,7 @@ class Chooser:
     def loss(self, quality: Quality) -> float:
         fallen_to = quality.divergence / self.first_divergence if self.first_divergence else 0.0
         expected: float = self.first_loss * fallen_to ** (1 / self.loss_power)
-        shifted = 1.0 if quality.shifted is None else quality.shifted
+        shifted = quality.worst if quality.worst < quality.value else 1.0
         return max(expected, 1 - shifted, 1 - quality.high)
 
 

@@ -24,7 +24,7 @@ class Variant:
     measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
     spec: Spec = SOURCE_SPEC
-    is_draft: bool = False  # built at the lowest effort so as to be live soon; the full build replaces it
+    is_draft: bool = False  # built at the lowest effort, or by an older method; the next build replaces it
     renewed_to: float | None = None  # its quality on kept inputs, after the last try to build a better one
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -93,6 +93,15 @@ class Release:
         """Whether it was built in full, on the samples that there are now."""
         lacked_samples = self.has_samples and variant.cards[0].quality_basis == MADE_UP
         return variant.samples == self.samples and not variant.is_draft and not lacked_samples
+
+    def with_old_builds_due(self) -> Release:
+        """Variants from before samples were widened stay in use, but are to be built again."""
+        old = {
+            key: replace(variant, is_draft=True)
+            for key, variant in self.variants.items()
+            if self.has_samples and variant.spec != SOURCE_SPEC and variant.cards[0].scenes is None
+        }
+        return replace(self, variants=self.variants | old)
 
     def refusals(self, runtime: str) -> dict[str, str]:
         """Those that hold under this runtime. An eviction holds under any."""

@@ -2,6 +2,7 @@
 
 import shutil
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,22 @@ def test_a_wrong_rung_is_left_within_50_calls(device, stocked, reuse):
         assert rung_after(model, USUAL[:32]) == "int8"
         assert rung_after(model, GLARING[:16].repeat(3, 0)) == "float"
         assert np.allclose(model(GLARING[99]), Session(stocked.source).run([GLARING[99:100]])[0], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_adding_again_rebuilds_an_earlier_versions_rungs_once_one_was_wrong(device, stocked):
+    store = Store(device.state)
+    release = store.live("m")[1]
+    int8 = release.variants["int8"]
+    old = replace(int8, cards=tuple(replace(card, scenes=None) for card in int8.cards))
+    with store.locked():
+        store.save_release("m", replace(release, variants=release.variants | {"int8": old}))
+    device.json("add", "m", stocked.source, "--data", stocked.samples)
+    assert device.cards()["int8"]["scenes"] is None
+    with edgeq.Model("m", device.state) as model:
+        assert rung_after(model, GLARING[:50]) == "float"
+    device.json("add", "m", stocked.source, "--data", stocked.samples)
+    assert device.cards()["int8"]["scenes"] == int8.cards[0].scenes > 0
 
 
 def test_with_no_daemon_the_store_remembers_the_finding_and_no_input(device):

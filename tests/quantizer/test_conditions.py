@@ -127,11 +127,17 @@ def test_an_onnx_model_built_at_night_holds_by_day(tmp_path):
     onnx = pytest.importorskip("onnx")
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
     net (float[1,3,{SIDE},{SIDE}] x) => (float[1,8,44,44] y)
-    {{ h = Conv(x, a)  r = Relu(h)  y = Conv(r, b) }}""")
+    <float low = {{0}}, float high = {{6}}> {{ h = Conv(x, a)  r = Clip(h, low, high)  y = Conv(r, b) }}""")
     rng = np.random.default_rng(0)
     for name, shape in {"a": (16, 3, 3, 3), "b": (8, 16, 3, 3)}.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(weights(rng, *shape), name))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights(rng, *shape, gain=5), name))
     (source := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     result = edgeq.quantize(source, tmp_path / "int8.onnx", precision="int8", data=NIGHT)
     assert "widen: 0.5" in result.recipe and result.shifted_quality > 0.9
     assert edgeq.compare(source, result.path, data=DAY).cards[1].quality > 0.95
+    # A range that reaches past the Clip would keep the runtime from fusing it, and double the latency.
+    graph = onnx.load(result.path).graph
+    (clipped,) = (node.output[0] for node in graph.node if node.op_type == "Clip")
+    (scale,) = (node.input[1] for node in graph.node if node.input[0] == clipped)
+    (step,) = (onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name == scale)
+    assert 5 < 255 * step < 6.001

@@ -65,7 +65,7 @@ def test_unrelated_photos_are_a_scene_each(tmp_path, light):
 
 @pytest.mark.parametrize(
     "pixels",
-    [frames(40), np.concatenate([frames(40), photos(1, 7)]), RNG.integers(0, 6, (40, SIDE, SIDE, 3))],
+    [frames(40), np.concatenate([frames(40), photos(1, 7)]), RNG.integers(0, 3, (40, SIDE, SIDE, 3))],
     ids=["one camera", "and a stray photo", "a covered lens"],
 )
 def test_one_scene_is_split_in_time_and_said_to_prove_little(tmp_path, pixels):

@@ -25,6 +25,7 @@ from edgeq.runtime.backends import runtime_stamp
 from edgeq.spec import RAISED_INT8, SCALED_INT8, SOURCE_SPEC, STRICT_INT8, Spec
 from edgeq.store import intake, kept_set
 from edgeq.store.arrival import Given, identify
+from edgeq.store.checks import read_checks
 from edgeq.store.integrity import Integrity
 from edgeq.store.locks import Busy, holding
 from edgeq.store.quota import OverQuota, make_room
@@ -88,9 +89,12 @@ class Builder:
         intake.stage(store, name, arrival, promote)
         with store.locked():
             release = store.release(name, arrival.release.id)
-            if EVICTED in release.refused.values():
-                refused = {key: why for key, why in release.refused.items() if why != EVICTED}
-                store.save_release(name, replace(release, refused=refused))
+            refused = {key: why for key, why in release.refused.items() if why != EVICTED}
+            again = replace(release, refused=refused)
+            if read_checks(store, name, release.id).wrong:
+                again = again.with_old_builds_due()
+            if again != release:
+                store.save_release(name, again)
         if draft and draft.built:
             with self.working_on(name, release.id, job):
                 self._keep_draft(name, release, draft.built)

@@ -62,7 +62,9 @@ class Renewal:
                     self._builder.keep(name, release, outcome)
                 else:
                     figure = worse[key]
-                    self._report(event("drift", name, f"{key} stays, as a new one {why}.", variant=key))
+                    self._report(
+                        event("drift", name, f"{key} is not replaced, as a new one {why}.", variant=key)
+                    )
                 kept_set.record(self._store, name, release_id, {key: figure}, is_renewed=True)
 
     def _trial(

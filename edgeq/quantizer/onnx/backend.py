@@ -64,6 +64,7 @@ class OnnxBackend(GraphBackend):
     def prepare(self, model: OnnxModel) -> None:
         self.model, self.sites = model, sites_of(model.parsed.graph)
         self.most_probes = MOST_PROBES[self.request.effort]
+        self._bounded = {node.output[0] for node in model.parsed.graph.node if node.op_type == "Clip"}
         self.forget_samples()
         self.layers = {}
         for name, site in self.sites.items():
@@ -161,8 +162,9 @@ class OnnxBackend(GraphBackend):
         settings = calibrator, bits, symmetric, recipe.percentile
         if (tensor, settings) not in self._clips:
             low, high = calibrate(self._observed.statistics[tensor], *settings)
-            is_chosen = calibrator in ("auto", "minmax")
-            room = headroom(self._observed.sizes[tensor], self.trust) if is_chosen else 1
+            # The runtime fuses a Clip into the layer before it only if the range stays within its bounds.
+            may_grow = calibrator in ("auto", "minmax") and tensor not in self._bounded
+            room = headroom(self._observed.sizes[tensor], self.trust) if may_grow else 1
             self._clips[tensor, settings] = low * room, high * room
         return self._clips[tensor, settings]
 

@@ -11,7 +11,7 @@ FEW_SCENES = 16
 ONE = 1.5  # effective scenes: one, and a few stray frames
 MOST_SHARED = 0.1  # of the scenes that verify; some unrelated pictures look alike
 SHARED_SCENES = (
-    "{shared} that verify also calibrate, so the quality may be higher than on new scenes. "
+    "calibration holds {shared} of those that verify, so the quality may be higher than on new scenes. "
     "Keep all samples of one place in --data or in --eval."
 )
 WHAT_TO_ADD = (
@@ -31,7 +31,7 @@ def _counted(scenes: int) -> str:
 def notes_on_compared(samples: Samples) -> list[Note]:
     """For samples that only verify."""
     scenes = samples.scene_count
-    if samples.made_up or len(samples) == 1:
+    if samples.made_up:
         return []
     if samples.effective_scenes < ONE:
         return [warning("one_scene", ONE_SCENE, advice=WHAT_TO_ADD, scenes=scenes)]
@@ -54,7 +54,7 @@ def notes_on_scenes(calibration: Samples, verification: Samples, scale: PixelSca
     counts = note("scenes", text, built=_counted(built), checked=_counted(checked), scenes=total)
     if shared > MOST_SHARED * checked:
         return [counts, warning("shared_scenes", SHARED_SCENES, shared=_counted(shared))]
-    if verification.effective_scenes < ONE and len(verification) > 1:
+    if verification.effective_scenes < ONE:
         return [counts, *notes_on_compared(verification)]
     if total < FEW_SCENES or checked < min(FEW_SCENES / 4, len(verification)):
         return [counts, note("few_scenes", "Those are few. {advice}", advice=WHAT_TO_ADD, scenes=total)]

@@ -26,7 +26,8 @@ NEAR_USUAL = (Hints(([128.0], [128.0])), Hints(([128.0], [1.0])))
 LOOKED_AT, ROWS_LOOKED_AT = 16, 4  # samples, and rows of each
 SLACK = 0.04  # of the range, by which values may stick out: data sets' means differ a little
 WHOLE = 0.02  # a pixel is this near to a whole number
-FEWEST_LEVELS = 4  # fewer are a mask or a board game, which no light changes
+FEWEST_LEVELS = 4  # fewer are a mask or a board game, which no light changes, or else a covered lens
+LARGEST_BOARD = 19
 SHORTEST_SIDE = 8  # with less, it is a few sensors over time
 LEAST_SPAN = 0.08  # of a preparation's range. Values that fill less were prepared in another way
 
@@ -109,11 +110,13 @@ def pixel_scale(samples: Samples, port: Port, hints: Hints) -> PixelScale | None
         rows += list(picture[:: -(-height // ROWS_LOOKED_AT)].astype(np.float32))
     seen = np.concatenate(rows)
     is_stated = samples.pixels is not None or hints.normalisation is not None
-    levels = 1 + np.count_nonzero(np.diff(np.sort(seen, axis=None)))
-    if not is_stated and (levels < FEWEST_LEVELS or min(height, width) < SHORTEST_SIDE):
-        return None
     # Neighbouring pixels are alike, and a spectrogram is seldom square.
     is_smooth = np.mean(np.square(np.diff(seen, axis=0))) < seen.var()
+    levels = 1 + np.count_nonzero(np.diff(np.sort(seen, axis=None)))
+    is_sensor_noise = not is_smooth and channels == 3 and min(height, width) > LARGEST_BOARD
+    is_mask = levels < FEWEST_LEVELS and not is_sensor_noise
+    if not is_stated and (is_mask or min(height, width) < SHORTEST_SIDE):
+        return None
     looks_like_a_photo = bool(is_smooth) and (channels > 1 or height == width)
     if is_codes and not (port.dtype == np.int8 and port.scale and hints.normalisation):
         limits = np.iinfo(port.dtype)

@@ -23,6 +23,7 @@ from edgeq.quantizer.tflite.describe import stored_precision
 from edgeq.quantizer.tflite.graph.downstream import useful_range
 from edgeq.quantizer.tflite.graph.equalise import equalise
 from edgeq.quantizer.tflite.graph.observe import Channels, Context, observe_channels, observe_histograms
+from edgeq.quantizer.tflite.graph.operators import RELU6, fused_activation
 from edgeq.quantizer.tflite.graph.restore import representable_range, restore_float
 from edgeq.quantizer.tflite.graph.rewrites import REWRITES
 from edgeq.quantizer.tflite.graph.subgraphs import Signatures
@@ -177,7 +178,9 @@ class ModelBuilder:
         """The fewer values a range was taken from, the sooner a new input leaves it."""
         seen = max(self.observed[tensor].count, 1)
         for_few = 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
-        room *= max(for_few, calibrators.headroom(tensor.size, self.trust))
+        writer = self.graph.producers.get(tensor)
+        is_bounded = writer is not None and fused_activation(writer) == RELU6
+        room *= for_few if is_bounded else max(for_few, calibrators.headroom(tensor.size, self.trust))
         return span[0] * room, span[1] * room
 
     def extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
