@@ -19,7 +19,6 @@ SHRINKS = np.geomspace(1, 0.05, 40)
 # further than the samples did, so `auto` charges more for clipping than for rounding.
 CLIPPING_PENALTY = 4.0
 PEAK_PENALTY = 4 * CLIPPING_PENALTY  # a peak stands for its neighbours too
-FEW_VALUES = 1000  # a tensor this small gets twice its range when its samples are not trusted
 PEAK_SHRINKS = np.geomspace(1, 0.25, 16)
 
 
@@ -137,13 +136,14 @@ def calibrate(
     return CALIBRATORS[calibrator](statistics, target)
 
 
-def headroom(values: int, trust: float) -> float:
-    """A factor for the range of a tensor of this many values, from samples that are trusted from 0 to 1.
+def headroom(shape: tuple[int, ...], trust: float) -> float:
+    """A factor for a tensor's range, from samples that are trusted from 0 to 1.
 
-    A large tensor holds edges and textures, which any picture has. A small one holds what was recognised,
+    A feature map holds edges and textures, which any picture has. A vector holds what was recognised,
     and reaches further for things that the samples did not show.
     """
-    return 1 + (1 - trust) * min(math.sqrt(FEW_VALUES / max(values, 1)), 1)
+    is_vector = math.prod(shape) == max(shape, default=1)
+    return 2 - trust if is_vector else 1.0
 
 
 def expected_error(statistics: Statistics, clip: Range, target: Target) -> float:

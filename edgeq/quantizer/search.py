@@ -35,6 +35,7 @@ FRAGILE_AT_8_BITS, FRAGILE_AT_4_BITS = (
     (28, 1.12),
     (56, 1.4),
 )  # the most layers to go float, and the most slowdown
+UNTRUSTED_SLOWDOWN = 0.25  # more, for narrow samples: widened ranges make those layers coarser still
 TRIED_SHARES = (0.2, 0.4, 0.7, 1)  # of those layers, each timed
 
 
@@ -137,6 +138,7 @@ def _with_fragile_layers_float(planner: Planner, backend: GraphBackend, recipe: 
     noises = sensitivity.of_whole_layers(backend, first, recipe_8, free)
     # An int8 model is for speed, and a 4-bit one for size.
     most_layers, most_slowdown = FRAGILE_AT_8_BITS if planner.precision == "int8" else FRAGILE_AT_4_BITS
+    most_slowdown += UNTRUSTED_SLOWDOWN * (1 - backend.trust)
     steps = []
     for name in sorted(free, key=noises.__getitem__, reverse=True)[: min(most_layers, len(free) // 2)]:
         widened = backend.layers[name].weights // 2 if recipe.plan[name].weights == "int4" else 0

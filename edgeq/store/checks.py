@@ -58,7 +58,8 @@ class Finding:
         scenes = "1 scene" if self.scenes == 1 else f"{self.scenes} scenes"
         return (
             f"{self.rung} was wrong on real inputs: on {scenes} it kept quality {self.quality:.3f}, "
-            f"under the {self.needed:g} that it had to keep, with {self.divergence_ratio:,.0f} times the divergence on its card."
+            f"under the {self.needed:g} that it had to keep, "
+            f"with {self.divergence_ratio:,.0f} times the divergence on its card."
         )
 
     def rules_out(self, release: Release, card: Card) -> bool:

@@ -123,20 +123,32 @@ def test_made_up_inputs_have_no_scenes_and_no_conditions(tmp_path):
     assert (card.scenes, card.shifted_quality, card.worst_condition) == (None, None, None)
 
 
-def test_an_onnx_model_built_at_night_holds_by_day(tmp_path):
-    onnx = pytest.importorskip("onnx")
+def onnx_model(folder, window):
+    onnx, side = pytest.importorskip("onnx"), SIDE - window + 1
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
-    net (float[1,3,{SIDE},{SIDE}] x) => (float[1,8,44,44] y)
-    <float low = {{0}}, float high = {{6}}> {{ h = Conv(x, a)  r = Clip(h, low, high)  y = Conv(r, b) }}""")
+    net (float[1,3,{SIDE},{SIDE}] x) => (float[1,16,{side},{side}] y) <float low = {{0}}, float high = {{6}}>
+    {{ h = Conv(x, a)  r = Clip(h, low, high)  y = Conv(r, b) }}""")
     rng = np.random.default_rng(0)
-    for name, shape in {"a": (16, 3, 3, 3), "b": (8, 16, 3, 3)}.items():
+    for name, shape in {"a": (16, 3, window, window), "b": (16, 16, 1, 1)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights(rng, *shape, gain=5), name))
-    (source := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    result = edgeq.quantize(source, tmp_path / "int8.onnx", precision="int8", data=NIGHT)
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def test_an_onnx_model_built_at_night_holds_by_day(tmp_path):
+    source = onnx_model(tmp_path, window=3)
+    result = edgeq.quantize(source, tmp_path / "int8.onnx", precision="int8", data=NIGHT, task="signal")
     assert "widen: 0.5" in result.recipe and result.shifted_quality > 0.9
-    assert edgeq.compare(source, result.path, data=DAY).cards[1].quality > 0.95
-    # A range that reaches past the Clip would keep the runtime from fusing it, and double the latency.
-    graph = onnx.load(result.path).graph
+    assert edgeq.compare(source, result.path, data=DAY, task="signal").cards[1].quality > 0.95
+
+
+def test_an_onnx_range_never_reaches_past_a_clip(tmp_path):
+    """The runtime could then not fuse the Clip, which doubles the latency."""
+    onnx = pytest.importorskip("onnx")
+    source = onnx_model(tmp_path, window=SIDE)
+    graph = onnx.load_from_string(
+        edgeq.quantize(source, precision="int8", data=NIGHT, min_quality=0).content
+    ).graph
     (clipped,) = (node.output[0] for node in graph.node if node.op_type == "Clip")
     (scale,) = (node.input[1] for node in graph.node if node.input[0] == clipped)
     (step,) = (onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name == scale)

@@ -55,7 +55,7 @@ DEFAULTS = {
 class Observed:
     statistics: dict[str, Statistics]  # by tensor
     means: dict[str, Floats]  # of each input channel, by site
-    sizes: dict[str, int]  # of each tensor, in the last sample
+    shapes: dict[str, tuple[int, ...]]  # of each tensor, in the last sample
 
 
 class OnnxBackend(GraphBackend):
@@ -147,7 +147,7 @@ class OnnxBackend(GraphBackend):
             found = dict(zip((port.name for port in session.outputs), session.run(inputs), strict=True))
             for name, statistics in observed.statistics.items():
                 statistics.update(found[name], weight, HISTOGRAM_VALUES)
-                observed.sizes[name] = found[name].size
+                observed.shapes[name] = found[name].shape
             for name, site in sites.items():
                 if site.bias and (values := found[site.node.input[0]]).size:
                     channels = 1 if site.node.op_type == "Conv" else values.ndim - 1
@@ -164,7 +164,7 @@ class OnnxBackend(GraphBackend):
             low, high = calibrate(self._observed.statistics[tensor], *settings)
             # The runtime fuses a Clip into the layer before it only if the range stays within its bounds.
             may_grow = calibrator in ("auto", "minmax") and tensor not in self._bounded
-            room = headroom(self._observed.sizes[tensor], self.trust) if may_grow else 1
+            room = headroom(self._observed.shapes[tensor], self.trust) if may_grow else 1
             self._clips[tensor, settings] = low * room, high * room
         return self._clips[tensor, settings]
 

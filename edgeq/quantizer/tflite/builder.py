@@ -180,7 +180,7 @@ class ModelBuilder:
         for_few = 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) * (seen < FEW_VALUES)
         writer = self.graph.producers.get(tensor)
         is_bounded = writer is not None and fused_activation(writer) == RELU6
-        room *= for_few if is_bounded else max(for_few, calibrators.headroom(tensor.size, self.trust))
+        room *= for_few if is_bounded else max(for_few, calibrators.headroom(tensor.shape, self.trust))
         return span[0] * room, span[1] * room
 
     def extremes(self, recipe: Recipe, tensor: Tensor) -> Range:
