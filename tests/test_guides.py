@@ -63,7 +63,8 @@ def test_a_detector_is_shrunk_and_judged_by_map(with_detector):
     printed = follow("detector.md", with_detector)
     compared = printed.split("+ edgeq compare")[1].split("+ edgeq")[0]
     assert "Task: boxes" in printed
-    assert len(re.findall(rf"\bmap +{PHOTOS} labels", compared)) == 3
+    assert len(re.findall(r"^\w+\.tflite .* \d\.\d{3} \(\d", compared, re.MULTILINE)) == 3
+    assert f"Metric: map. Judged on: {PHOTOS} labels" in compared
     assert "<html" in (with_detector / "report.html").read_text()
 
 

@@ -78,7 +78,7 @@ def test_a_stored_release_with_kept_inputs_is_still_read():
 def test_a_rung_that_cannot_serve_both_old_and_new_inputs_stays_and_is_not_tried_again(device):
     before = release_of(device)
     glaring = images(COUNT, seed=1) * 300
-    assert "int8 stays" in check_on(device, glaring)
+    assert "int8 is not replaced" in check_on(device, glaring)
     after = release_of(device)
     assert (after.samples, after.variants["int8"].file) == (before.samples, before.variants["int8"].file)
     assert after.card("int8").worst_condition == KEPT_INPUTS and after.card("int8").worst_quality < 0.9
