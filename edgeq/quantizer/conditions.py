@@ -9,7 +9,7 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from edgeq.card import CLEARLY_WORSE, KEPT_INPUTS, Quality
+from edgeq.card import CLEARLY_WORSE, KEPT_INPUTS, Quality, rounded_down
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stream import Inputs
 from edgeq.notes import Note, note
@@ -117,5 +117,6 @@ def notes_on_condition(name: str, quality: Quality) -> list[Note]:
     if quality.shifted is None or quality.shifted > quality.value - CLEARLY_WORSE:
         return []
     text = "{name} keeps {shifted:.3f} with {condition}, against {quality:.3f} on the samples as they are."
-    fields = {"shifted": quality.shifted, "condition": quality.worst_condition, "quality": quality.value}
+    shifted = rounded_down(quality.shifted)  # as the table shows it
+    fields = {"shifted": shifted, "condition": quality.worst_condition, "quality": quality.value}
     return [note("worst_condition", text, name=name, **fields)]

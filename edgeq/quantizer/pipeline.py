@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from edgeq.card import FLOAT, Quality
+from edgeq.card import FLOAT, Quality, rounded_down
 from edgeq.errors import TargetError
 from edgeq.quantizer import search
 from edgeq.quantizer.backend import Planner, Variant
@@ -60,7 +60,7 @@ def _calibrated(planner: Planner, backend: GraphBackend) -> float | None:
 
 def _kept(quality: Quality) -> str:
     where = quality.basis if quality.worst == quality.value else f"with {quality.worst_condition}"
-    return f"keeps a quality of {quality.worst:.3f} ({where})"
+    return f"keeps a quality of {rounded_down(quality.worst):.3f} ({where})"
 
 
 def _unquantized(spec: Spec, backend: GraphBackend) -> Variant:

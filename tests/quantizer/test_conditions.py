@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import edgeq
+from edgeq.card import rounded_down
 from edgeq.cli.main import main
 from edgeq.errors import TargetError
 from edgeq.formats.tflite.builder import GraphBuilder
@@ -41,7 +42,7 @@ def test_compare_names_the_condition_in_which_any_file_fails(tmp_path, capsys):
     source, card = json.loads(printed.out)["cards"]
     assert (source["shifted_quality"], card["scenes"], card["worst_condition"]) == (1, 48, "bright light")
     assert card["quality"] > 0.95 and card["shifted_quality"] < 0.7
-    assert f"keeps {card['shifted_quality']:.3f} with bright light" in printed.err
+    assert f"keeps {rounded_down(card['shifted_quality']):.3f} with bright light" in printed.err
 
 
 def test_the_floor_applies_to_the_worst_condition(tmp_path):
