@@ -72,6 +72,21 @@ class Quality:
         combined = measured_weight * self.value + (1 - measured_weight) * (1 - loss)
         return rounded_down(min(max(combined, self.low), self.high))
 
+    def card_fields(self) -> dict[str, Any]:
+        """Its figures, by the names that a card has for them."""
+        return {
+            "quality": self.value,
+            "quality_low": self.low,
+            "quality_high": self.high,
+            "quality_basis": self.basis,
+            "samples": self.samples,
+            "divergence": self.divergence,
+            "metric": self.metric,
+            "scenes": self.scenes,
+            "shifted_quality": self.shifted,
+            "worst_condition": self.worst_condition,
+        }
+
     @classmethod
     def none(cls) -> Quality:
         return cls(0.0, 0.0, 0.0, "", 0, WORST_DIVERGENCE)
@@ -169,19 +184,7 @@ class Card:
         return self.bytes < source.bytes or self.latency_ms < CLEARLY_FASTER * source.latency_ms
 
     def with_quality(self, quality: Quality) -> Card:
-        return replace(
-            self,
-            quality=quality.value,
-            quality_low=quality.low,
-            quality_high=quality.high,
-            quality_basis=quality.basis,
-            samples=quality.samples,
-            divergence=quality.divergence,
-            metric=quality.metric,
-            scenes=quality.scenes,
-            shifted_quality=quality.shifted,
-            worst_condition=quality.worst_condition,
-        )
+        return replace(self, **quality.card_fields())
 
     def to_json(self) -> dict[str, Any]:
         return record_to_json(self)

@@ -30,6 +30,7 @@ LEVEL_STEP = 1.0  # in contrasts
 CONTRAST_STEP = math.log(1.8)
 COLOUR_STEP = 0.5
 GRAIN_STEP = 0.6
+SAME_SCENE, SAME_CONDITION = 0.25, 1.0  # distances
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _ONES = np.ones(PLACES)
 

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.runtime.appearance import Appearance, distances
+from edgeq.runtime.appearance import SAME_CONDITION, SAME_SCENE, Appearance, distances
 
-SAME_SCENE, SAME_KIND = 0.25, 1.0  # distances
 # A newcomer must be this much rarer than what it replaces, so that writes die down.
 RARER_FACTOR, RARER_GAP = 1.2, 0.05
 MOST_KINDS = 6
@@ -74,7 +73,7 @@ def kinds(looks: NDArray[np.float64], fewest: int) -> list[NDArray[np.intp]]:
     while len(groups) < MOST_KINDS - 1 and len(left) >= 2 * fewest:
         centre = min(left, key=lambda position: _reach(distances(looks[position], looks[left]), fewest))
         gaps = distances(looks[centre], looks[left])
-        count = int(np.sum(gaps < SAME_KIND))
+        count = int(np.sum(gaps < SAME_CONDITION))
         if count < fewest or count == len(left):
             break
         nearest_first = left[np.argsort(gaps, kind="stable")]

@@ -91,14 +91,10 @@ def gather(job: GatherJob, emit: Emit) -> bool:
 def _samples(inputs: KeptInputs, model: RunnableModel) -> Samples:
     # Held in memory, as the application may replace a file between two readings of it.
     fresh = list(_readable(inputs.files, model.inputs))
+    samples = Samples(fresh.__getitem__, np.arange(len(fresh)))
     if not inputs.request.kept:
-        return Samples(fresh.__getitem__, np.arange(len(fresh)))
-    earlier = open_samples(inputs.request.kept, model.inputs)
-
-    def load(index: int) -> Inputs:
-        return earlier.inputs(index) if index < len(earlier) else fresh[index - len(earlier)]
-
-    return Samples(load, np.arange(len(earlier) + len(fresh)))
+        return samples
+    return open_samples(inputs.request.kept, model.inputs).followed_by(samples)
 
 
 def _readable(files: Sequence[Path], ports: Sequence[Port]) -> Iterator[Inputs]:

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgeq.runtime.appearance import CONTRAST, GRAIN, LEVELS, Figures, distance, distances
+from edgeq.runtime.appearance import (
+    CONTRAST,
+    GRAIN,
+    LEVELS,
+    SAME_CONDITION,
+    SAME_SCENE,
+    Figures,
+    distance,
+    distances,
+)
 
-SAME_SCENE, SAME_CONDITION = 0.25, 1.0  # distances
 NEIGHBOURS = 3  # unlike scenes that vouch for a condition. One scene vouches only for itself
 TYPICAL, MOST_KNOWN = 6, 384
 LEVEL_SLACKS, COVERED_SHARE, FEWEST_FOR_SLACK = (1, 2, 4), 0.93, 16
