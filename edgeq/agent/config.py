@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgeq.store.memory_limits import DEFAULT_BUDGET_BYTES
+from edgeq.policy.memory_budget import DEFAULT_BUDGET_BYTES
 
 TYPE_CHECKING = False  # `status` comes through here, and must start fast
 if TYPE_CHECKING:

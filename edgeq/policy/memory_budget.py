@@ -8,6 +8,7 @@ from edgeq.card import Card
 from edgeq.device.snapshot import Snapshot
 from edgeq.policy.ladder import footprint_bytes
 
+DEFAULT_BUDGET_BYTES = 512_000_000
 DEVICE_SHARE = 0.5
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 
 from edgeq.errors import EdgeqError
+from edgeq.policy.memory_budget import DEFAULT_BUDGET_BYTES
 from edgeq.policy.profile import Profile
 from edgeq.store.checksummed import read_checksummed, write_checksummed
 from edgeq.store.store import Store
 
 FILE = "memory.json"
-DEFAULT_BUDGET_BYTES = 512_000_000
 
 
 @dataclass(frozen=True)
