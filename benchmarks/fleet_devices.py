@@ -13,11 +13,12 @@ from pathlib import Path
 from edgeq import __version__
 from edgeq.card import Card
 from edgeq.files import sha256_of
-from edgeq.fleet.actions import Calls, Document, Files, Progress, Stored
+from edgeq.fleet.actions import Calls, Document, Progress, Stored
 from edgeq.fleet.credentials import Credentials
 from edgeq.fleet.device.endpoint import Endpoint
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import Broker, FleetSettings
+from edgeq.store.arrival import Given
 
 CONNECTING_AT_ONCE = 200
 # Made-up figures, of the length that real ones have on the wire.
@@ -62,8 +63,8 @@ class SimulatedDevice:
         self.counts["benchmark"] += 1
         return {"latency_ms": LADDER[-1]["latency_ms"]}
 
-    def stage(self, name: str, files: Files, is_wanted: Callable[[], bool]) -> Document:
-        self._staged = sha256_of(files.model)
+    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Document:
+        self._staged = sha256_of(given.model)
         return {"release": self._staged, "variants": LADDER, "refused": {}, "chosen": LADDER[-1]}
 
     def activate(self, name: str, release: str) -> None:

@@ -12,7 +12,7 @@ from processes import cost_of
 
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantizer.request import EFFORTS
+from edgeq.options.groups import EFFORTS
 
 SIDE = 16
 BASE = {"samples": 100, "channels": 32, "layers": 4}

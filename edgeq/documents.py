@@ -13,6 +13,7 @@ import yaml
 
 from edgeq.errors import InputError, suggest
 from edgeq.files import decode_text, require_file
+from edgeq.units import spelling
 
 MAX_DOCUMENT_BYTES = 2_000_000
 MAX_NESTING = 32
@@ -86,22 +87,6 @@ def _is_null(node: yaml.Node | None) -> bool:
     return node is None or node.tag == "tag:yaml.org,2002:null"
 
 
-def _spelling(key: str) -> str:
-    return key.strip().lower().replace("-", "_").replace(" ", "_")
-
-
-def one_of(*choices: str) -> Callable[[str], str]:
-    """A parser for a word from a fixed list, in any letter case."""
-    by_spelling = {_spelling(choice): choice for choice in choices}
-
-    def parse(text: str) -> str:
-        if _spelling(text) not in by_spelling:
-            raise InputError(f"'{text[:40]}' is not known. {suggest(text[:40], choices)}")
-        return by_spelling[_spelling(text)]
-
-    return parse
-
-
 class Section:
     """One mapping. Keys match in any letter case, with '-' or '_'; values stay text until parsed."""
 
@@ -114,7 +99,7 @@ class Section:
         if not isinstance(node, yaml.MappingNode):
             raise self._error_at(node, "expected 'key: value' lines here. Check the colons and indentation.")
         for key, value in node.value:
-            name = _spelling(self._text(key, "a key"))
+            name = spelling(self._text(key, "a key"))
             if name in self._entries:
                 raise self._error_at(key, f"'{key.value}' is given twice. Keep one.")
             self._entries[name] = (key, value)
@@ -165,14 +150,14 @@ class Section:
         return [Section(node, self.origin) for node in self._items(key)]
 
     def where(self, key: str) -> str:
-        entry = self._entries.get(_spelling(key))
+        entry = self._entries.get(spelling(key))
         return f"{self.origin}, line {entry[0].start_mark.line + 1 if entry else self._line}"
 
     def error(self, key: str, message: str) -> InputError:
         return InputError(f"{self.where(key)}: {message}")
 
     def _node(self, key: str) -> yaml.Node | None:
-        entry = self._entries.get(_spelling(key))
+        entry = self._entries.get(spelling(key))
         return None if entry is None or _is_null(entry[1]) else entry[1]
 
     def _items(self, key: str) -> list[yaml.Node]:

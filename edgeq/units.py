@@ -1,4 +1,4 @@
-"""Numbers as people type them, and as they like to read them."""
+"""Numbers and words as people type them, and as they like to read them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable
 
-from edgeq.errors import InputError
+from edgeq.errors import InputError, suggest
 
 _QUANTITY = re.compile(r"([+-]?[\d.,_]+(?:e[+-]?\d+)?)\s*(\D*)", re.ASCII)
 _BYTES = {"": 1.0, "b": 1.0, "bytes": 1.0} | {
@@ -128,6 +128,22 @@ def between(low: float, high: float, parse: Parse) -> Parse:
         return value
 
     return checked
+
+
+def spelling(key: str) -> str:
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    """A parser for a word from a fixed list, in any letter case."""
+    by_spelling = {spelling(choice): choice for choice in choices}
+
+    def parse(text: str) -> str:
+        if spelling(text) not in by_spelling:
+            raise InputError(f"'{text[:40]}' is not known. {suggest(text[:40], choices)}")
+        return by_spelling[spelling(text)]
+
+    return parse
 
 
 def parse_celsius(text: str) -> float:

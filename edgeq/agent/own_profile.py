@@ -8,10 +8,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from edgeq.documents import Section, one_of, parse_document, read_document
+from edgeq.documents import Section, parse_document, read_document
 from edgeq.files import write_atomically
 from edgeq.policy.profile_file import FORMAT_VERSION, KEYS, OTHER_KEYS, bundled_profiles, load_profile
 from edgeq.store.location import parse_local_name
+from edgeq.units import one_of
 
 BATTERY_GOALS = ("last_for", "last_until")
 Values = dict[str, Any]

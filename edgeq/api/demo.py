@@ -87,7 +87,7 @@ def demo(
         job = JobRunner(replace(job_limits(agent.monitor), low_priority=False), progress)
         job.run(DrawJob(samples))
         model = bundled_folder("demo") / "meter.tflite"
-        release_id, _ = agent.builder.stage(NAME, Given(model, samples), {}, job, promote=True)
+        release_id, _ = agent.builder.stage(NAME, Given(model, samples), job, promote=True)
         failures = agent.builder.complete(NAME, release_id, job, PRECISIONS)
         agent.go_live(NAME, release_id)
         release = agent.store.release(NAME, release_id)

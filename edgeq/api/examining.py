@@ -9,11 +9,11 @@ from typing import Any
 
 from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
 from edgeq.api.foreground import OnProgress, converted, drafts_beside, publish, wait_for
-from edgeq.api.options import checked, default_threads
 from edgeq.api.tables import Table, as_html, card_table
 from edgeq.errors import InputError
 from edgeq.files import PathName, require_output
 from edgeq.formats.detect import WEIGHTS, format_of
+from edgeq.options.groups import CompareOptions, default_threads
 from edgeq.quantizer.description import Description, LayerRow, PortRow
 from edgeq.quantizer.jobs import Compared, CompareJob, Dequantized, DequantizeJob, InspectJob
 from edgeq.quantizer.request import Request
@@ -91,20 +91,16 @@ def compare(
     progress: OnProgress = None,
 ) -> Comparison:
     """Measure models side by side, each judged against the first. Keywords are those of `edgeq compare`."""
-    options = checked(image_mean=image_mean, image_std=image_std, threads=threads or default_threads())
-    options |= checked(resize=resize, channels=channels, sample_rate=sample_rate, task=task)
+    threads = threads or default_threads()
+    options = CompareOptions.checked(locals())
     models: list[Any] = [reference]
     for other in others:
         models += other if isinstance(other, list | tuple) else [other]
     with argument_files() as files:
         paths = [files.model(model, f"model {number}") for number, model in enumerate(models)]
         source, *variants = (converted(path, files, progress) for path in paths)
-        request = Request(
-            str(source),
-            files.eval(data if eval is None else eval, name="data"),
-            metric=files.metric(metric),
-            **options,
-        )
+        samples = files.eval(data if eval is None else eval, name="data")
+        request = Request(str(source), samples, metric=files.metric(metric), **options.given())
         compared = wait_for(CompareJob(request, tuple(variants)), progress)
     return Comparison(compared.cards, compared.notes)
 

@@ -16,15 +16,14 @@ from edgeq.agent.events import Event
 from edgeq.agent.monitor import Monitor
 from edgeq.api.arguments import DataArgument, Files, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
-from edgeq.api.options import checked, default_threads
 from edgeq.api.progress import ProgressArgument, receiver_for
-from edgeq.card import NEEDS_SAMPLES, PRECISIONS
-from edgeq.documents import one_of
+from edgeq.card import NEEDS_SAMPLES
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName
 from edgeq.fleet.device.ledger import desired_on
 from edgeq.formats.datasets import splits
 from edgeq.notes import Note, note, warning
+from edgeq.options.groups import AddOptions, default_threads
 from edgeq.policy.building import wanted_precisions
 from edgeq.policy.ladder import rung_called
 from edgeq.progress import Progress
@@ -118,13 +117,10 @@ def add(
     progress: ProgressArgument = None,
 ) -> Status:
     """Store a model and build its ladder. Keywords are those of `edgeq add`."""
-    name, show = parse_local_name(name), receiver_for(progress)
-    precisions = list(map(one_of(*PRECISIONS), [precision] if isinstance(precision, str) else precision))
+    options = AddOptions.checked(locals())
+    name, show, precisions = parse_local_name(name), receiver_for(progress), options.precision
     if data is None and (needy := [each for each in precisions if each in NEEDS_SAMPLES]):
         raise InputError(f"{needy[0]} needs samples to calibrate on. Pass them with --data.")
-    options = checked(effort=effort, min_quality=min_quality, target_quality=target_quality)
-    options |= checked(image_mean=image_mean, image_std=image_std)
-    options |= checked(resize=resize, channels=channels, sample_rate=sample_rate, task=task)
     notes: list[Note] = []
     agent = _open_agent(load_config(config, profile, state_dir, sysroot), notes)
     monitor, builder = agent.monitor, agent.builder
@@ -136,19 +132,20 @@ def add(
     )
     with noticing_removal(agent.store, name):
         with argument_files() as files:
-            effort = options.get("effort", monitor.profile.build_effort)
+            effort = options.given().get("effort", monitor.profile.build_effort)
             given = Given(
                 files.model(model),
                 *_split(files.data(data, effort), files.eval(eval, effort)),
                 files.metric(metric),
                 smaller_models(files, also),
+                options,
             )
             wanted = precisions or wanted_precisions(
                 monitor.snapshot, monitor.conditions, monitor.profile, True
             )
             may_draft = given.samples and INT8.precision in wanted and (now or not monitor.obstacle())
             draft = Draft(files.new_path("draft").parent, default_threads()) if may_draft else None
-            release_id, assumed = builder.stage(name, given, options, job, promote=True, draft=draft)
+            release_id, assumed = builder.stage(name, given, job, promote=True, draft=draft)
         if draft and draft.built:
             agent.go_live(name, release_id)
         notes += [*assumed, *_deployed_notes(agent.store.root, name)]

@@ -11,13 +11,13 @@ from edgeq.agent.config import Config
 from edgeq.agent.config_loader import load_config
 from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
 from edgeq.api.foreground import OnProgress, converted, drafts_beside, publish, wait_for
-from edgeq.api.options import checked, default_threads
 from edgeq.api.tables import as_html, card_table
 from edgeq.card import Card
 from edgeq.errors import InputError, error_for
 from edgeq.files import PathName, cache_folder, require_output, write_atomically
 from edgeq.formats.detect import TFLITE, WEIGHTS, format_of
 from edgeq.notes import Note, note, warning
+from edgeq.options.groups import QuantizeOptions, default_threads
 from edgeq.quantizer.description import WeightsCard
 from edgeq.quantizer.jobs import BuildJob, BuildResult, Built, Refused
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
@@ -109,38 +109,33 @@ def quantize(
     progress: OnProgress = None,
 ) -> QuantizeResult:
     """Write a smaller model, verified against its source. Keywords are those of `edgeq quantize`."""
-    options = checked(effort=effort, min_quality=min_quality, target_quality=target_quality, io=io)
-    options |= checked(calibrator=calibrator, threads=threads or default_threads())
-    options |= checked(image_mean=image_mean, image_std=image_std)
-    options |= checked(resize=resize, channels=channels, sample_rate=sample_rate, task=task)
-    limits = checked(max_size=max_size, max_memory=max_memory)
+    threads = threads or default_threads()
+    options = QuantizeOptions.checked(locals())
     with argument_files() as files:
         source, target = files.model(model), Path(output) if output else files.new_path("output")
         format = format_of(source)
         rules = read_recipe(Path(recipe), format == WEIGHTS) if recipe else RecipeFile()
-        spec = Spec(_precision(checked(precision=precision).get("precision"), rules, recipe), strict)
-        spec = replace(spec, scale=checked(scale=scale).get("scale") or rules.settings.get("scale", 1.0))
-        options.setdefault("effort", rules.settings.get("effort", "normal"))
+        scale = options.scale or rules.settings.get("scale", 1.0)
+        spec = Spec(_precision(options.precision, rules, recipe), options.strict, scale)
+        given = {"effort": rules.settings.get("effort", options.effort)} | options.given(Request)
         request = Request(
             str(source),
-            files.data(data, options["effort"]),
-            files.eval(eval, options["effort"]),
-            max_bytes=limits.get("max_size"),
-            memory_bytes=limits.get("max_memory"),
+            files.data(data, given["effort"]),
+            files.eval(eval, given["effort"]),
             recipe=str(recipe) if recipe else None,
             cache_dir=str(cache_folder()),
             output=str(target),
             metric=files.metric(metric),
-            **options,
+            **given,
         )
         _check_paths(request, target, report, save_recipe)
-        notes = _check_format(request, format, bool(report), options)
+        notes = _check_format(request, format, bool(report), given)
         asks_profile = spec.precision == "auto" and format != WEIGHTS
         settings = (
             load_config(config, profile, state_dir, sysroot) if config or profile or asks_profile else None
         )
         if settings and (config or profile):
-            request = _with_profile_qualities(request, settings, options)
+            request = _with_profile_qualities(request, settings, given)
         request = replace(request, model=str(converted(source, files, progress)))
         if request.model != str(source):
             text = "The source's figures are those of the {format} model as float TFLite."

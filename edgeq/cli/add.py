@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.models import add
-from edgeq.cli.options import all_keywords, device_keywords
+from edgeq.cli.options import add_options, add_shared, all_keywords, device_keywords
 from edgeq.cli.output import progress
-from edgeq.cli.sample_options import add_checked, add_local_options, add_sample_options
 from edgeq.cli.store_access import add_store_options, become_service_user, print_result
+from edgeq.options.groups import AddOptions
 
 EXAMPLE = "edgeq add meter meter.tflite --data samples.npz"
 
@@ -16,23 +16,8 @@ EXAMPLE = "edgeq add meter meter.tflite --data samples.npz"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("model", metavar="MODEL")
-    add_sample_options(parser)
-    add_local_options(parser)
-    parser.add_argument(
-        "-p",
-        "--precision",
-        action="append",
-        help="build this now, in place of the profile's list; may be repeated",
-    )
-    parser.add_argument(
-        "--also", metavar="MODEL", action="append", help="a smaller model with the same ports, as more rungs"
-    )
-    add_checked(parser, "--effort", help="the profile's by default")
-    for flag in ("--min-quality", "--target-quality"):
-        add_checked(parser, flag, metavar="Q", help="the profile's by default")
-    parser.add_argument(
-        "--now", action="store_true", help="build at full priority, even when hot or nearly empty"
-    )
+    add_shared(parser, "data", "eval", "metric", "also")
+    add_options(parser, AddOptions)
     add_store_options(parser)
 
 

@@ -6,9 +6,9 @@ import argparse
 
 from edgeq.api.examining import compare
 from edgeq.api.tables import card_table
-from edgeq.cli.options import add_shared, all_keywords
+from edgeq.cli.options import add_options, add_shared, all_keywords
 from edgeq.cli.output import print_json, print_table, progress, warn
-from edgeq.cli.sample_options import add_local_options, add_sample_options, add_threads
+from edgeq.options.groups import CompareOptions
 
 EXAMPLE = "edgeq compare model.tflite int8.tflite int4.tflite --data samples.npz"
 
@@ -16,9 +16,8 @@ EXAMPLE = "edgeq compare model.tflite int8.tflite int4.tflite --data samples.npz
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("reference", metavar="REFERENCE", help="the model that the others are judged against")
     parser.add_argument("others", metavar="OTHER", nargs="+")
-    add_sample_options(parser)
-    add_local_options(parser)
-    add_threads(parser)
+    add_shared(parser, "data", "eval", "metric")
+    add_options(parser, CompareOptions)
     add_shared(parser, "json")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from edgeq.errors import InputError
+from edgeq.options.declaring import Options, flag_for
 from edgeq.units import Parse, above_zero
 
 Value = TypeVar("Value")
@@ -19,6 +20,18 @@ _SHARED: dict[str, dict[str, Any]] = {
     "state-dir": {"metavar": "DIR", "type": Path, "help": "where models and state are kept"},
     "broker": {"metavar": "URL", "help": "mqtt://HOST:PORT or mqtts://HOST:PORT"},
     "sysroot": {"metavar": "DIR", "type": Path, "help": "read sys/, proc/ and dev/ under DIR"},
+    "data": {
+        "metavar": "SAMPLES",
+        "help": "arrays, CSV, a video, a dataset, or a folder of images or sounds",
+    },
+    "eval": {"metavar": "SAMPLES", "help": "judge on all of these, not on part of --data"},
+    "metric": {"metavar": "FILE.py:FUNCTION", "help": "your own, in place of the task's"},
+    "also": {
+        "metavar": "MODEL",
+        "type": Path,
+        "action": "append",
+        "help": "a smaller model with the same ports, as more rungs",
+    },
 }
 
 
@@ -34,6 +47,29 @@ class Parser(argparse.ArgumentParser):
 def add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
     for name in names:
         parser.add_argument(f"--{name}", **_SHARED[name])
+
+
+def add_options(parser: argparse.ArgumentParser, group: type[Options]) -> None:
+    for name, option in group.declared().items():
+        flags = filter(None, (option.short_flag, flag_for(option.keyword or name)))
+        settings: dict[str, Any] = {"action": "store_true"}
+        if option.parse:
+            settings = {"type": _checking(option.parse), "metavar": option.metavar}
+            settings |= {
+                "nargs": "+" if option.several else None,
+                "action": "append" if option.repeated else None,
+            }
+        parser.add_argument(*flags, help=option.help.replace("%", "%%"), **settings)
+
+
+def _checking(parse: Callable[[str], object]) -> Callable[[str], str]:
+    """The API takes the text itself. It is tried here so that a complaint names the flag."""
+
+    def check(text: str) -> str:
+        argument(parse)(text)
+        return text
+
+    return check
 
 
 def argument(parse: Callable[[str], Value]) -> Callable[[str], Value]:

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from edgeq.store.arrival import Given
 
 Document = dict[str, Any]
 Progress = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Files:
-    """A release, as it has arrived on the device."""
-
-    model: Path
-    data: Path | None = None
-    eval: Path | None = None
-    also: Mapping[str, Path] = field(default_factory=dict)
-    options: Mapping[str, str | int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -90,7 +81,7 @@ class Actions(Protocol):
     def cancel(self) -> None:
         """End the running job, whose own call then fails."""
 
-    def stage(self, name: str, files: Files, is_wanted: Callable[[], bool]) -> Document:
+    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Document:
         """Store a release beside the live one and build its ladder, without switching.
 
         Returns {"release": the store's id, "variants": cards, "refused": {precision: reason},

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from edgeq.fleet.actions import Document
+from edgeq.fleet.sent_options import flags_beyond, options_from_json, options_to_json
 from edgeq.fleet.wire import SHA256, Rejected, dig, is_name, need
-from edgeq.quantizer.request import CHANNEL_ORDERS, RESIZES, TASKS
+from edgeq.options.groups import SampleOptions
 from edgeq.store.location import is_local_name
 
 # Each command's arguments; '?' marks an optional one. Every argument is a name, never a path.
@@ -33,13 +34,6 @@ MAX_SETTINGS = 96
 MAX_SMALLER_MODELS = 4
 MAX_LABEL = 80
 MAX_PROFILE_BYTES = 8000
-# All that a release may tell the quantizer. None of it names a file, so no order can carry a metric.
-OPTIONS: dict[str, Container[object]] = {
-    "task": TASKS,
-    "resize": RESIZES,
-    "channels": CHANNEL_ORDERS,
-    "sample_rate": range(100, 768_001),
-}
 PIN, REMOVAL, PROFILE, STRATEGY = "pin", "removal", "profile", "strategy"  # the kinds of setting
 # A release's statuses on a device.
 PASSED = ("ready", "switching")  # its gates
@@ -111,7 +105,7 @@ class Release:
     data: Blob | None
     gates: Gates
     label: str | None = None
-    options: dict[str, str | int] = field(default_factory=dict, hash=False)
+    options: SampleOptions = field(default_factory=SampleOptions)
     eval: Blob | None = None
     also: dict[str, Blob] = field(default_factory=dict, hash=False)
     probation: Probation | None = None
@@ -120,19 +114,18 @@ class Release:
     def blobs(self) -> list[Blob]:
         return list(dict.fromkeys(filter(None, (self.model, self.data, self.eval, *self.also.values()))))
 
-    @property
-    def beyond_first_protocol(self) -> str | None:
-        """What a device of the first protocol would refuse, or would leave out in silence."""
-        features = {
+    def beyond(self, protocol: int) -> str | None:
+        """What a device of this protocol would refuse, or would leave out in silence."""
+        since_second = {
             "ONNX": self.model.suffix == ".onnx",
             "--also": self.also,
-            "--task": self.options.get("task", "auto") != "auto",
             "samples that are split for validation": self.eval,
         }
-        return next((feature for feature, is_used in features.items() if is_used), None)
+        features = [feature for feature, is_used in since_second.items() if is_used and protocol < 2]
+        return next(iter(features + flags_beyond(protocol, self.options)), None)
 
     def to_json(self) -> Document:
-        return asdict(self)
+        return asdict(self) | {"options": options_to_json(self.options)}
 
     @classmethod
     def from_json(cls, document: object) -> Release:
@@ -150,9 +143,6 @@ class Release:
         if (
             not is_name(identity)
             or not is_local_name(name)
-            or not all(
-                type(value) in (str, int) and value in OPTIONS.get(key, ()) for key, value in options.items()
-            )
             or len(also) > MAX_SMALLER_MODELS
             or not all(map(_RUNG_PREFIX.fullmatch, also))
         ):
@@ -167,7 +157,7 @@ class Release:
             blob("data"),
             gates,
             (dig(document, str, "label") or "")[:MAX_LABEL] or None,
-            options,
+            options_from_json(options),
             blob("eval"),
             {prefix: Blob.from_json(each) for prefix, each in also.items()},
             probation,
@@ -237,8 +227,10 @@ class Desired:
         return next((each.value for each in self.settings if each.subject == (PIN, name)), None)
 
     def to_json(self) -> Document:
-        return {
-            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
+        return asdict(self) | {
+            "releases": [release.to_json() for release in self.releases],
+            "withdrawn": list(self.withdrawn),
+            "settings": [asdict(setting) for setting in self.settings],
         }
 
     @classmethod

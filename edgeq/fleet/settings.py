@@ -7,11 +7,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeq.documents import Section, one_of
+from edgeq.documents import Section
 from edgeq.errors import InputError
 from edgeq.files import require_file
 from edgeq.fleet.wire import parse_name
-from edgeq.units import between, parse_bytes, parse_flag, parse_seconds
+from edgeq.units import between, one_of, parse_bytes, parse_flag, parse_seconds
 
 DEFAULT_FLEET = "default"
 PASSWORD_VARIABLE = "EDGEQ_MQTT_PASSWORD"

@@ -9,9 +9,13 @@ from typing import Any, TypeVar
 
 from edgeq.errors import InputError
 from edgeq.fleet.actions import Document
+from edgeq.options.groups import SampleOptions
 
 VERSION = 1
-PROTOCOL = 2  # what a device understands within this version; the first edgeq did not say, and counts as 1
+# The options that an order may hold, each with the first protocol that has it.
+OPTION_PROTOCOLS = {name: each.protocol for name, each in SampleOptions.declared().items() if each.protocol}
+# What a device understands within this version; the first edgeq did not say, and counts as 1.
+PROTOCOL = max(2, *OPTION_PROTOCOLS.values())
 MAX_MESSAGE_BYTES = 120_000  # hosted brokers stop near 128 KB
 CHUNK_BYTES = 64 * 1024
 WINDOW_CHUNKS = 8

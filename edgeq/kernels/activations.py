@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgeq.documents import MAX_DOCUMENT_BYTES, Section, one_of, parse_document
+from edgeq.documents import MAX_DOCUMENT_BYTES, Section, parse_document
 from edgeq.errors import InputError, suggest
 from edgeq.kernels.calibrators import CALIBRATORS, Range, Target, calibrate, expected_error
 from edgeq.kernels.linear import LARGEST
 from edgeq.kernels.scheme import Scheme
 from edgeq.kernels.statistics import Statistics
 from edgeq.kernels.tensors import Quantized, quantize
-from edgeq.units import parse_flag, parse_integer, parse_number
+from edgeq.units import one_of, parse_flag, parse_integer, parse_number
 
 CALIBRATION_VERSION = 1
 ADAPTIVE_BITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16)

@@ -11,12 +11,13 @@ from typing import Any
 from edgeq.bundled import bundled_folder
 from edgeq.card import PRECISIONS
 from edgeq.device.snapshot import Snapshot
-from edgeq.documents import one_of, read_document
+from edgeq.documents import read_document
 from edgeq.errors import InputError, suggest
+from edgeq.options.groups import EFFORTS
 from edgeq.policy.profile import PREFERENCES, STRATEGIES, Profile
-from edgeq.quantizer.request import EFFORTS
 from edgeq.units import (
     between,
+    one_of,
     parse_bytes,
     parse_celsius,
     parse_charge,

@@ -75,7 +75,7 @@ def hints_for(model: RunnableModel, request: Request) -> Hints:
     hints = replace(hints, sample_rate=request.sample_rate or hints.sample_rate, gives_masks=gives_masks)
     if request.image_mean is None and request.image_std is None:
         return hints
-    given = (request.image_mean or [0.0], request.image_std or [1.0])
+    given = (list(request.image_mean or [0.0]), list(request.image_std or [1.0]))
     return replace(hints, normalisation=given, normalised_by="--image-mean and --image-std")
 
 

@@ -11,12 +11,12 @@ from typing import Any
 import yaml
 
 from edgeq.card import PRECISIONS
-from edgeq.documents import Section, one_of, read_document
+from edgeq.documents import Section, read_document
 from edgeq.errors import InputError, suggest
 from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
+from edgeq.options.groups import EFFORTS, PORT_TYPES
 from edgeq.quantizer.layer import CHOICES, Layer, Plan, Reason
-from edgeq.quantizer.request import EFFORTS, PORT_TYPES
-from edgeq.units import between, parse_flag, parse_fraction, parse_integer, parse_number, parse_scale
+from edgeq.units import between, one_of, parse_flag, parse_fraction, parse_integer, parse_number, parse_scale
 
 RECIPE_VERSION = 1
 EQUALISED_ON_SAMPLES = ("int8", "int4")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from edgeq.errors import EdgeqError
+from edgeq.options.groups import SampleOptions
 from edgeq.quantizer.request import Request
 from edgeq.runtime.job import Job
 from edgeq.store.checksummed import read_checksummed, write_checksummed
 from edgeq.store.records import Release
 
 FILE = "appearances.json"
-PREPARATION = ("image_mean", "image_std", "resize", "channels", "sample_rate", "task")
 
 Summaries = list[list[list[float]]]  # samples × inputs × the figures of `runtime.appearance`
 
@@ -26,13 +25,13 @@ class AppearanceJob(Job[Summaries]):
 
 
 def appearance_job(folder: Path, release: Release, samples: str) -> AppearanceJob:
-    options: dict[str, Any] = {key: release.options[key] for key in PREPARATION if key in release.options}
+    options = release.options.given(SampleOptions)
     return AppearanceJob(Request(str(folder / release.source_file), str(folder / samples), **options))
 
 
 def checked_on(release: Release, variant: str) -> list[str]:
     """The samples that a variant was built and judged on, as paths in the release's folder."""
-    return [path for path in (release.variants[variant].samples, release.options.get("eval")) if path]
+    return [path for path in (release.variants[variant].samples, release.options.eval) if path]
 
 
 def read_appearances(folder: Path) -> dict[str, Summaries]:

@@ -9,13 +9,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from edgeq.errors import InputError
 from edgeq.files import require_file, sha256_of
 from edgeq.formats.datasets import find_dataset
 from edgeq.formats.detect import is_onnx
-from edgeq.store.records import Release
+from edgeq.options.groups import BuildOptions, SampleOptions
+from edgeq.quantizer.request import Request
+from edgeq.store.records import Release, StoredOptions
 
 MAX_SAMPLE_FILES = 200_000
 
@@ -29,6 +30,14 @@ class Given:
     also: Mapping[str, Path] = field(
         default_factory=dict
     )  # smaller models, by the name that their rungs take
+    options: SampleOptions = field(default_factory=SampleOptions)
+
+    def request(self) -> Request:
+        """To work on these files where they lie."""
+        samples, evaluation = (str(path) if path else None for path in (self.samples, self.eval))
+        also = {name: str(path) for name, path in self.also.items()}
+        options = self.options.given(BuildOptions)
+        return Request(str(self.model), samples, evaluation, metric=self.metric, also=also, **options)
 
 
 def by_rung_name(smaller: Sequence[Path]) -> dict[str, Path]:
@@ -75,7 +84,7 @@ def samples_sha256(samples: Path) -> str:
     return digest.hexdigest()
 
 
-def identify(given: Given, options: dict[str, Any]) -> Arrival:
+def identify(given: Given) -> Arrival:
     """The same model, samples and options always get the same release id."""
     require_file(given.model)
     suffix = ".onnx" if is_onnx(given.model) else ".tflite"
@@ -92,7 +101,7 @@ def identify(given: Given, options: dict[str, Any]) -> Arrival:
         return stored
 
     samples = place("given", given.samples) if given.samples else None
-    sampled, options = digests.pop(samples or "", None), dict(options)
+    sampled, options = digests.pop(samples or "", None), given.options.given(BuildOptions)
     if given.eval:
         options["eval"] = place("eval", given.eval)
     if given.metric:
@@ -103,5 +112,6 @@ def identify(given: Given, options: dict[str, Any]) -> Arrival:
     inputs = json.dumps([sampled, options, *([digests] if digests else [])], sort_keys=True)
     source = sha256_of(given.model)
     release_id = f"{source[:12]}-{hashlib.sha256(inputs.encode()).hexdigest()[:8]}"
-    release = Release(release_id, source, options, samples, sampled, suffix=suffix, attachments=digests)
+    stored = StoredOptions.stating(**options)
+    release = Release(release_id, source, stored, samples, sampled, suffix=suffix, attachments=digests)
     return Arrival(release, files, sum(file.stat().st_size for file in files.values()))

@@ -42,8 +42,8 @@ def stage(store: Store, name: str, arrival: Arrival, promote: bool) -> None:
             _copy_in(arrival, draft)
             if holder:
                 release = _borrow_variants(store, holder, release, draft)
-            write_checksummed(draft / ORIGIN, record_to_json(arrival.release))
-            write_checksummed(draft / RELEASE, record_to_json(release))
+            write_checksummed(draft / ORIGIN, arrival.release.to_json())
+            write_checksummed(draft / RELEASE, release.to_json())
             write_checksummed(model_folder / ENTRY, record_to_json(Entry(staged=release.id, promote=promote)))
             sync_directory(draft.parent)
         with store.locked():

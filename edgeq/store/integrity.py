@@ -10,7 +10,6 @@ from pathlib import Path
 from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of, sync_directory
-from edgeq.records import record_to_json
 from edgeq.store.checksummed import Damaged, read_checksummed, write_checksummed
 from edgeq.store.intake import copy_durably
 from edgeq.store.records import Entry, Release
@@ -73,7 +72,7 @@ class Integrity:
         with suppress(Damaged):
             origin = read_checksummed(origin_path, Release.from_json)
         if release and not origin:
-            write_checksummed(origin_path, record_to_json(replace(release, variants={}, refused={})))
+            write_checksummed(origin_path, replace(release, variants={}, refused={}).to_json())
         elif origin and not release:
             store.save_release(name, release := origin)
             findings.append("The cards were damaged, so the ladder is built again from the source.")

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgeq.card import KEPT_INPUTS, MADE_UP, Card, Quality
-from edgeq.records import record_from_json
+from edgeq.options.groups import BuildOptions
+from edgeq.records import record_from_json, record_to_json
 from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
 EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
+STORED_FILES = ("eval", "metric", "also")
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,37 @@ class Variant:
         return record_from_json(cls, document, cards=cards, spec=spec)
 
 
+@dataclass(frozen=True, kw_only=True)
+class StoredOptions(BuildOptions):
+    """With the files that came beside the model and its samples, as paths in the release's folder."""
+
+    eval: str | None = None
+    metric: str | None = None  # FILE:FUNCTION
+    also: dict[str, str] = field(default_factory=dict)  # smaller models, by the name that their rungs take
+    unknown: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        files = {key: getattr(self, key) for key in STORED_FILES if getattr(self, key)}
+        return self.unknown | self.given() | files
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> StoredOptions:
+        known, unknown = {}, {}
+        for key, value in document.items():
+            if key in cls.declared() or key in STORED_FILES:
+                known[key] = tuple(value) if isinstance(value, list) else value
+            else:
+                unknown[key] = value
+        return cls.stating(**known, unknown=unknown)
+
+
 @dataclass(frozen=True)
 class Release:
     """One source with its samples, and all that was built from them."""
 
     id: str
     sha256: str
-    options: dict[str, Any] = field(default_factory=dict)  # fields of a quantize Request
+    options: StoredOptions = field(default_factory=StoredOptions)
     samples: str | None = None  # a path in the release's folder
     samples_sha256: str | None = None
     variants: dict[str, Variant] = field(default_factory=dict)
@@ -110,10 +136,14 @@ class Release:
     def card(self, name: str | None) -> Card | None:
         return next((card for card in self.cards if card.name == name), None)
 
+    def to_json(self) -> dict[str, Any]:
+        return record_to_json(self) | {"options": self.options.to_json()}
+
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Release:
         variants = {name: Variant.from_json(name, entry) for name, entry in document["variants"].items()}
-        return record_from_json(cls, document, variants=variants)
+        options = StoredOptions.from_json(document.get("options", {}))
+        return record_from_json(cls, document, variants=variants, options=options)
 
 
 @dataclass(frozen=True)

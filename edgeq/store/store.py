@@ -113,7 +113,7 @@ class Store:
         return entry, self.release(name, entry.live)
 
     def save_release(self, name: str, release: Release) -> None:
-        write_checksummed(self.release_folder(name, release.id) / RELEASE, record_to_json(release))
+        write_checksummed(self.release_folder(name, release.id) / RELEASE, release.to_json())
 
     def save_entry(self, name: str, entry: Entry) -> None:
         """After a cut between the record and the link, the link is whole and the next decision moves it."""

@@ -104,7 +104,7 @@ def test_samples_that_an_earlier_release_replaced_come_back_with_their_eval(devi
         given,
         samples=seen,
         samples_sha256=samples_sha256(night),
-        options={key: value for key, value in given.options.items() if key != "eval"},
+        options=replace(given.options, eval=None),
         variants={key: replace(each, samples=seen) for key, each in given.variants.items()},
     )
     store.save_release("given", spoilt)

@@ -11,8 +11,8 @@ from edgeq.agent.config_loader import load_config
 from edgeq.agent.interfaces.remote import RemoteActions
 from edgeq.errors import InputError
 from edgeq.files import sha256_of
-from edgeq.fleet.actions import Files
 from edgeq.formats.tflite.builder import GraphBuilder
+from edgeq.store.arrival import Given
 from tests.devices import eventually
 from tests.tiny_models import save, write_classifier
 
@@ -29,7 +29,7 @@ def test_a_staged_model_goes_live_only_when_activated_and_can_be_rolled_back(dev
         sha256_of(stocked.source),
         sha256_of(newer := write_classifier(tmp_path / "new.tflite", seed=1)),
     )
-    staged = actions.stage("m", Files(newer), lambda: True)
+    staged = actions.stage("m", Given(newer), lambda: True)
     assert staged["chosen"]["precision"] == "float"
     assert actions.stored("m").sha256 == sha256_of(device.current()) == old
     actions.activate("m", staged["release"])
@@ -75,6 +75,6 @@ def test_a_model_with_other_ports_is_refused_from_afar_and_warned_of_here(device
     other = save(net.model(y=net.softmax(net.input("x", (1, 5)))), tmp_path / "other.tflite")
     before = device.files()
     with pytest.raises(InputError, match="maps 1×5 float32 to 1×5 float32, but the live one maps 1×12×12×3"):
-        start(device)[1].stage("m", Files(other), lambda: True)
+        start(device)[1].stage("m", Given(other), lambda: True)
     assert device.files() == before
     assert "must change too" in device.run("add", "m", other).stderr

@@ -104,8 +104,8 @@ class Pretend:
         (self.folder / f"{name}.stored").unlink(missing_ok=True)
         self._report()
 
-    def stage(self, name, files, is_wanted):
-        model, data = files.model, files.data
+    def stage(self, name, given, is_wanted):
+        model, data = given.model, given.samples
         self._log("stage", name, data and sha256_of(data))
         self._wait()
         figures = json.loads(model.read_bytes()[len(HEADER) :].partition(b"\n")[0])

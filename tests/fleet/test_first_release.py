@@ -13,6 +13,7 @@ from edgeq.fleet.operator.intents import intent_of
 from edgeq.fleet.operator.standing import Member, catch_up
 from edgeq.fleet.orders import Desired
 from edgeq.fleet.wire import encode
+from edgeq.options.groups import SampleOptions
 from tests.fleet.pretend import write_model
 
 STORED = Path(__file__).with_name("stored_first_release")  # after: deploy, deploy, pin, rollback
@@ -42,7 +43,10 @@ def test_a_journal_and_an_order_of_version_2_mean_the_same(tmp_path):
         catch_up(journal, {"pi-2": Member(["north"], 2)})
         later = intent_of(journal, "pi-2").desired(journal)
     assert (later.releases, later.pin_of("meter")) == (stored.releases, "int8")
-    assert (stored.releases[0].options, stored.releases[0].probation.seconds) == ({"task": "boxes"}, 60)
+    assert (stored.releases[0].options, stored.releases[0].probation.seconds) == (
+        SampleOptions(task="boxes"),
+        60,
+    )
 
 
 def test_its_device_gets_orders_that_it_can_read_and_none_that_it_would_misread(site, tmp_path):

@@ -41,7 +41,7 @@ def test_options_a_validation_split_and_a_smaller_model_reach_the_store(site, fi
         == 0
     )
     release = Store(tmp_path / "a").live("m")[1]
-    assert options.items() <= release.options.items() and "twin-int8" in release.variants
+    assert options.items() <= release.options.given().items() and "twin-int8" in release.variants
     assert {card.samples for card in release.cards} == {8} and release.cards[0].metric != "accuracy"
     validate(heard.messages)
 
@@ -63,14 +63,24 @@ def test_an_onnx_model_is_rolled_out(yard, tmp_path):
         {"options": {"eval": "/etc/passwd"}},
         {"options": {"task": "../x"}},
         {"options": {"sample_rate": 1.5}},
-        {"also": {"../x": Blob("0" * 64, 1, ".tflite")}},
-        {"eval": Blob("0" * 64, 1, ".py")},
+        {"options": {"sample_rate": "8000"}},
+        {"options": {"sample_rate": 8000.0}},
+        {"options": {"task": "BOXES"}},
+        {"options": {"task": ["boxes"]}},
+        {"options": {"task": None}},
+        {"options": {"image_mean": [1.0]}},
+        {"options": {"effort": "best"}},
+        {"also": {"../x": {"sha256": "0" * 64, "bytes": 1, "suffix": ".tflite"}}},
+        {"eval": {"sha256": "0" * 64, "bytes": 1, "suffix": ".py"}},
     ],
 )
 def test_no_release_can_name_a_metric_or_a_path(fields):
-    release = Release("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates(), **fields)
+    release = Release("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates())
+    order = Desired(1, (release,)).to_json()
+    assert Desired.from_json(order).releases == (release,)
+    order["releases"][0] |= fields
     with pytest.raises(Rejected):
-        Desired.from_json(Desired(1, (release,)).to_json())
+        Desired.from_json(order)
 
 
 def test_a_profile_from_afar_cannot_extend_a_file(yard):

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from edgeq.records import record_to_json
 from edgeq.store import checksummed
 from edgeq.store.checksummed import Damaged, NewerStore, read_checksummed, write_checksummed
 from edgeq.store.records import Entry, Release
@@ -46,6 +45,6 @@ def test_fields_that_a_later_release_added_are_kept():
     release = read_checksummed(EXAMPLES / "release.json", dict) | {"label": "v2"}
     release["variants"]["int8"] |= {"colour": "red"}
     release["variants"]["int8"]["cards"][0] |= {"watts": 2}
-    written = record_to_json(Release.from_json(release))
+    written = Release.from_json(release).to_json()
     variant = written["variants"]["int8"]
     assert (written["label"], variant["colour"], variant["cards"][0]["watts"]) == ("v2", "red", 2)

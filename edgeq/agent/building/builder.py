@@ -6,18 +6,18 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 from edgeq.agent.building.draft import INT8, LEAST_EFFORT, Draft
 from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
-from edgeq.agent.building.requests import request_for, stored_request
+from edgeq.agent.building.requests import stored_request
 from edgeq.agent.events import Report, event
 from edgeq.agent.monitor import Monitor
 from edgeq.card import FLOAT, Card
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import sha256_of, sync_directory, write_atomically
 from edgeq.notes import Note, warning
+from edgeq.options.groups import BuildOptions
 from edgeq.policy.building import wanted_precisions
 from edgeq.quality.target import just_misses
 from edgeq.quantizer.jobs import BuildJob, Built, CheckJob, Refused
@@ -44,13 +44,7 @@ class Builder:
         self._integrity = Integrity(store)
 
     def stage(
-        self,
-        name: str,
-        given: Given,
-        options: dict[str, Any],
-        job: JobRunner,
-        promote: bool,
-        draft: Draft | None = None,
+        self, name: str, given: Given, job: JobRunner, promote: bool, draft: Draft | None = None
     ) -> tuple[str, list[Note]]:
         """The release's id, and what was assumed about the samples. Bad input leaves the store as it was.
 
@@ -59,13 +53,17 @@ class Builder:
         store, profile = self._store, self._monitor.profile
         notes: list[Note] = []
         store.folder(name)  # refuses a bad name
-        defaults = {key: getattr(profile, key) for key in ("min_quality", "target_quality")}
-        options = defaults | {"effort": profile.build_effort} | options
-        arrival = identify(given, options)
+        defaults = {
+            "min_quality": profile.min_quality,
+            "target_quality": profile.target_quality,
+            "effort": profile.build_effort,
+        }
+        given = replace(given, options=BuildOptions.stating(**defaults | given.options.given(BuildOptions)))
+        arrival = identify(given)
         holder = intake.holder_of(store, arrival.release.id, name)
         live = store.linked_file(name)
         if holder is None or (live and holder != name):
-            check = CheckJob(request_for(given, options), store.folder(name) / live if live else None)
+            check = CheckJob(given.request(), store.folder(name) / live if live else None)
             checked = draft.build(check, store.cache, job) if draft and holder is None else None
             checked = checked or _unpausing(job).run(check)
             notes, change = list(checked.notes), checked.port_change
@@ -105,7 +103,7 @@ class Builder:
         with self._store.scratch() as scratch:
             self.keep(name, release, Built(SOURCE_SPEC, scratch / FLOAT, built.source_card))
             intake.copy_durably(built.path, file := scratch / built.path.name)
-            self.keep(name, release, replace(built, path=file), release.options["effort"] != LEAST_EFFORT)
+            self.keep(name, release, replace(built, path=file), release.options.effort != LEAST_EFFORT)
 
     def missing(self, release: Release, asked: Sequence[str] = ()) -> list[Spec]:
         """What is wanted and is neither built on the present samples nor refused, in the order to build."""
@@ -116,7 +114,7 @@ class Builder:
         wanted = [SOURCE_SPEC, *map(Spec, precisions)]
         if release.has_samples and any(backend.int8_only for backend in self.measurer.accelerators(release)):
             wanted.append(STRICT_INT8)
-        for smaller in release.options.get("also", ()):
+        for smaller in release.options.also:
             wanted += [
                 Spec(each, source=smaller) for each in (FLOAT, "int8" if release.has_samples else "dynamic")
             ]
@@ -134,7 +132,7 @@ class Builder:
         if int8 is None or int8.is_draft or profile.prefer == "quality":
             return False
         # The search aims at the release's own target, so a lower one would give a rung that misses too.
-        aims_high_enough = release.options.get("target_quality", 1) >= profile.target_quality
+        aims_high_enough = release.options.target_quality >= profile.target_quality
         return aims_high_enough and just_misses(int8.cards[0].judged, profile.target_quality)
 
     def complete(

@@ -8,8 +8,8 @@ from pathlib import Path
 from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import cache_folder
+from edgeq.options.groups import EFFORTS
 from edgeq.quantizer.jobs import Built, Checked, CheckJob, DraftJob
-from edgeq.quantizer.request import EFFORTS
 from edgeq.spec import Spec
 
 INT8, LEAST_EFFORT = Spec("int8"), EFFORTS[0]

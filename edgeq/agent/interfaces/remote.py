@@ -13,9 +13,8 @@ from edgeq.agent.monitor import FLEET_CHOICES, fleet_choices
 from edgeq.agent.own_profile import store_own_profile
 from edgeq.agent.status import Document, describe
 from edgeq.card import PRECISIONS
-from edgeq.documents import one_of
 from edgeq.errors import EdgeqError, InputError
-from edgeq.fleet.actions import Calls, Choices, Files, Progress, Stored
+from edgeq.fleet.actions import Calls, Choices, Progress, Stored
 from edgeq.policy.decide import decide
 from edgeq.policy.profile import STRATEGIES
 from edgeq.policy.profile_file import bundled_profiles
@@ -25,6 +24,7 @@ from edgeq.store.checksummed import write_checksummed
 from edgeq.store.disk import write_using_reserve
 from edgeq.store.quota import used_bytes
 from edgeq.store.records import Release
+from edgeq.units import one_of
 
 
 class RemoteActions:
@@ -124,10 +124,10 @@ class RemoteActions:
     def cancel(self) -> None:
         self._jobs.cancel()
 
-    def stage(self, name: str, files: Files, is_wanted: Callable[[], bool]) -> Document:
-        builder, given = self._agent.builder, Given(files.model, files.data, files.eval, also=files.also)
+    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Document:
+        builder = self._agent.builder
         with self._job(f"stage {name}", lambda stage: None, is_wanted) as job:
-            release_id, _ = builder.stage(name, given, dict(files.options), job, promote=False)
+            release_id, _ = builder.stage(name, given, job, promote=False)
             failures = builder.complete(name, release_id, job)
         return self._ladder(name, self._store.release(name, release_id), failures)
 

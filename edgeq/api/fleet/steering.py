@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from edgeq.api.fleet.connection import Connection, Result, connect
 from edgeq.api.fleet.profiles import profile_to_send
-from edgeq.documents import one_of
 from edgeq.errors import InputError
 from edgeq.fleet.operator.commanding import plan_command, run_command
 from edgeq.fleet.operator.devices import Targets, select
@@ -21,6 +20,7 @@ from edgeq.policy.profile import STRATEGIES
 from edgeq.progress import Progress
 from edgeq.store.location import parse_local_name
 from edgeq.store.locks import Busy
+from edgeq.units import one_of
 
 DEFAULT_TIMEOUT_S = 30.0  # an answer may queue behind two chunks on a link of 64 kbit/s
 OnProgress = Callable[[Progress], None]

@@ -22,7 +22,6 @@ from edgeq.client.rungs import Rung, StoredRungs, log, source_decision
 from edgeq.client.structure import EntryPoint
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import footprint_bytes
-from edgeq.quantizer.request import Request
 from edgeq.store.appearances import Summaries, appearance_job, checked_on, read_appearances, save_appearances
 from edgeq.store.checks import (
     LARGEST_FIGURE,
@@ -163,8 +162,8 @@ class StoredChecks:
             )
             self._familiar[key] = Familiar(list(figures))
         tasks_for = _task_finder(self._own_metric(release), card.metric, entry)
-        floor = release.options.get("min_quality", Request.min_quality)
-        target = release.options.get("target_quality", Request.target_quality)
+        floor = release.options.min_quality
+        target = release.options.target_quality
         standard = Standard(
             floor, min(target, card.worst_quality - UNLUCKY_QUALITY), card.divergence, tasks_for
         )
@@ -173,7 +172,7 @@ class StoredChecks:
         return Checker(self._familiar[key], standard, load_source, self._fail, call_s)
 
     def _own_metric(self, release: Release) -> str | None:
-        if metric := release.options.get("metric"):
+        if metric := release.options.metric:
             return str(self._store.release_folder(self._name, release.id) / metric)
         return None
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgeq.errors import EdgeqError
-from edgeq.fleet.actions import Files
 from edgeq.fleet.device.download import size_of
 from edgeq.fleet.orders import Blob, Release
+from edgeq.store.arrival import Given
 from edgeq.units import format_bytes
 
 SPARE_DISK_BYTES = 16_000_000
@@ -22,10 +22,10 @@ class Transfers:
     def path(self, blob: Blob) -> Path:
         return self._folder / blob.file_name
 
-    def files(self, release: Release) -> Files:
+    def files(self, release: Release) -> Given:
         data, evaluation = (self.path(blob) if blob else None for blob in (release.data, release.eval))
         also = {name: self.path(blob) for name, blob in release.also.items()}
-        return Files(self.path(release.model), data, evaluation, also, release.options)
+        return Given(self.path(release.model), data, evaluation, also=also, options=release.options)
 
     def missing(self, release: Release) -> list[Blob]:
         return [blob for blob in release.blobs if size_of(self.path(blob)) < blob.bytes]

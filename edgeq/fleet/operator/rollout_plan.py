@@ -90,12 +90,15 @@ def plan_rollout(
         if len({release.name, *intent_of(operator.journal, device).releases}) > MAX_MODELS:
             raise InputError(f"{device} would pass the limit of {MAX_MODELS} deployed names. Reuse a name.")
     counter = operator.journal.next_counter()
-    lacking = release.beyond_first_protocol or (options.profile_document and "a profile of your own")
     outcomes: dict[str, Document] = {}
     for device in targets.devices:
         # A device that would refuse the order in silence is skipped, so that no wave waits for it.
         objection = operator.objection_of(device, counter)
-        if not objection and lacking and operator.device(device).protocol < 2:
+        protocol = operator.device(device).protocol
+        lacking = release.beyond(protocol)
+        if not lacking and options.profile_document and protocol < 2:
+            lacking = "a profile of your own"
+        if not objection and lacking:
             objection = f"Its edgeq is too old for {lacking}. Upgrade it."
         outcomes[device] = {"status": "skipped", "message": objection} if objection else {"status": NOT_SENT}
     online = sum(

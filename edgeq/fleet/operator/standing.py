@@ -92,7 +92,7 @@ def _obeying(journal: Journal, intent: Intent, order: StandingOrder, member: Mem
         return intent.with_setting(order.setting)
     if order.release:
         release = journal.release(order.release)
-        return intent if member.protocol < 2 and release.beyond_first_protocol else intent.deploying(release)
+        return intent if release.beyond(member.protocol) else intent.deploying(release)
     if intent.release_of(name := order.model or "") in order.withdrawn:
         return intent.rolling_back(name)
     return intent
