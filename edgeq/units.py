@@ -29,7 +29,11 @@ _DURATION_PART = re.compile(r"(\d[\d.,]*) ?([a-z]+),? ?", re.ASCII)
 _DURATION_EXAMPLE = "30s, 5 min or 8h30m"
 _HERTZ = {"": 1.0, "hz": 1.0, "fps": 1.0, "/s": 1.0, "/min": 1 / 60, "/h": 1 / 3600}
 _TIME_OF_DAY = re.compile(r"(\d{1,2})[:.]([0-5]\d)(?::([0-5]\d))? ?(am|pm)?", re.ASCII)
+# A comma needs its space, as 2,560 is one number.
+_IMAGE_SIZE = re.compile(r"(\d{1,12})(?:(?: ?[x×*] ?|,? )(\d{1,12}))?", re.ASCII)
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+MAX_INPUT_PIXELS = 4096 * 4096
 
 Parse = Callable[[str], float]
 
@@ -72,6 +76,19 @@ def parse_fraction(text: str) -> float:
 
 def parse_scale(text: str) -> float:
     return between(0.25, 1, parse_fraction)(text)
+
+
+def parse_image_size(text: str) -> tuple[int, int]:
+    """The width and the height. One number is a square."""
+    match = _IMAGE_SIZE.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        raise InputError(f"'{text[:40]}' is not a width and a height. Write it like 640x480.")
+    width, height = int(match[1]), int(match[2] or match[1])
+    if min(width, height) < 2 or width * height > MAX_INPUT_PIXELS:
+        raise InputError(
+            f"{width}x{height} is out of range. Give 2 or more a side, and up to {MAX_INPUT_PIXELS:,} pixels."
+        )
+    return width, height
 
 
 def parse_bytes(text: str) -> int:

@@ -76,5 +76,30 @@ def write_dense_onnx(path, hidden=128):
     return Path(path)
 
 
+def write_free_size_tflite(path):
+    rng, net = np.random.default_rng(0), GraphBuilder()
+    image = net.input("image", (1, 1, 1, 3))
+    features = net.conv(image, weights(rng, 64, 3, 3, 3), bias(rng, 64), activation="relu")
+    for tensor in (image, features):  # the builder makes only fixed sizes
+        object.__setattr__(tensor, "shape_signature", (1, -1, -1, tensor.shape[-1]))
+    x = net.dense(net.global_mean(features), weights(rng, CLASSES, 64, gain=2), bias(rng, CLASSES))
+    return save(net.model(scores=net.softmax(x)), path)
+
+
+def write_free_size_onnx(path):
+    import onnx
+
+    graph = """<ir_version: 8, opset_import: ["" : 17]>
+    net (float[1,3,H,W] image) => (float[1,4] scores) {
+        c = Conv(image, first)  r = Relu(c)  p = GlobalAveragePool(r)  f = Flatten(p)
+        m = MatMul(f, second)  scores = Softmax(m)
+    }"""
+    rng, model = np.random.default_rng(0), onnx.parser.parse_model(graph)
+    for name, shape in {"first": (64, 3, 3, 3), "second": (64, CLASSES)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights(rng, *shape), name))
+    Path(path).write_bytes(model.SerializeToString())
+    return Path(path)
+
+
 def dense_rows(count, seed=0):
     return np.random.default_rng(seed).normal(size=(count, 96)).astype(np.float32)

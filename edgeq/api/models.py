@@ -104,6 +104,7 @@ def add(
     target_quality: float | None = None,
     image_mean: float | Sequence[float] | None = None,
     image_std: float | Sequence[float] | None = None,
+    image_size: str | int | tuple[int, int] | None = None,
     resize: str | None = None,
     channels: str | None = None,
     sample_rate: int | None = None,

@@ -97,6 +97,7 @@ def quantize(
     threads: int | None = None,
     image_mean: float | Sequence[float] | None = None,
     image_std: float | Sequence[float] | None = None,
+    image_size: str | int | tuple[int, int] | None = None,
     resize: str | None = None,
     channels: str | None = None,
     sample_rate: int | None = None,

@@ -17,6 +17,7 @@ from edgeq.units import (
     one_of,
     parse_bytes,
     parse_fraction,
+    parse_image_size,
     parse_integer,
     parse_number,
     parse_scale,
@@ -47,6 +48,9 @@ class SampleOptions(Options):
     )
     image_std: Sequence[float] | None = option(
         None, above_zero(parse_number), "N", "divides them; one value, or one for each channel", several=True
+    )
+    image_size: tuple[int, int] | None = option(
+        None, parse_image_size, "WIDTHxHEIGHT", "of pictures, where the model leaves it free", protocol=3
     )
     resize: str = choice(
         "stretch",

@@ -15,7 +15,7 @@ from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples, made_up_samples
-from edgeq.formats.samples.fitting import with_sizes
+from edgeq.formats.samples.fitting import require_image_size, with_sizes
 from edgeq.notes import Note, note
 from edgeq.quantizer.conditions import Verifier
 from edgeq.quantizer.efforts import EFFORT
@@ -70,7 +70,11 @@ class Inputs:
 
 
 def hints_for(model: RunnableModel, request: Request) -> Hints:
-    hints = replace(model.hints(), resize=request.resize, channels=request.channels)
+    if request.image_size:
+        require_image_size(model.inputs, request.image_size)
+    hints = replace(
+        model.hints(), image_size=request.image_size, resize=request.resize, channels=request.channels
+    )
     gives_masks = request.task == "masks" or (request.task == "auto" and len(model.outputs[0].shape) == 4)
     hints = replace(hints, sample_rate=request.sample_rate or hints.sample_rate, gives_masks=gives_masks)
     if request.image_mean is None and request.image_std is None:

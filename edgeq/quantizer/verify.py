@@ -15,6 +15,7 @@ import numpy as np
 from edgeq.card import WORST_DIVERGENCE, Card, Quality
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
+from edgeq.formats.samples.fitting import at_image_size
 from edgeq.quality.judge import Expected, Judge, Row, saturated_outputs
 from edgeq.quality.task import Evidence, Outputs
 from edgeq.quantizer.efforts import effort_of
@@ -41,6 +42,7 @@ class Reference:
         self._stops_early = effort_of(request).stops_early
         self.floor, self._target = request.min_quality, request.target_quality
         self.unsquashed: tuple[int, ...] = ()
+        self._image_size = request.image_size
         try:
             evidence = self._evidence()
             if not request.metric and request.task in ("auto", "classes"):
@@ -96,7 +98,7 @@ class Reference:
         judged = self.source.for_judging()
         return Evidence(
             [[np.nan_to_num(output, posinf=0, neginf=0) for output in answer] for answer in answers],
-            self.source.inputs,
+            at_image_size(self.source.inputs, self._image_size),
             [" ".join((port.name, *port.aliases)) for port in self._without_state(judged.outputs)],
             self._without_state(judged.last_operators()),
             self.source.hints().class_names,

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from edgeq.files import sha256_of
+from edgeq.fleet.operator.devices import Device
 from edgeq.fleet.orders import Blob, Desired, Gates, Release, Setting
-from edgeq.fleet.wire import Rejected
+from edgeq.fleet.wire import PROTOCOL, Rejected, encode
 from edgeq.store.store import Store
 from tests.fleet.operator.test_packing_job import picture
 from tests.fleet.schemas import validate
 from tests.fleet.yard import LENIENT
-from tests.tiny_models import dense_rows, write_dense_onnx
+from tests.tiny_models import dense_rows, write_dense_onnx, write_free_size_tflite
+from tests.vision_models import write_photos
 
 
 def test_options_a_validation_split_and_a_smaller_model_reach_the_store(site, files, tmp_path):
@@ -69,6 +71,8 @@ def test_an_onnx_model_is_rolled_out(yard, tmp_path):
         {"options": {"task": ["boxes"]}},
         {"options": {"task": None}},
         {"options": {"image_mean": [1.0]}},
+        {"options": {"image_size": [640, 10**9]}},
+        {"options": {"image_size": "640x480"}},
         {"options": {"effort": "best"}},
         {"also": {"../x": {"sha256": "0" * 64, "bytes": 1, "suffix": ".tflite"}}},
         {"eval": {"sha256": "0" * 64, "bytes": 1, "suffix": ".py"}},
@@ -91,3 +95,26 @@ def test_a_profile_from_afar_cannot_extend_a_file(yard):
     )
     seen = yard.wait_device("a", lambda device: device.revision)
     assert "is not known" in seen.differences[0] and box.profile() == "quick"
+
+
+def test_an_image_size_reaches_the_store_and_an_older_device_is_skipped_with_the_reason(yard, tmp_path):
+    box, heard = yard.box("a"), yard.broker.subscribe()
+    state = {"protocol": 2, "keys": [yard.home.read_signer().public_key], "rejected": {"malformed": 1}}
+    heard.publish("edgeq/v1/default/old/state", encode(state), retain=True)
+    heard.publish("edgeq/v1/default/old/status", encode({"online": True}), retain=True)
+    model, photos = write_free_size_tflite(tmp_path / "free.tflite"), write_photos(tmp_path / "photos", 16)
+    done = yard.fleet("deploy", "m", model, "--data", photos / "images", "--image-size", "20x10", *LENIENT)
+    assert done.json["counts"] == {"live": 1, "skipped": 1}
+    assert done.json["devices"]["old"]["message"] == "Its edgeq is too old for --image-size. Upgrade it."
+    assert not [topic for topic, *_ in heard.messages if topic.endswith("/old/desired")]
+    release = (store := Store(box.state)).live("m")[1]
+    assert release.options.image_size == (20, 10)
+    assert np.load(store.release_folder("m", release.id) / release.samples)["x"].shape[-3:] == (10, 20, 3)
+
+
+def test_an_older_device_that_refuses_its_desired_state_is_told_to_upgrade():
+    def remark(**state):
+        return Device("a", status={"online": True}, state=state, desired_revision=2).differences[0]
+
+    assert "upgrade it" in remark(protocol=2, rejected={"malformed": 1})
+    assert "upgrade" not in remark(protocol=2) + remark(protocol=PROTOCOL, rejected={"malformed": 1})

@@ -52,6 +52,7 @@ def deploy(
     label: str | None = None,
     image_mean: float | Sequence[float] | None = None,
     image_std: float | Sequence[float] | None = None,
+    image_size: str | int | tuple[int, int] | None = None,
     resize: str | None = None,
     channels: str | None = None,
     sample_rate: int | None = None,

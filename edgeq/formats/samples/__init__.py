@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
-from edgeq.formats.samples.fitting import channel_axis
+from edgeq.formats.samples.fitting import at_image_size, channel_axis
 from edgeq.formats.samples.from_arrays import samples_from_file
 from edgeq.formats.samples.made_up import made_up_samples
 from edgeq.formats.samples.stream import Hints, Inputs, Samples
@@ -34,6 +34,7 @@ OUT_OF_RANGE = (
 
 def open_samples(path: Path | str, ports: Sequence[Port], hints: Hints | None = None) -> Samples:
     path, hints = Path(path), hints or Hints()
+    ports = at_image_size(ports, hints.image_size)
     samples = _read(path, ports, hints)
     notes = [] if samples.pixels else _range_warnings(samples, path, ports[0], hints)
     if any(each.kind == "raw_pixels" for each in notes):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,39 @@ def with_sizes(port: Port, length: int = FREE_AXIS_SIZE) -> Port:
     return replace(
         port, shape=tuple(sizes.get(n, 1) if size == 1 else size for n, size in enumerate(port.shape))
     )
+
+
+def _sides(port: Port) -> tuple[int, ...]:
+    """The axes of a picture's width and height. Any other input has none."""
+    last = len(port.shape) - 1
+    return {-1: (last - 1, last - 2), -3: (last, last - 1), None: ()}[channel_axis(port)]
+
+
+def at_image_size(ports: Sequence[Port], size: tuple[int, int] | None) -> list[Port]:
+    """A picture's free sides get this width and height. They stay free, so an array keeps its own size."""
+    sized = []
+    for port in ports:
+        shape = list(port.shape)
+        for axis, side in zip(_sides(port), size or (), strict=False):
+            if axis in port.free_axes:
+                shape[axis] = side
+        sized.append(replace(port, shape=tuple(shape)))
+    return sized
+
+
+def require_image_size(ports: Sequence[Port], size: tuple[int, int]) -> None:
+    pictures = [port for port in at_image_size(ports, size) if _sides(port)]
+    if not pictures:
+        raise InputError(
+            "--image-size is for a model that takes a picture, and this one does not. Leave it out."
+        )
+    sizes = [tuple(port.shape[axis] for axis in _sides(port)) for port in pictures]
+    if size not in sizes:
+        width, height = sizes[0]
+        raise InputError(
+            f"--image-size is {size[0]}x{size[1]}, but input '{pictures[0].name}' has a fixed size. "
+            f"Leave it out, or give {width}x{height}."
+        )
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, ImageOps
 from edgeq.errors import InputError
 from edgeq.files import require_file
 from edgeq.formats.port import Port
-from edgeq.formats.samples.fitting import channel_axis, with_sizes
+from edgeq.formats.samples.fitting import at_image_size, channel_axis, with_sizes
 from edgeq.formats.samples.stream import DEFAULT_NORMALISATION, UNLABELLED, Hints, Samples
 from edgeq.notes import Note
 
@@ -49,7 +49,8 @@ def _takes_raw_pixels(port: Port, hints: Hints) -> bool:
 def assumptions(port: Port, hints: Hints) -> str:
     height, width, channels = geometry(port)
     colours = "grey" if channels == 1 else hints.channels.upper() if channels == 3 else MODES[channels]
-    resized = f"Images are {RESIZED[hints.resize]} to {height}×{width} {colours}"
+    size = f"{width} wide and {height} high in" if hints.image_size else f"{height}×{width}"
+    resized = f"Images are {RESIZED[hints.resize]} to {size} {colours}"
     if _takes_raw_pixels(port, hints):
         return f"{resized} and given as {port.dtype.name} pixels."
     mean, deviation = hints.normalisation or DEFAULT_NORMALISATION
@@ -167,10 +168,11 @@ def samples_from_pictures(
 
 
 def prepared(pixels: NDArray[Any], port: Port, hints: Hints) -> NDArray[Any]:
+    height, width, _ = pixels.shape
     pixels = (pixels[..., ::-1] if hints.channels == "bgr" and pixels.shape[-1] == 3 else pixels).astype(
         np.float32
     )
-    port, axis = with_sizes(port), channel_axis(port) or -1
+    port, axis = with_sizes(at_image_size([port], (width, height))[0]), channel_axis(port) or -1
     if _takes_raw_pixels(port, hints):
         pixels -= 128 * (port.dtype == np.int8)
         return np.moveaxis(pixels, -1, axis).astype(port.dtype, order="C").reshape(port.shape)

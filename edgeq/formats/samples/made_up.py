@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
-from edgeq.formats.samples.fitting import channel_axis, with_sizes
+from edgeq.formats.samples.fitting import at_image_size, channel_axis, with_sizes
 from edgeq.formats.samples.stream import Hints, Inputs, Samples
 
 PATCHES = 150
@@ -42,10 +42,13 @@ def _values(rng: np.random.RandomState, port: Port, position: int, hints: Hints)
 
 
 def made_up_samples(ports: Sequence[Port], count: int, hints: Hints | None = None) -> Samples:
+    hints = hints or Hints()
+    ports = at_image_size(ports, hints.image_size)
+
     def load(index: int) -> Inputs:
         rng = np.random.RandomState(index)
         return [
-            np.asarray(_values(rng, with_sizes(port), position, hints or Hints()), port.dtype, order="C")
+            np.asarray(_values(rng, with_sizes(port), position, hints), port.dtype, order="C")
             for position, port in enumerate(ports)
         ]
 
