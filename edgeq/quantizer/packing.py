@@ -42,7 +42,8 @@ def write_samples(path: Path, samples: Samples, ports: tuple[Port, ...], origin:
         for position, port in enumerate(ports):
             _write_rows(archive, "x" if len(ports) == 1 else port.name, samples, position, origin)
         labels = [] if samples.labels is None else [("y", samples.labels)]
-        for name, values in (*labels, *annotation_arrays(samples)):
+        weights = [] if samples.all_weights is None else [("weights", samples.all_weights[samples.indices])]
+        for name, values in (*labels, *weights, *annotation_arrays(samples)):
             with archive.open(f"{name}.npy", "w", force_zip64=name == "masks") as member:
                 np.save(member, values)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgeq.formats.port import Port
-from edgeq.formats.samples.from_arrays import samples_from_files
+from edgeq.formats.samples.from_array_files import samples_from_files
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,10 @@ from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import arranged, fitted, shape_error
 from edgeq.formats.samples.stored_annotations import tags_of, take_annotations
 from edgeq.formats.samples.stream import MAX_SAMPLES, Inputs, Samples
-from edgeq.notes import Note, note
+from edgeq.notes import note
 
 MAX_SAMPLE_VALUES = 200_000_000
+BAD_WEIGHTS = "'weights' must be one finite number a sample, zero or more, not all zero. Fix it."
 
 
 def find_key(path: Path, arrays: dict[str, StoredArray], *names: str) -> str | None:
@@ -113,14 +114,29 @@ def _labels(array: StoredArray) -> NDArray[np.int64] | None:
 def _weights(path: Path, array: StoredArray) -> NDArray[np.float64]:
     if array.dtype.kind in "biuf" and math.prod(array.shape[1:]) == 1:
         weights = array.whole().reshape(-1).astype(np.float64)
-        if np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0:
-            return np.asarray(weights / weights.max())
-    raise InputError(
-        f"{path}: 'weights' must be one finite number a sample, zero or more, not all zero. Fix it."
-    )
+        if np.isfinite(weights).all() and weights.min() >= 0:
+            return weights
+    raise InputError(f"{path}: {BAD_WEIGHTS}")
 
 
-def samples_from_file(path: Path, ports: Sequence[Port], one_of_many: bool = False) -> Samples:
+def weighted(samples: Samples, origin: Path) -> Samples:
+    """With 1 as the largest weight, and without the samples that have none."""
+    if samples.all_weights is None:
+        return samples
+    if not samples.all_weights.any():
+        raise InputError(f"{origin}: {BAD_WEIGHTS}")
+    weights = samples.all_weights / samples.all_weights.max()
+    return replace(samples, all_weights=weights, indices=np.flatnonzero(weights > 1e-12))
+
+
+def samples_from_file(path: Path, ports: Sequence[Port]) -> Samples:
+    return weighted(read_every_row(path, ports), path)
+
+
+def read_every_row(
+    path: Path, ports: Sequence[Port], one_of_many: bool = False, as_tags: bool = False
+) -> Samples:
+    """With the weights as they were saved. `as_tags` keeps one-hot rows from being read as classes."""
     arrays = open_arrays(path)
     keys = input_keys(path, arrays, ports)
     inputs = [
@@ -129,9 +145,11 @@ def samples_from_file(path: Path, ports: Sequence[Port], one_of_many: bool = Fal
     count = inputs[0].shape[0]
     for key, array in zip(keys[1:], inputs[1:], strict=True):
         _require_rows(path, key, array, count)
-    labels, weights, notes, annotations = None, None, [], take_annotations(path, arrays, count)
+    labels, weights, notes = None, None, []
+    annotations = take_annotations(path, arrays, count, one_of_many)
     if found := find_key(path, arrays, "y", f"arr_{len(ports)}"):
-        labels = _labels(targets := _require_rows(path, found, arrays.pop(found), count))
+        targets = _require_rows(path, found, arrays.pop(found), count)
+        labels = None if as_tags and tags_of(targets) else _labels(targets)
         annotations = annotations or (tags_of(targets) if labels is None else None)
         if labels is None and annotations is None:
             text = "'{key}' in {file} holds no class numbers, so quality is agreement."
@@ -146,24 +164,4 @@ def samples_from_file(path: Path, ports: Sequence[Port], one_of_many: bool = Fal
         origin = f"{path}, sample {index}"
         return [fitted(array.row(index), port, origin) for array, port in zip(inputs, ports, strict=True)]
 
-    indices = np.arange(count) if weights is None else np.flatnonzero(weights > 1e-12)
-    return Samples(load, indices, labels, weights, notes=tuple(notes), annotations=annotations)
-
-
-def samples_from_files(paths: Sequence[Path], ports: Sequence[Port]) -> Samples:
-    """Each file holds one sample or a batch. Only one is open at a time."""
-    open_part = lru_cache(1)(lambda path: samples_from_file(path, ports, one_of_many=True))
-    places, labels = [], []
-    notes: dict[str, Note] = {}
-    for path in paths:
-        part = open_part(path)
-        places += [(path, int(index)) for index in part.indices]
-        labels.append(part.labels)
-        notes |= {each.kind: each for each in part.notes}
-    known = [each for each in labels if each is not None]
-    return Samples(
-        lambda index: open_part(places[index][0]).load(places[index][1]),
-        np.arange(len(places)),
-        np.concatenate(known) if len(known) == len(labels) else None,
-        notes=tuple(notes.values()),
-    )
+    return Samples(load, np.arange(count), labels, weights, notes=tuple(notes), annotations=annotations)

@@ -15,10 +15,11 @@ from edgeq.formats.datasets import IMAGE_SUFFIXES, files_under
 from edgeq.formats.port import Port
 from edgeq.formats.samples import images
 from edgeq.formats.samples.fitting import fitted
-from edgeq.formats.samples.from_arrays import input_keys, samples_from_files
+from edgeq.formats.samples.from_array_files import samples_from_files
+from edgeq.formats.samples.from_arrays import input_keys
 from edgeq.formats.samples.sounds import samples_from_sounds
 from edgeq.formats.samples.stream import Hints, Inputs, Samples
-from edgeq.notes import Note, note
+from edgeq.notes import Note, note, warning
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 
@@ -65,7 +66,14 @@ def _pictures_and_arrays(root: Path, files: list[Path], ports: Sequence[Port], h
         keys = input_keys(file, arrays, ports)
         return [fitted(arrays[key].whole(), port, str(file)) for key, port in zip(keys, ports, strict=True)]
 
-    return Samples(load, np.arange(len(files)), notes=pictures.notes if pictures else ())
+    notes = list(pictures.notes) if pictures else []
+    archives = (file for file in files if file.suffix.lower() == ".npz")
+    if fuller := next((file for file in archives if len(open_arrays(file)) > len(ports)), None):
+        text = (
+            "{file} lies among pictures, so only its inputs are used. Give such files a folder of their own."
+        )
+        notes.append(warning("files_disagree", text, file=fuller.name))
+    return Samples(load, np.arange(len(files)), notes=tuple(notes))
 
 
 def samples_from_folder(root: Path, ports: Sequence[Port], hints: Hints) -> Samples:
@@ -74,12 +82,16 @@ def samples_from_folder(root: Path, ports: Sequence[Port], hints: Hints) -> Samp
     sounds = [] if files else [file for file in found if file.suffix.lower() == ".wav"]
     if not files and not sounds:
         raise InputError(f"{root}: holds no samples. Put JPEG, PNG, WAV or .npy files in it.")
-    if all(file.suffix.lower() == ".npz" and file.parent == root for file in found):
-        return samples_from_files(files, ports)
     labels, notes = _labels(root, files or sounds, hints)
     if skipped := sorted(set(found) - {*files, *sounds}):
         text = "Skipped {count} file(s) that are no samples, such as {file}."
         notes.append(note("files_skipped", text, count=len(skipped), file=skipped[0].name))
+    suffixes = {file.suffix.lower() for file in files}
+    if ".npz" in suffixes and suffixes <= set(ARRAY_SUFFIXES):
+        samples = samples_from_files(files, ports, labels)
+        if samples.all_labels is not None or samples.annotations:
+            notes = [each for each in notes if each.kind != "labels_unused"]  # the files have their own
+        return replace(samples, notes=(*notes, *samples.notes))
     if sounds:
         samples = samples_from_sounds(root, sounds, ports, hints)
         labels = None if labels is None else labels[samples.scenes]

@@ -24,6 +24,10 @@ def annotation_arrays(samples: Samples) -> Iterator[tuple[str, NDArray[Any]]]:
     labels = [samples.label(position) for position in range(len(samples))]
     if annotations.kind == "boxes":
         yield "boxes", np.vstack([np.insert(table, 0, n, axis=1) for n, table in enumerate(labels)])
+    elif len({label.shape for label in labels}) > 1:
+        raise InputError(
+            f"The samples' {annotations.kind} differ in size. Give them one size to deploy them."
+        )
     else:
         yield "y" if annotations.kind == "tags" else "masks", np.stack(labels)
     classes = {"version": VERSION, "names": annotations.names, "is_numbered": annotations.is_numbered}
@@ -40,7 +44,9 @@ def _classes(path: Path, array: StoredArray | None) -> tuple[dict[int, str], boo
     raise InputError(f"{path}: '{CLASSES}' is damaged, or from a later edgeq. Upgrade, or deploy it again.")
 
 
-def take_annotations(path: Path, arrays: dict[str, StoredArray], count: int) -> Annotations | None:
+def take_annotations(
+    path: Path, arrays: dict[str, StoredArray], count: int, one_of_many: bool
+) -> Annotations | None:
     """Takes the arrays that it uses out of `arrays`."""
     names, is_numbered = _classes(path, arrays.pop(CLASSES, None))
     origin = {key: f"{path}, '{key}'" for key in ("boxes", "masks")}
@@ -51,8 +57,16 @@ def take_annotations(path: Path, arrays: dict[str, StoredArray], count: int) -> 
             raise InputError(
                 f"{origin['boxes']}: a row is sample, left, top, right, bottom (0..1), class. Mend it."
             )
+        if one_of_many and count == 1:
+            table[:, 0] = 0  # they can be of no other sample, however they are numbered
+        if one_of_many and np.any(table[:, 0] >= count):
+            raise InputError(
+                f"{origin['boxes']}: names a sample that is not there. Count from 0 in each file."
+            )
         seen = dict.fromkeys(np.unique(table[:, 5]).astype(int).tolist(), origin["boxes"])
         return Annotations("boxes", lambda index: table[table[:, 0] == index, 1:], seen, names, is_numbered)
+    if "masks" in arrays and count == 1 and len(arrays["masks"].shape) == 2:
+        arrays["masks"] = arrays["masks"].with_shape((1, *arrays["masks"].shape))
     if "masks" in arrays and len(shape := arrays["masks"].shape) == 3 and shape[0] == count and min(shape):
         masks = arrays.pop("masks")
         numbers = {int(n) for index in range(count) for n in np.unique(masks.row(index).astype(np.uint8))}
