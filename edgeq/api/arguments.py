@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from edgeq.errors import InputError
-from edgeq.files import SCRATCH_FOLDER, PathName
+from edgeq.files import PathName
 from edgeq.quantizer.efforts import EFFORT
+from edgeq.scratch import scratch_folder
 
 ModelArgument = PathName | bytes
 DataArgument = PathName | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
@@ -97,8 +98,8 @@ class Files:
 
 @contextmanager
 def argument_files() -> Iterator[Files]:
-    with tempfile.TemporaryDirectory(prefix="edgeq-", dir=SCRATCH_FOLDER) as folder:
-        files = Files(Path(folder))
+    with scratch_folder() as folder:
+        files = Files(folder)
         try:
             yield files
         except InputError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from edgeq.files import PathName
 from edgeq.policy.simulation import Switch
 from edgeq.progress import Progress
 from edgeq.runtime.job import Job
+from edgeq.scratch import scratch_folder
 from edgeq.store.arrival import Given
 
 NAME = "meter"
@@ -76,14 +76,14 @@ def demo(
     sysroot: PathName | None = None,
     progress: Callable[[Progress], None] = lambda _: None,
 ) -> Demo:
-    with tempfile.TemporaryDirectory(prefix="edgeq-demo-") as folder:
+    with scratch_folder("edgeq-demo-") as folder:
         config = Config(
-            Path(state_dir or Path(folder, "state")),
+            Path(state_dir or folder / "state"),
             sysroot=Path(sysroot) if sysroot else None,
             profile_flag=profile,
             gpu=False,
         )
-        agent, samples = Agent(config, lambda _: None), Path(folder, "digits.npz")
+        agent, samples = Agent(config, lambda _: None), folder / "digits.npz"
         job = JobRunner(replace(job_limits(agent.monitor), low_priority=False), progress)
         job.run(DrawJob(samples))
         model = bundled_folder("demo") / "meter.tflite"

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from edgeq.api.arguments import Files
@@ -16,6 +14,7 @@ from edgeq.progress import Progress
 from edgeq.quantizer.jobs import ConvertJob
 from edgeq.runtime.child import Limits, run_job
 from edgeq.runtime.job import Job, Result
+from edgeq.scratch import scratch_folder
 
 OnProgress = ProgressArgument
 
@@ -38,11 +37,9 @@ def converted(model: Path, files: Files, progress: OnProgress) -> Path:
     return output
 
 
-@contextmanager
-def drafts_beside(output: Path) -> Iterator[Path]:
+def drafts_beside(output: Path) -> AbstractContextManager[Path]:
     """A folder on the output's disk, so that a draft can take the output's place by a rename."""
-    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=output.parent) as folder:
-        yield Path(folder)
+    return scratch_folder(TEMPORARY_PREFIX, output.parent)
 
 
 def publish(draft: Path, output: Path) -> None:

@@ -27,6 +27,7 @@ from edgeq.options.groups import AddOptions, default_threads
 from edgeq.policy.building import wanted_precisions
 from edgeq.policy.ladder import rung_called
 from edgeq.progress import Progress
+from edgeq.scratch import tidy_ending
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.control import ask_daemon
 from edgeq.store.location import parse_local_name
@@ -131,7 +132,7 @@ def add(
         if now
         else JobRunner(limits, show, _pausing(monitor, show))
     )
-    with noticing_removal(agent.store, name):
+    with tidy_ending(), noticing_removal(agent.store, name):
         with argument_files() as files:
             effort = options.given().get("effort", monitor.profile.build_effort)
             given = Given(

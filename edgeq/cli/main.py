@@ -12,6 +12,7 @@ from edgeq import __version__
 from edgeq.cli.options import Parser
 from edgeq.cli.output import warn
 from edgeq.errors import EdgeqError, InputError, suggest
+from edgeq.scratch import tidy_ending
 
 # Only the chosen command's module is imported. Each has EXAMPLE, configure(parser) and run(arguments).
 COMMANDS = {
@@ -80,7 +81,8 @@ def main(words: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a terminal in the C locale has no × or °
     atexit.register(gc.freeze)  # collecting every module's objects would only delay the exit
     try:
-        code = _dispatch(sys.argv[1:] if words is None else words)
+        with tidy_ending():
+            code = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()
         return code
     except EdgeqError as error:

@@ -25,7 +25,7 @@ def _load_keras(path: Path, folder: Path) -> Any:
     return keras.saving.load_model(link, compile=False, safe_mode=True)
 
 
-def _converted(path: Path) -> bytes:
+def _converted(path: Path, folder_for_scratch: Path) -> bytes:
     import tensorflow as tf
 
     if format_of(path) == SAVED_MODEL:
@@ -33,7 +33,7 @@ def _converted(path: Path) -> bytes:
             importlib.import_module("tf_keras")  # registers the objects that Keras 2 saved
         folder = path if path.is_dir() else path.parent
         return bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert())
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir=folder_for_scratch) as scratch:
         return bytes(tf.lite.TFLiteConverter.from_keras_model(_load_keras(path, Path(scratch))).convert())
 
 
@@ -41,7 +41,7 @@ def convert(model: Path, output: Path) -> None:
     require_extra("tensorflow", "tensorflow")
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
     try:
-        content = _converted(model)
+        content = _converted(model, output.parent)  # which the caller removes, even if this job is killed
     except (MemoryError, ImportError):
         raise
     except Exception as error:  # TensorFlow's errors have no common base
