@@ -52,9 +52,9 @@ def test_a_function_has_a_keyword_for_each_flag_and_no_other(command):
     importlib.import_module(f"edgeq.cli.{command}").configure(parser := Parser(add_help=False))
     flags = {action.dest for action in parser._actions} - {"json"}
     keywords = set(inspect.signature(function).parameters) - {"progress"}
-    if function is deploy:  # several flags make up its connection and its targets
-        flags -= {"home", "broker", "fleet", "config", "all", "device", "tag", "no_check"}
-        keywords -= {"connection", "on_note", "devices", "tags", "check"}
+    if function is deploy:  # several flags make up its connection, and no target means all
+        flags -= {"home", "broker", "fleet", "config", "all"}
+        keywords -= {"connection", "on_note"}
     assert keywords == flags >= keywords_of(group).keys()
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from edgeq.api.arguments import Files
-from edgeq.api.progress import ProgressArgument, receiver_for
+from edgeq.errors import InputError
 from edgeq.files import TEMPORARY_PREFIX, sync_directory
 from edgeq.formats.detect import KERAS, SAVED_MODEL, format_of
 from edgeq.progress import Progress
@@ -16,17 +18,31 @@ from edgeq.runtime.child import Limits, run_job
 from edgeq.runtime.job import Job, Result
 from edgeq.scratch import scratch_folder
 
-OnProgress = ProgressArgument
+OnProgress = Callable[[Progress], object] | bool | None
+
+
+def receiver_for(progress: OnProgress) -> Callable[[object], None]:
+    """It takes a job's events. True prints each stage on stderr as it begins."""
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise InputError(f"progress: is {type(progress).__name__}. Pass True, or a function.")
+    last_stage = None
+
+    def receive(update: object) -> None:
+        nonlocal last_stage
+        if not isinstance(update, Progress):
+            return
+        if callable(progress):
+            progress(update)
+        elif progress and update.stage != last_stage:
+            print(f"edgeq: {update.stage}", file=sys.stderr)
+        last_stage = update.stage
+
+    return receive
 
 
 def wait_for(job: Job[Result], progress: OnProgress, memory_bytes: int | None = None) -> Result:
-    show = receiver_for(progress)
-
-    def on_event(update: object) -> None:
-        if isinstance(update, Progress):
-            show(update)
-
-    return run_job(job, Limits(seconds=24 * 3600, memory_bytes=memory_bytes, low_priority=False), on_event)
+    limits = Limits(seconds=24 * 3600, memory_bytes=memory_bytes, low_priority=False)
+    return run_job(job, limits, receiver_for(progress))
 
 
 def converted(model: Path, files: Files, progress: OnProgress) -> Path:

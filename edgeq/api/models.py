@@ -6,17 +6,18 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from edgeq.agent.agent import Agent
 from edgeq.agent.building.draft import INT8, Draft
 from edgeq.agent.building.queue import JobRunner, job_limits
-from edgeq.agent.config import Config, service_user_of
+from edgeq.agent.config import service_user_of
 from edgeq.agent.config_loader import load_config
 from edgeq.agent.events import Event
 from edgeq.agent.monitor import Monitor
 from edgeq.api.arguments import DataArgument, Files, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
-from edgeq.api.progress import ProgressArgument, receiver_for
+from edgeq.api.foreground import OnProgress, receiver_for
 from edgeq.card import NEEDS_SAMPLES
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName
@@ -34,7 +35,10 @@ from edgeq.store.location import parse_local_name
 from edgeq.store.removal import noticing_removal
 
 
-def _open_agent(settings: Config, notes: list[Note]) -> Agent:
+def _open_agent(**device: Any) -> tuple[Agent, list[Note]]:
+    """With the list to which it adds the trouble that it meets."""
+    settings = load_config(**device)
+    notes: list[Note] = []
     if os.geteuid() == 0 and (user := service_user_of(settings.state_dir)):
         raise InputError(
             f"{settings.state_dir}: root's files there would be closed to the daemon. "
@@ -43,13 +47,10 @@ def _open_agent(settings: Config, notes: list[Note]) -> Agent:
 
     def note_trouble(event: Event) -> None:
         if event["kind"] in ("damage", "failure") and "variant" not in event:  # `add` notes those itself
-            notes.append(note(event["kind"], "{model}: {message}", **{"model": "edgeq"} | _fields(event)))
+            fields = {"model": "edgeq", **event}
+            notes.append(note(fields.pop("kind"), "{model}: {message}", **fields))
 
-    return Agent(settings, note_trouble)
-
-
-def _fields(event: Event) -> dict[str, object]:
-    return {key: value for key, value in event.items() if key != "kind"}
+    return Agent(settings, note_trouble), notes
 
 
 def _pausing(monitor: Monitor, progress: Callable[[Progress], None]) -> Callable[[], bool]:
@@ -77,7 +78,7 @@ def _split(data: str | None, evaluation: str | None) -> tuple[Path | None, Path 
     return train, validation
 
 
-def smaller_models(files: Files, also: ModelArgument | Sequence[ModelArgument]) -> dict[str, Path]:
+def _smaller_models(files: Files, also: ModelArgument | Sequence[ModelArgument]) -> dict[str, Path]:
     models = [also] if isinstance(also, str | bytes | os.PathLike) else also
     return by_rung_name([files.model(each, f"also{n}") for n, each in enumerate(models, 1)])
 
@@ -116,15 +117,14 @@ def add(
     profile: PathName | None = None,
     state_dir: PathName | None = None,
     sysroot: PathName | None = None,
-    progress: ProgressArgument = None,
+    progress: OnProgress = None,
 ) -> Status:
     """Store a model and build its ladder. Keywords are those of `edgeq add`."""
     options = AddOptions.checked(locals())
     name, show, precisions = parse_local_name(name), receiver_for(progress), options.precision
     if data is None and (needy := [each for each in precisions if each in NEEDS_SAMPLES]):
         raise InputError(f"{needy[0]} needs samples to calibrate on. Pass them with --data.")
-    notes: list[Note] = []
-    agent = _open_agent(load_config(config, profile, state_dir, sysroot), notes)
+    agent, notes = _open_agent(config=config, profile=profile, state_dir=state_dir, sysroot=sysroot)
     monitor, builder = agent.monitor, agent.builder
     limits = replace(job_limits(monitor), attended=True)
     job = (
@@ -139,7 +139,7 @@ def add(
                 files.model(model),
                 *_split(files.data(data, effort), files.eval(eval, effort)),
                 files.metric(metric),
-                smaller_models(files, also),
+                _smaller_models(files, also),
                 options,
             )
             wanted = precisions or wanted_precisions(
@@ -166,8 +166,7 @@ def add(
 
 def pin(name: str, variant: str | None, **device: PathName | None) -> Status:
     """Hold a model on one rung, or with None let the strategy choose again."""
-    notes: list[Note] = []
-    agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
+    agent, notes = _open_agent(**device)
     variant = variant and rung_called(variant)
     agent.switcher.pin(name, variant)
     if (held := desired_on(agent.store.root).pin_of(name)) and held != variant:
@@ -184,14 +183,13 @@ def pin(name: str, variant: str | None, **device: PathName | None) -> Status:
 
 def rollback(name: str, **device: PathName | None) -> Status:
     """Return to the model that was live before, and drop the one that is live now."""
-    notes: list[Note] = []
-    agent = _open_agent(load_config(**device), notes)  # type: ignore[arg-type]
+    agent, notes = _open_agent(**device)
     agent.switcher.roll_back(name)
     return Status.from_json(agent.settle(), name, tuple(notes))
 
 
 def remove(name: str, **device: PathName | None) -> list[Note]:
-    store = _open_agent(load_config(**device), []).store  # type: ignore[arg-type]
+    store = _open_agent(**device)[0].store
     store.remove(name)
     ask_daemon(store.root, "refresh")
     return _deployed_notes(store.root, name)

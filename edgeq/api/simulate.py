@@ -55,17 +55,8 @@ class Simulation:
         }
 
 
-def simulate(
-    name: str,
-    *,
-    scenario: PathName = "day",
-    seed: int = 0,
-    config: PathName | None = None,
-    profile: PathName | None = None,
-    state_dir: PathName | None = None,
-    sysroot: PathName | None = None,
-) -> Simulation:
-    settings = load_config(config, profile, state_dir, sysroot)
+def simulate(name: str, *, scenario: PathName = "day", seed: int = 0, **device: Any) -> Simulation:
+    settings = load_config(**device)
     cards = Store(settings.state_dir).live(name)[1].cards
     least_hz = settings.model(name).min_rate_hz
     return simulate_cards(cards, Monitor(settings).profile_of(name), str(scenario), seed, least_hz)

@@ -15,8 +15,17 @@ SAID_ONCE = ("metric", "judged on", "back end")  # in the caption, where every r
 Table = tuple[Sequence[str], Sequence[Sequence[object]], str]  # headings, rows and a caption
 
 
-def _milliseconds(value: float | None) -> str | None:
-    return None if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+def figure(value: object, pattern: str = "{:.3g}") -> str | None:
+    return None if value is None else pattern.format(value)
+
+
+def milliseconds(value: float | None) -> str | None:
+    """Three digits for a fast model, and no exponent for a slow one."""
+    return figure(value, "{:.0f}" if value and value >= 100 else "{:.3g}")
+
+
+def size(count: int | None, pattern: str = "{}") -> str | None:
+    return None if count is None else pattern.format(format_bytes(count))
 
 
 def _interval(card: Card) -> str:
@@ -35,11 +44,11 @@ def _cells(card: Card, active: str | None) -> dict[str, str | None]:
         "metric": card.metric or "old measure",
         "judged on": card.evidence_text,
         "divergence": f"{card.divergence:.2g}",
-        "p50 ms": _milliseconds(card.latency_ms),
-        "p95 ms": _milliseconds(card.latency_p95_ms),
-        "CPU ms": _milliseconds(card.cpu_ms),
-        "memory": None if card.peak_memory_bytes is None else format_bytes(card.peak_memory_bytes),
-        "mJ": None if card.energy_mj is None else f"{card.energy_mj:.3g}",
+        "p50 ms": milliseconds(card.latency_ms),
+        "p95 ms": milliseconds(card.latency_p95_ms),
+        "CPU ms": milliseconds(card.cpu_ms),
+        "memory": size(card.peak_memory_bytes),
+        "mJ": figure(card.energy_mj),
         "back end": f"{card.backend} ×{card.threads}",
     }
 

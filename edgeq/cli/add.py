@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.models import add
-from edgeq.cli.options import add_options, add_shared, all_keywords, device_keywords
-from edgeq.cli.output import progress
-from edgeq.cli.store_access import add_store_options, become_service_user, print_result
+from edgeq.cli.options import add_options, add_shared, add_store_options, keywords
+from edgeq.cli.output import with_progress
+from edgeq.cli.status import print_result
+from edgeq.cli.store_access import become_service_user
 from edgeq.options.groups import AddOptions
 
 EXAMPLE = "edgeq add meter meter.tflite --data samples.npz"
@@ -22,8 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    become_service_user(**device_keywords(arguments))
-    with progress() as show:
-        status = add(**all_keywords(arguments), progress=show)
+    become_service_user(arguments)
+    status = with_progress(add, **keywords(arguments))
     print_result(status, arguments.json)
     return int(any(note.kind == "build_failed" for note in status.notes))

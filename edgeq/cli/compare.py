@@ -6,8 +6,8 @@ import argparse
 
 from edgeq.api.examining import compare
 from edgeq.api.tables import card_table
-from edgeq.cli.options import add_options, add_shared, all_keywords
-from edgeq.cli.output import print_json, print_table, progress, warn
+from edgeq.cli.options import add_options, add_shared, keywords
+from edgeq.cli.output import print_json, print_table, warn, with_progress
 from edgeq.options.groups import CompareOptions
 
 EXAMPLE = "edgeq compare model.tflite int8.tflite int4.tflite --data samples.npz"
@@ -22,11 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    given = all_keywords(arguments)
-    with progress() as show:
-        result = compare(given.pop("reference"), *given.pop("others"), **given, progress=show)
-    for note in result.notes:
-        warn(note)
+    given = keywords(arguments, "reference", "others")
+    result = with_progress(compare, arguments.reference, arguments.others, **given)
+    warn(*result.notes)
     if arguments.json:
         print_json(result.to_json())
     else:

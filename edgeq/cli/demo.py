@@ -8,9 +8,9 @@ from typing import Any
 
 from edgeq.api.demo import NAME, demo, metrics_at
 from edgeq.api.simulate import Simulation
-from edgeq.cli.cards import print_cards
-from edgeq.cli.options import add_shared, device_keywords
-from edgeq.cli.output import print_json, progress, say, warn
+from edgeq.api.tables import card_table
+from edgeq.cli.options import add_shared, keywords
+from edgeq.cli.output import print_json, print_table, say, warn, with_progress
 from edgeq.cli.simulate import clock, cut_lines, print_outcomes, verdicts
 
 EXAMPLE = "edgeq demo"
@@ -23,16 +23,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if not arguments.json:
         say("Building a ladder for a model that reads meter digits, and measuring each rung here.")
-    with progress() as show:
-        shown = demo(**device_keywords(arguments), progress=show)
+    shown = with_progress(demo, **keywords(arguments))
     for precision, reason in shown.refused.items():
         warn(f"No {precision}: {reason}")
     if arguments.json:
         print_json(shown.to_json())
         return
-    say()
-    print_cards(shown.cards)
-    say()
+    say("")
+    print_table(*card_table(shown.cards))
+    say("")
     say("A simulated night with more work than the battery holds, and the goal 'battery.last_until: 06:30'.")
     say("Under each decision are the metrics that the device would send:")
     _print_simulation(shown.night)
@@ -46,12 +45,10 @@ def _print_simulation(simulation: Simulation) -> None:
     for switch in compared.steered.decisions:
         say(f"{clock(simulation, switch.at_s)}  {switch.decision.reason}")
         say(f"       {json.dumps(_digest(metrics_at(switch)))}")
-    for line in (*cut_lines(simulation), ""):
-        say(line)
+    say(*cut_lines(simulation), "")
     rivals = (compared.source, compared.int8, compared.best_fixed, compared.best_fixed_rate)
     print_outcomes(compared, [compared.steered, *filter(None, rivals)])
-    for line in (*verdicts(compared), ""):
-        say(line)
+    say(*verdicts(compared), "")
 
 
 def _digest(metrics: dict[str, Any]) -> dict[str, Any]:

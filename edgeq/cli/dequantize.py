@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from edgeq.api.examining import dequantize
 from edgeq.cli.options import add_shared
-from edgeq.cli.output import print_json, progress, say
+from edgeq.cli.output import print_json, say, with_progress
 from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq dequantize packed.safetensors -o model.safetensors"
@@ -20,8 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with progress() as show:
-        result = dequantize(arguments.model, arguments.output, progress=show)
+    result = with_progress(dequantize, arguments.model, arguments.output)
     if arguments.json:
         print_json(asdict(result) | {"path": str(result.path)})
     else:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from edgeq.agent.setup.doctor import Finding
 from edgeq.api.doctor import doctor
-from edgeq.cli.options import add_shared, device_keywords
+from edgeq.cli.options import add_shared, add_store_options, device_keywords
 from edgeq.cli.output import print_json, say
-from edgeq.cli.store_access import add_store_options
 
 EXAMPLE = "edgeq doctor"
 

@@ -6,7 +6,7 @@ import argparse
 
 from edgeq.api.examining import inspect
 from edgeq.cli.options import add_shared
-from edgeq.cli.output import print_json, print_table, progress, say
+from edgeq.cli.output import print_json, print_table, say, with_progress
 
 EXAMPLE = "edgeq inspect model.tflite --layers"
 
@@ -18,12 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with progress() as show:
-        model = inspect(arguments.model, progress=show)
+    model = with_progress(inspect, arguments.model)
     if arguments.json:
         print_json(model.to_json())
         return
     print_table(*model.summary_table())
     if arguments.layers:
-        say()
+        say("")
         print_table(*model.layer_table())

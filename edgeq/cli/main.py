@@ -9,12 +9,12 @@ import os
 import sys
 
 from edgeq import __version__
-from edgeq.cli.options import Parser
+from edgeq.cli.options import listed, load_command
 from edgeq.cli.output import warn
 from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.scratch import tidy_ending
 
-# Only the chosen command's module is imported. Each has EXAMPLE, configure(parser) and run(arguments).
+# Only the chosen command's module is imported.
 COMMANDS = {
     "demo": "the whole job on the built-in model, no broker needed",
     "probe": "read CPU, GPU, NPU, memory, battery and heat",
@@ -39,11 +39,10 @@ RUN_A_MODEL = ("inspect", "quantize", "compare", "add")
 
 
 def _overview() -> str:
-    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: edgeq COMMAND [options]\n\n"
         "Quantize models on the device, and keep the application on the best one for the moment.\n\n"
-        f"commands:\n{rows}\n\n"
+        f"commands:\n{listed(COMMANDS)}\n\n"
         "example:\n  edgeq demo\n\n'edgeq COMMAND --help' gives a command's options and an example."
     )
 
@@ -70,9 +69,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _run(name: str, words: list[str]) -> int:
-    command = importlib.import_module(f"edgeq.cli.{name}")
-    parser = Parser(prog=f"edgeq {name}", description=COMMANDS[name], epilog=f"example:\n  {command.EXAMPLE}")
-    command.configure(parser)
+    command, parser = load_command(name, name, COMMANDS[name])
     return int(command.run(parser.parse_args(words)) or 0)
 
 
@@ -86,11 +83,10 @@ def main(words: list[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except EdgeqError as error:
-        for line in (*error.warnings, f"edgeq: {error}"):
-            warn(line)
+        warn(*error.warnings, f"edgeq: {error}")
         return error.exit_code
-    except KeyboardInterrupt:
-        warn("edgeq: interrupted.")
+    except KeyboardInterrupt as interruption:
+        warn(f"edgeq: {str(interruption) or 'interrupted.'}")
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

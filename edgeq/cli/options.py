@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 from edgeq.errors import InputError
@@ -41,7 +43,19 @@ class Parser(argparse.ArgumentParser):
         super().__init__(**settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
+        raise InputError(f"{message.rstrip('.')}. See '{self.prog} --help'.".replace("?. ", "? "))
+
+
+def load_command(module: str, name: str, summary: str) -> tuple[ModuleType, Parser]:
+    """A command's module has EXAMPLE, configure(parser) and run(arguments)."""
+    command = importlib.import_module(f"edgeq.cli.{module}")
+    parser = Parser(prog=f"edgeq {name}", description=summary, epilog=f"example:\n  {command.EXAMPLE}")
+    command.configure(parser)
+    return command, parser
+
+
+def listed(summaries: dict[str, str]) -> str:
+    return "\n".join(f"  {name:<12}{summary}" for name, summary in summaries.items())
 
 
 def add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
@@ -49,8 +63,12 @@ def add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
         parser.add_argument(f"--{name}", **_SHARED[name])
 
 
+def add_store_options(parser: argparse.ArgumentParser) -> None:
+    add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
+
+
 def add_options(parser: argparse.ArgumentParser, group: type[Options]) -> None:
-    for name, option in group.declared().items():
+    for name, option in sorted(group.declared().items(), key=lambda pair: not pair[1].short_flag):
         flags = filter(None, (option.short_flag, flag_for(option.keyword or name)))
         settings: dict[str, Any] = {"action": "store_true"}
         if option.parse:
@@ -88,15 +106,12 @@ def positive(parse: Parse) -> Parse:
     return argument(above_zero(parse))
 
 
-def all_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    """For a command whose flags are its function's keywords."""
-    return keywords(arguments, *vars(arguments).keys() - {"json"})
-
-
-def keywords(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """The named flags that this command has and that were given, as keywords for the API."""
-    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+def keywords(arguments: argparse.Namespace, *but: str) -> dict[str, Any]:
+    """The flags that were given, as the API's keywords of the same names."""
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    return {name: value for name, value in given.items() if name not in ("json", *but)}
 
 
 def device_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    return keywords(arguments, "config", "profile", "state_dir", "sysroot", "broker")
+    names = ("config", "profile", "state_dir", "sysroot", "broker")
+    return {name: value for name, value in keywords(arguments).items() if name in names}

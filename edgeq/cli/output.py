@@ -6,22 +6,27 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from edgeq.progress import Progress
 
 PIPE_WIDTH = 400
+
+Result = TypeVar("Result")
 
 
 def printable(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def say(text: object = "") -> None:
-    print(printable(text))
+def say(*lines: object) -> None:
+    for line in lines:
+        print(printable(line))
 
 
-def warn(text: object) -> None:
-    print(printable(text), file=sys.stderr)
+def warn(*lines: object) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)
 
 
 def print_json(document: object) -> None:
@@ -48,14 +53,20 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], capti
         say(caption)
 
 
-def time_left(progress: Progress) -> str:
+def _time_left(progress: Progress) -> str:
     if (seconds := progress.seconds_left) is None:
         return ""
     return f"about {f'{seconds:.0f} s' if seconds < 100 else f'{seconds / 60:.0f} min'} left in this step"
 
 
+def with_progress(function: Callable[..., Result], *positional: object, **keywords: object) -> Result:
+    """Call a function of the API, and show how far it is."""
+    with _progress() as show:
+        return function(*positional, **keywords, progress=show)
+
+
 @contextmanager
-def progress() -> Iterator[Callable[[Progress], None]]:
+def _progress() -> Iterator[Callable[[Progress], None]]:
     """A receiver for a job's progress, which draws a bar when stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda progress: warn(progress.stage) if progress.paused else None
@@ -77,7 +88,7 @@ def progress() -> Iterator[Callable[[Progress], None]]:
             # A full bar would stop the clock, and another stage follows.
             stage, total = printable(progress.stage), progress.total + 1
             bar.update(
-                task, description=stage, completed=progress.done, total=total, left=time_left(progress)
+                task, description=stage, completed=progress.done, total=total, left=_time_left(progress)
             )
 
         yield show

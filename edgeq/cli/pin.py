@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.models import pin
-from edgeq.cli.options import device_keywords
-from edgeq.cli.store_access import add_store_options, become_service_user, print_result
+from edgeq.cli.options import add_store_options, keywords
+from edgeq.cli.status import print_result
+from edgeq.cli.store_access import become_service_user
 
 EXAMPLE = "edgeq pin meter int8"
 
@@ -18,5 +19,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    become_service_user(**(device := device_keywords(arguments)))
-    print_result(pin(arguments.name, arguments.variant, **device), arguments.json)
+    become_service_user(arguments)
+    print_result(pin(**keywords(arguments)), arguments.json)

@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 from edgeq.api.device import probe, sensor_root
+from edgeq.api.tables import figure, size
 from edgeq.cli.options import add_shared, argument
 from edgeq.cli.output import print_json, say, warn
 from edgeq.device.probe import Probe
 from edgeq.device.snapshot import Snapshot
 from edgeq.files import require_output
-from edgeq.units import format_bytes, parse_seconds
+from edgeq.units import parse_seconds
 
 EXAMPLE = "edgeq probe --watch"
 FEATURES_THAT_MATTER = (
@@ -69,10 +70,6 @@ def _watch(probe: Probe, interval_s: float, as_json: bool) -> None:
         time.sleep(interval_s)
 
 
-def _known(template: str, value: object) -> str | None:
-    return None if value is None else template.format(value)
-
-
 def print_snapshot(snapshot: Snapshot) -> None:
     cpu, memory, thermal = snapshot.cpu, snapshot.memory, snapshot.thermal
     battery, power, gpu = snapshot.battery, snapshot.power, snapshot.gpu
@@ -82,42 +79,34 @@ def print_snapshot(snapshot: Snapshot) -> None:
             "cpu",
             [
                 cpu.model,
-                _known("{} cores", cpu.cores),
-                _known("{:.0f} MHz", cpu.frequency_mhz),
-                _known("{:.0%} busy", cpu.load),
+                figure(cpu.cores, "{} cores"),
+                figure(cpu.frequency_mhz, "{:.0f} MHz"),
+                figure(cpu.load, "{:.0%} busy"),
                 " ".join(name for name in FEATURES_THAT_MATTER if name in (cpu.features or ())),
             ],
         ),
-        (
-            "memory",
-            [
-                None
-                if memory.available_bytes is None
-                else f"{format_bytes(memory.available_bytes)} available",
-                None if memory.total_bytes is None else f"{format_bytes(memory.total_bytes)} in all",
-            ],
-        ),
+        ("memory", [size(memory.available_bytes, "{} available"), size(memory.total_bytes, "{} in all")]),
         (
             "thermal",
             [
-                _known("{:.1f} °C", thermal.celsius),
+                figure(thermal.celsius, "{:.1f} °C"),
                 thermal.sensor,
-                _known("throttles at {:.0f} °C", thermal.limit_celsius),
+                figure(thermal.limit_celsius, "throttles at {:.0f} °C"),
                 {True: "throttled now", False: "not throttled", None: None}[thermal.throttled],
             ],
         ),
         (
             "battery",
             [
-                _known("{:.0f}%", battery.percent),
+                figure(battery.percent, "{:.0f}%"),
                 {True: "plugged in", False: "discharging", None: None}[battery.charging],
             ],
         ),
         (
             "power",
-            [_known("{:.2f} W", power.watts), power.mode, "under-voltage" if power.under_voltage else None],
+            [figure(power.watts, "{:.2f} W"), power.mode, "under-voltage" if power.under_voltage else None],
         ),
-        ("gpu", [gpu.name, _known("{:.0%} busy", gpu.load)] if gpu else ["none found"]),
+        ("gpu", [gpu.name, figure(gpu.load, "{:.0%} busy")] if gpu else ["none found"]),
     ]
     npus = [f"{npu.name}, {'usable' if npu.usable else 'not usable'}: {npu.reason}" for npu in snapshot.npus]
     rows += [("npu", [text]) for text in npus or ["none found"]]

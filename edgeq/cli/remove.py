@@ -5,22 +5,17 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.models import remove
-from edgeq.cli.options import device_keywords
+from edgeq.cli.options import keywords
 from edgeq.cli.output import print_json, say, warn
-from edgeq.cli.store_access import add_store_options, become_service_user
+from edgeq.cli.store_access import add_stored_model, become_service_user
 
 EXAMPLE = "edgeq remove meter"
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
-    add_store_options(parser)
+configure = add_stored_model
 
 
 def run(arguments: argparse.Namespace) -> None:
-    become_service_user(**(device := device_keywords(arguments)))
-    for note in remove(arguments.name, **device):
-        warn(note)
+    become_service_user(arguments)
+    warn(*remove(**keywords(arguments)))
     if arguments.json:
         print_json({"removed": arguments.name})
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeq.api.simulate import Simulation, simulate
 from edgeq.card import MADE_UP
-from edgeq.cli.options import add_shared, argument, device_keywords
+from edgeq.cli.options import add_store_options, argument, keywords
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.cli.plots import svg_plot, text_plot
 from edgeq.errors import InputError
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="also draw it to a file")
     parser.add_argument("--seed", type=argument(parse_integer), default=0, help="of the sensors' noise")
-    add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
+    add_store_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -39,9 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.plot.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
             raise InputError(f"{arguments.plot}: the plot is SVG. Name it {arguments.plot.stem}.svg.")
         require_output(arguments.plot, Path(arguments.scenario))
-    found = simulate(
-        arguments.name, scenario=arguments.scenario, seed=arguments.seed, **device_keywords(arguments)
-    )
+    found = simulate(**keywords(arguments, "plot"))
     compared = found.comparison
     title = f"{arguments.name}, {found.scenario.name}: simulated, from the cards measured on this device"
     if any(card.quality_basis == MADE_UP for card in found.cards):
@@ -52,20 +50,17 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(found.to_json())
         return
     say(title)
-    say()
+    say("")
     for switch in compared.steered.decisions:
         say(f"{clock(found, switch.at_s)}  {switch.decision.reason}")
-    for line in cut_lines(found):
-        say(line)
+    say(*cut_lines(found))
     if compared.steered.cuts and found.profile.thermal_hold_celsius is not None:
         noise = found.plant.noise_celsius
         say(f"The sensor has {noise:g} °C of noise, so brief cuts begin a few degrees under the goal.")
-    for line in ("", *text_plot(main_outcomes(compared)), ""):
-        say(line)
+    say("", *text_plot(main_outcomes(compared)), "")
     first = [compared.steered, compared.best_fixed, *filter(None, [compared.best_fixed_rate])]
     print_outcomes(compared, [*first, *compared.fixed])
-    for line in verdicts(compared):
-        say(line)
+    say(*verdicts(compared))
 
 
 def clock(simulation: Simulation, at_s: float) -> str:

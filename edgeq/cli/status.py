@@ -5,25 +5,27 @@ from __future__ import annotations
 import argparse
 
 from edgeq.agent.status import Document, unknown_model_note
-from edgeq.api.device import status
+from edgeq.api.device import Status, status
+from edgeq.api.tables import card_table
 from edgeq.card import Card
-from edgeq.cli.cards import print_cards
-from edgeq.cli.options import add_shared, all_keywords
-from edgeq.cli.output import print_json, say, warn
+from edgeq.cli.options import add_store_options, keywords
+from edgeq.cli.output import print_json, print_table, say, warn
 
 EXAMPLE = "edgeq status --json"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", nargs="?", help="only this model")
-    add_shared(parser, "json", "config", "profile", "state-dir", "sysroot")
+    add_store_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    found = status(**all_keywords(arguments))
-    for note in found.notes:
-        warn(note)
-    print_status(found.to_json(), arguments.json)
+    print_result(status(**keywords(arguments)), arguments.json)
+
+
+def print_result(found: Status, as_json: bool) -> None:
+    warn(*found.notes)
+    print_status(found.to_json(), as_json)
 
 
 def _usage_lines(model: Document) -> list[str]:
@@ -56,18 +58,18 @@ def _check_lines(model: Document) -> list[str]:
     return lines + ([model["check_limit"]["message"]] if model["check_limit"] else [])
 
 
-def print_status(status: Document, as_json: bool, only: str | None = None) -> None:
-    models = {name: model for name, model in status["models"].items() if only in (None, name)}
+def print_status(status: Document, as_json: bool) -> None:
     if as_json:
-        print_json(status | {"models": models})
+        print_json(status)
         return
+    models = status["models"]
     for name, model in models.items():
         say(f"{name}: {model['reason']}")
         say(f"  {model['path']}")
         for line in (*_usage_lines(model), *_check_lines(model)):
             say(f"  {line}")
         cards = [Card.from_json(card) for card in model["variants"]]
-        print_cards(cards, model["active"])
+        print_table(*card_table(cards, model["active"]))
         if beaten := [card.name for card in cards if card.name not in model["ladder"]]:
             say(f"Off the ladder, for gaining nothing on the source or on another rung: {', '.join(beaten)}.")
         if doubts := sorted({card.doubt for card in cards if card.doubt}):
@@ -78,7 +80,7 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
             say(f"No {precision}: {reason}")
         for what, reason in model["failed"].items():
             say(f"{what} failed: {reason}")
-        say()
+        say("")
     unapplied = [name for name, model in models.items() if model["unapplied"]]  # its reason has told
     notes = [f"{name}: {problem}" for name, problem in status["problems"].items() if name not in unapplied]
     notes += [f"{name}: a new model is staged and not live yet." for name in status["staged"]]
@@ -103,5 +105,4 @@ def print_status(status: Document, as_json: bool, only: str | None = None) -> No
         notes.append(f"The daemon runs with the profile '{status['profile']}'{job}.")
     else:
         notes.append("No daemon is running; 'edgeq run' starts it.")
-    for note in notes:
-        say(note)
+    say(*notes)

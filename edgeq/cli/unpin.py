@@ -5,17 +5,14 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.models import pin
-from edgeq.cli.options import device_keywords
-from edgeq.cli.store_access import add_store_options, become_service_user, print_result
+from edgeq.cli.options import keywords
+from edgeq.cli.status import print_result
+from edgeq.cli.store_access import add_stored_model, become_service_user
 
 EXAMPLE = "edgeq unpin meter"
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
-    add_store_options(parser)
+configure = add_stored_model
 
 
 def run(arguments: argparse.Namespace) -> None:
-    become_service_user(**(device := device_keywords(arguments)))
-    print_result(pin(arguments.name, None, **device), arguments.json)
+    become_service_user(arguments)
+    print_result(pin(variant=None, **keywords(arguments)), arguments.json)

@@ -1,7 +1,7 @@
 import pytest
 
+from edgeq.api.tables import milliseconds
 from edgeq.cli.fleet.listing import table_lines
-from edgeq.cli.fleet.outcomes import milliseconds
 from edgeq.fleet.operator.devices import Device
 
 

@@ -21,6 +21,13 @@ from edgeq.fleet.orders import Release
 from edgeq.fleet.settings import FleetSettings, read_fleet_settings
 from edgeq.progress import Progress
 
+OnNote = Callable[[str], None]
+OnStep = Callable[[Progress], None]
+
+
+def ignore(update: object) -> None:
+    pass
+
 
 @dataclass(frozen=True)
 class Connection:
@@ -31,12 +38,15 @@ class Connection:
     fleet: str | None = None
     config: Path | None = None
 
+    def saved(self) -> FleetSettings | None:
+        file = Home(self.home).config_file
+        return read_settings(file) if file.exists() else None
+
     def settings(self) -> FleetSettings:
         settings = read_fleet_settings(Section(None, "--broker"), self.broker)
-        saved = Home(self.home).config_file
         if self.config:
             settings = read_settings(self.config, self.broker)
-        elif saved.exists() and (own := read_settings(saved)):
+        elif own := self.saved():
             # The saved password goes to no broker but its own.
             settings = own if settings is None or set(settings.brokers) <= set(own.brokers) else settings
         if settings is None:
@@ -85,9 +95,7 @@ def read_settings(config: Path, broker: str | None = None) -> FleetSettings | No
 
 
 @contextmanager
-def connect(
-    connection: Connection, *, progress: Callable[[Progress], None] = lambda step: None
-) -> Iterator[Operator]:
+def connect(connection: Connection, *, progress: OnStep = ignore) -> Iterator[Operator]:
     home = Home(connection.home)
     signer, settings = home.read_signer(), connection.settings()
     with home.journal(settings.name) as journal, Session(settings, KINDS) as session:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from edgeq.api.arguments import argument_files
-from edgeq.api.fleet.connection import Connection, Result, connect
+from edgeq.api.fleet.connection import Connection, OnNote, OnStep, Result, connect, ignore
 from edgeq.api.fleet.profiles import profile_to_send
 from edgeq.api.fleet.steering import take_up
 from edgeq.api.foreground import wait_for
@@ -27,7 +27,6 @@ from edgeq.fleet.operator.uploads import blob_of, keep_copy
 from edgeq.fleet.orders import MAX_LABEL, MAX_SMALLER_MODELS, Blob, Gates, Probation, Release
 from edgeq.fleet.sent_options import options_from_json, options_to_json
 from edgeq.formats.detect import ONNX, TFLITE, format_of
-from edgeq.progress import Progress
 from edgeq.quantizer.jobs import CheckJob, PackJob
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.location import parse_local_name
@@ -35,11 +34,8 @@ from edgeq.store.location import parse_local_name
 MAX_FILE_BYTES = 2_000_000_000
 SUFFIXES = {TFLITE: ".tflite", ONNX: ".onnx"}
 ARRAY_SUFFIXES = (".npz", ".npy")  # these travel as they are
+INTERRUPTED = "the rollout is interrupted. Run 'edgeq fleet resume' or 'edgeq fleet halt'."
 NO_DATA = "Warning: with no --data, each device judges quality on made-up inputs, which proves little."
-
-
-class RolloutPaused(KeyboardInterrupt):
-    """Ctrl-C came after the rollout was recorded, so it can be resumed or halted."""
 
 
 def deploy(
@@ -71,14 +67,12 @@ def deploy(
     pause: bool = False,
     dry_run: bool = False,
     check: bool = True,
-    on_note: Callable[[str], None] = lambda note: None,
-    progress: Callable[[Progress], None] = lambda step: None,
+    on_note: OnNote = ignore,
+    progress: OnStep = ignore,
 ) -> Result:
     """Roll out to the devices and tags named, or to all. `max_latency` is in ms, other times in seconds."""
-    max_slowdown, probation = (
-        "off" if max_slowdown is None else max_slowdown,
-        probation or 0,
-    )  # None would mean the default
+    max_slowdown = "off" if max_slowdown is None else max_slowdown  # elsewhere None is the default
+    probation = probation or 0
     options = DeployOptions.checked(locals())
     name = parse_local_name(name)
     sent_profile = profile_to_send(options.profile) if options.profile else (None, None)
@@ -114,7 +108,7 @@ def deploy(
                 Publisher(operator).catch_up()
                 return take_up(operator, change)
             except KeyboardInterrupt:
-                raise RolloutPaused from None
+                raise KeyboardInterrupt(INTERRUPTED) from None
 
 
 def _check_models(given: Given) -> None:
@@ -126,9 +120,7 @@ def _check_models(given: Given) -> None:
             raise InputError(f"{model}: is not a TFLite model, nor ONNX. Pass a .tflite or .onnx file.")
 
 
-def _as_sent(
-    given: Given, folder: Path, on_note: Callable[[str], None], progress: Callable[[Progress], None]
-) -> Given:
+def _as_sent(given: Given, folder: Path, on_note: OnNote, progress: OnStep) -> Given:
     """What a device gets: the samples as arrays, and the options that an order may hold."""
     if given.samples and (given.samples.is_dir() or given.samples.suffix.lower() not in ARRAY_SUFFIXES):
         job = PackJob(given.request(), folder / "samples.npz")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeq.api.fleet.connection import Connection, connect, read_settings
+from edgeq.api.fleet.connection import Connection, OnNote, connect, ignore
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.operator.devices import REPORTS
 from edgeq.fleet.operator.enrolment import Enrolment, revoke_login
@@ -33,15 +33,11 @@ class Enrolled:
 
 
 def init(
-    *,
-    connection: Connection,
-    devices: Sequence[str] = (),
-    tags: Sequence[str] = (),
-    on_note: Callable[[str], None] = lambda note: None,
+    *, connection: Connection, devices: Sequence[str] = (), tags: Sequence[str] = (), on_note: OnNote = ignore
 ) -> Enrolled:
     home = Home(connection.home)
     devices, tags = list(map(parse_name, devices)), list(map(parse_name, tags))
-    saved = read_settings(home.config_file) if home.config_file.exists() else None
+    saved = connection.saved()
     fleet = connection.fleet or (saved.name if saved else DEFAULT_FLEET)
     broker = (
         saved.brokers[0]
@@ -63,7 +59,7 @@ def init(
 
 
 def _send_standing_orders(
-    connection: Connection, fleet: str, members: dict[str, Member], on_note: Callable[[str], None]
+    connection: Connection, fleet: str, members: dict[str, Member], on_note: OnNote
 ) -> None:
     """They wait on the broker, so each device finds them at its first start."""
     with Home(connection.home).journal(fleet) as journal:
@@ -83,7 +79,7 @@ def _send_standing_orders(
 def forget(name: str, *, connection: Connection, keep_login: bool = False) -> bool:
     """Drop a device from the broker and the journal. Returns whether its login was revoked."""
     home, settings, name = Home(connection.home), connection.settings(), parse_name(name)
-    saved = read_settings(home.config_file) if home.config_file.exists() else None
+    saved = connection.saved()
     is_own_fleet = saved and saved.name == settings.name and set(settings.brokers) <= set(saved.brokers)
     with Session(settings, only=name) as session:
         had_intent = home.journal_file.exists() and _drop_from_journal(home, settings.name, name)

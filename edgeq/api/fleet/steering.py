@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from edgeq.api.fleet.connection import Connection, Result, connect
+from edgeq.api.fleet.connection import Connection, OnNote, OnStep, Result, connect, ignore
 from edgeq.api.fleet.profiles import profile_to_send
 from edgeq.errors import InputError
 from edgeq.fleet.operator.commanding import plan_command, run_command
@@ -17,18 +17,11 @@ from edgeq.fleet.operator.tracking import Operator
 from edgeq.fleet.orders import COMMANDS, names_in, takes, usage
 from edgeq.policy.ladder import rung_called
 from edgeq.policy.profile import STRATEGIES
-from edgeq.progress import Progress
 from edgeq.store.location import parse_local_name
 from edgeq.store.locks import Busy
 from edgeq.units import one_of
 
 DEFAULT_TIMEOUT_S = 30.0  # an answer may queue behind two chunks on a link of 64 kbit/s
-OnProgress = Callable[[Progress], None]
-OnNote = Callable[[str], None]
-
-
-def _ignore(update: object) -> None:
-    pass
 
 
 def checked_command(command: str, words: Sequence[str]) -> tuple[list[str], str | None]:
@@ -56,7 +49,7 @@ def send(
     devices: Sequence[str] = (),
     tags: Sequence[str] = (),
     timeout: float = DEFAULT_TIMEOUT_S,
-    progress: OnProgress = _ignore,
+    progress: OnStep = ignore,
 ) -> Result:
     """To the devices and tags named, or to all."""
     words, document = checked_command(command, words)
@@ -68,9 +61,7 @@ def send(
         return take_up(operator, change)
 
 
-def resume(
-    *, connection: Connection, on_note: OnNote = _ignore, progress: OnProgress = _ignore
-) -> list[Result]:
+def resume(*, connection: Connection, on_note: OnNote = ignore, progress: OnStep = ignore) -> list[Result]:
     """Finish what was interrupted, serve devices that were enrolled since, and restock the broker."""
     results = []
     with connect(connection, progress=progress) as operator:
@@ -91,7 +82,7 @@ def resume(
     return results
 
 
-def approve(identity: str | None = None, *, connection: Connection, progress: OnProgress = _ignore) -> Result:
+def approve(identity: str | None = None, *, connection: Connection, progress: OnStep = ignore) -> Result:
     """Let a paused rollout go on to its next wave."""
     with connect(connection, progress=progress) as operator:
         paused = [change for change in operator.journal.changes("rollout") if change.status == "paused"]
@@ -99,7 +90,7 @@ def approve(identity: str | None = None, *, connection: Connection, progress: On
         return take_up(operator, change, Rollout.approve)
 
 
-def halt(identity: str | None = None, *, connection: Connection, progress: OnProgress = _ignore) -> Result:
+def halt(identity: str | None = None, *, connection: Connection, progress: OnStep = ignore) -> Result:
     """Take back a rollout that was interrupted or is paused."""
     with connect(connection, progress=progress) as operator:
         unfinished = [change for change in operator.journal.changes("rollout") if change.is_unfinished]
@@ -109,7 +100,7 @@ def halt(identity: str | None = None, *, connection: Connection, progress: OnPro
 
 
 def rotate_key(
-    *, connection: Connection, timeout: float = DEFAULT_TIMEOUT_S, progress: OnProgress = _ignore
+    *, connection: Connection, timeout: float = DEFAULT_TIMEOUT_S, progress: OnStep = ignore
 ) -> Result:
     """The change's `key` is the new public key."""
     with connect(connection, progress=progress) as operator, operator.home.exclusive():

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from edgeq.api.fleet.connection import Connection, Result
+from edgeq.api.fleet.connection import Connection, OnNote, Result, ignore
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.devices import REPORTS, Device
@@ -59,11 +59,7 @@ def show(name: str, *, connection: Connection) -> Device:
 
 
 def history(
-    identity: str | None = None,
-    *,
-    connection: Connection,
-    last: int = 20,
-    on_note: Callable[[str], None] = lambda note: None,
+    identity: str | None = None, *, connection: Connection, last: int = 20, on_note: OnNote = ignore
 ) -> list[Result]:
     """Oldest first, brought up to date with what the devices report now."""
     home, settings = Home(connection.home), connection.settings()

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 from types import ModuleType
 
-from edgeq.cli.options import Parser
+from edgeq.cli.options import listed, load_command
 from edgeq.errors import InputError, suggest
 
 EXAMPLE = "edgeq fleet list --broker mqtt://localhost:1883"
@@ -28,8 +27,7 @@ SUBCOMMANDS = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in SUBCOMMANDS.items())
-    parser.description = f"{parser.description}\n\nsubcommands:\n{rows}"
+    parser.description = f"{parser.description}\n\nsubcommands:\n{listed(SUBCOMMANDS)}"
     parser.usage = "edgeq fleet SUBCOMMAND [options]"
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -40,13 +38,8 @@ def parse(words: list[str]) -> tuple[ModuleType, argparse.Namespace]:
     name, *rest = words
     if name not in SUBCOMMANDS:
         raise InputError(f"'{name}' is not a fleet command. {suggest(name, list(SUBCOMMANDS))}")
-    module = (
-        "listing" if name == "list" else name.replace("-", "_")
-    )  # a submodule 'list' would hide the builtin
-    command = importlib.import_module(f"{__name__}.{module}")
-    epilog = f"example:\n  {command.EXAMPLE}"
-    parser = Parser(prog=f"edgeq fleet {name}", description=SUBCOMMANDS[name], epilog=epilog)
-    command.configure(parser)
+    module = "listing" if name == "list" else name.replace("-", "_")  # 'list' would hide the builtin
+    command, parser = load_command(f"fleet.{module}", f"fleet {name}", SUBCOMMANDS[name])
     return command, parser.parse_intermixed_args(rest)
 
 

@@ -3,11 +3,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from edgeq.api.fleet.deploying import RolloutPaused, deploy
-from edgeq.cli.fleet.options import add_connection, add_targets, check_targets, connection_from
+from edgeq.api.fleet.deploying import deploy
+from edgeq.cli.fleet.options import add_connection, add_targets, fleet_keywords
 from edgeq.cli.fleet.outcomes import report
-from edgeq.cli.options import add_options, add_shared, argument, keywords
-from edgeq.cli.output import progress, say, warn
+from edgeq.cli.options import add_options, add_shared, argument
+from edgeq.cli.output import say, warn, with_progress
 from edgeq.fleet.operator.deploy_options import DeployOptions
 from edgeq.store.location import parse_local_name
 from edgeq.units import format_bytes
@@ -21,28 +21,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "data", "also")
     add_options(parser, DeployOptions)
     parser.add_argument(
-        "--no-check", action="store_true", help="do not load the model and samples on this machine first"
+        "--no-check",
+        dest="check",
+        action="store_false",
+        help="do not load the model and samples on this machine first",
     )
     add_targets(parser)
     add_connection(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    check_targets(arguments)
-    try:
-        with progress() as show:
-            result = deploy(
-                **keywords(arguments, "name", "model", "data", "also", *DeployOptions.declared()),
-                connection=connection_from(arguments),
-                devices=arguments.device,
-                tags=arguments.tag,
-                check=not arguments.no_check,
-                on_note=warn,
-                progress=show,
-            )
-    except RolloutPaused:
-        warn("edgeq: the rollout is interrupted. Run 'edgeq fleet resume' or 'edgeq fleet halt'.")
-        return 130
+    result = with_progress(deploy, **fleet_keywords(arguments), on_note=warn)
     code = report(result, arguments.json)
     if arguments.dry_run and not arguments.json:
         plan = result.to_json()

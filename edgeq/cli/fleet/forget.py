@@ -3,7 +3,7 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.fleet.enrolling import forget
-from edgeq.cli.fleet.options import add_connection, connection_from
+from edgeq.cli.fleet.options import add_connection, fleet_keywords
 from edgeq.cli.options import argument
 from edgeq.cli.output import say
 from edgeq.fleet.wire import parse_name
@@ -12,14 +12,14 @@ EXAMPLE = "edgeq fleet forget pi-7"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("device", metavar="DEVICE", type=argument(parse_name))
+    parser.add_argument("name", metavar="DEVICE", type=argument(parse_name))
     parser.add_argument("--keep-login", action="store_true", help="do not revoke its password")
     add_connection(parser, json=False)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    name = arguments.device
-    if forget(name, connection=connection_from(arguments), keep_login=arguments.keep_login):
+    name = arguments.name
+    if forget(**fleet_keywords(arguments)):
         say(f"Forgot {name}, and took its login out of the broker's passwords.")
         say("The login works until the broker reads them again: send it SIGHUP, or restart it.")
     else:

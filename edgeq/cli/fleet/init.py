@@ -3,9 +3,8 @@ from __future__ import annotations
 import argparse
 import shlex
 
-from edgeq.api.fleet.connection import Connection
 from edgeq.api.fleet.enrolling import init
-from edgeq.cli.fleet.options import add_fleet, add_names
+from edgeq.cli.fleet.options import add_fleet, add_names, fleet_keywords
 from edgeq.cli.options import add_shared
 from edgeq.cli.output import print_json, say, warn
 from edgeq.fleet.operator.home import Home
@@ -21,10 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    home = Home(arguments.home)
-    connection = Connection(arguments.home, arguments.broker, arguments.fleet)
-    made = init(connection=connection, devices=arguments.device, tags=arguments.tag, on_note=warn)
-    key, configs = made.public_key, made.configs
+    made = init(**fleet_keywords(arguments), on_note=warn)
+    home, key, configs = Home(arguments.home), made.public_key, made.configs
     conf, acl = made.broker_folder / "mosquitto.conf", made.broker_folder / "acl"
     if arguments.json:
         devices = {name: str(path) for name, path in configs.items()}
@@ -32,8 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     for path in [*([conf, acl] if made.is_new else []), *list(configs.values())[:1]]:
         say(f"# {path}")
-        for line in [*path.read_text().splitlines(), ""]:
-            say(line)
+        say(*path.read_text().splitlines(), "")
     say(f"The signing key is {home.key_file}. Back it up. Its public half is {key}")
     if not made.is_new:
         say("1. Make the broker read its passwords again: send it SIGHUP, or restart it.")

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable
 
 from edgeq.api.fleet.viewing import list_devices
-from edgeq.cli.fleet.options import add_connection, add_names, connection_from
-from edgeq.cli.fleet.outcomes import figure, milliseconds
+from edgeq.api.tables import figure, milliseconds
+from edgeq.cli.fleet.options import add_connection, add_names, fleet_keywords
 from edgeq.cli.output import printable, say
 from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.devices import Device
@@ -49,7 +49,7 @@ def headcount(fleet: str, devices: list[Device]) -> str:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    fleet, devices = list_devices(connection=connection_from(arguments), tags=arguments.tag)
+    fleet, devices = list_devices(**fleet_keywords(arguments))
     if arguments.json:
         # A device a line: indenting takes Python's slow encoder, which is a second for ten thousand.
         lines = ",\n".join(json.dumps(device.to_json()) for device in devices)

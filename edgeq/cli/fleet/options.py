@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from edgeq.api.fleet.connection import Connection
-from edgeq.cli.options import add_shared, argument
+from edgeq.cli.options import add_shared, argument, keywords
 from edgeq.errors import InputError
 from edgeq.fleet.operator.home import HOME_VARIABLE, default_home
 from edgeq.fleet.settings import DEFAULT_FLEET
@@ -18,9 +19,9 @@ def _parse_names(text: str) -> list[str]:
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
-    parser.add_argument(
-        flag, metavar=metavar, type=argument(_parse_names), action="extend", default=[], help=help
-    )
+    keyword = flag.removeprefix("--") + "s"
+    parse = argument(_parse_names)
+    parser.add_argument(flag, dest=keyword, metavar=metavar, type=parse, action="extend", help=help)
 
 
 def add_fleet(parser: argparse.ArgumentParser) -> None:
@@ -55,14 +56,15 @@ def add_targets(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="every device")
 
 
-def add_rollout_id(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", nargs="?", help="which one, where there are several")
+def add_rollout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("identity", metavar="ID", nargs="?", help="which one, where there are several")
+    add_connection(parser)
 
 
-def check_targets(arguments: argparse.Namespace) -> None:
-    if arguments.all and (arguments.device or arguments.tag):
+def fleet_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags as the API's keywords, with the connection's own gathered into one."""
+    given = keywords(arguments)
+    if given.pop("all", False) and (arguments.devices or arguments.tags):
         raise InputError("--all contradicts --device and --tag. Keep one.")
-
-
-def connection_from(arguments: argparse.Namespace) -> Connection:
-    return Connection(arguments.home, arguments.broker, arguments.fleet, arguments.config)
+    connection = {name: given.pop(name) for name in ("home", "broker", "fleet", "config") if name in given}
+    return given | {"connection": Connection(**connection)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from edgeq.api.fleet.connection import Result
+from edgeq.api.tables import milliseconds
 from edgeq.card import MADE_UP, quality_text
 from edgeq.cli.output import print_json, print_table, say
 from edgeq.fleet.actions import Document
@@ -11,15 +12,6 @@ from edgeq.fleet.operator.tracking import tally
 
 MAX_ROWS = 30
 WELL = ("done", "live", "not sent")
-
-
-def figure(value: float | None, pattern: str = "{:.3g}") -> str | None:
-    return None if value is None else pattern.format(value)
-
-
-def milliseconds(value: float | None) -> str | None:
-    """Three digits for a fast model, and no exponent for a slow one."""
-    return figure(value, "{:.0f}" if value and value >= 100 else "{:.3g}")
 
 
 def counts_text(counts: dict[str, int]) -> str:

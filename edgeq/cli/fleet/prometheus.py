@@ -9,7 +9,7 @@ from contextlib import suppress
 from prometheus_client import generate_latest, start_http_server
 
 from edgeq.api.fleet.viewing import watching
-from edgeq.cli.fleet.options import add_connection, connection_from
+from edgeq.cli.fleet.options import add_connection, fleet_keywords
 from edgeq.cli.options import argument
 from edgeq.cli.output import warn
 from edgeq.errors import EdgeqError, InputError
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with watching(connection_from(arguments)) as session:
+    with watching(fleet_keywords(arguments)["connection"]) as session:
         registry = fleet_registry(session.fleet, session.devices)
         if not arguments.listen:
             sys.stdout.write(generate_latest(registry).decode())

@@ -3,20 +3,16 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.fleet.steering import resume
-from edgeq.cli.fleet.options import add_connection, connection_from
+from edgeq.cli.fleet.options import add_connection, fleet_keywords
 from edgeq.cli.fleet.outcomes import print_outcomes
-from edgeq.cli.output import print_json, progress, say, warn
+from edgeq.cli.output import print_json, say, warn, with_progress
 
 EXAMPLE = "edgeq fleet resume"
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_connection(parser)
+configure = add_connection
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with progress() as show:
-        results = resume(connection=connection_from(arguments), on_note=warn, progress=show)
+    results = with_progress(resume, **fleet_keywords(arguments), on_note=warn)
     if arguments.json:
         print_json({"changes": [result.to_json() for result in results]})
     else:

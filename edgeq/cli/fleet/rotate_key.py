@@ -3,10 +3,10 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.fleet.steering import rotate_key
-from edgeq.cli.fleet.options import add_connection, connection_from
+from edgeq.cli.fleet.options import add_connection, fleet_keywords
 from edgeq.cli.fleet.outcomes import report
 from edgeq.cli.fleet.send import add_timeout
-from edgeq.cli.output import progress, say
+from edgeq.cli.output import say, with_progress
 from edgeq.fleet.operator.home import Home
 
 EXAMPLE = "edgeq fleet rotate-key"
@@ -18,8 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with progress() as show:
-        result = rotate_key(connection=connection_from(arguments), timeout=arguments.timeout, progress=show)
+    result = with_progress(rotate_key, **fleet_keywords(arguments))
     report(result, arguments.json)
     if not arguments.json:
         say(f"The key is now {result.change.key}. Back up {Home(arguments.home).key_file}.")

@@ -3,10 +3,10 @@ from __future__ import annotations
 import argparse
 
 from edgeq.api.fleet.steering import DEFAULT_TIMEOUT_S, checked_command, send
-from edgeq.cli.fleet.options import add_connection, add_targets, check_targets, connection_from
+from edgeq.cli.fleet.options import add_connection, add_targets, fleet_keywords
 from edgeq.cli.fleet.outcomes import report
 from edgeq.cli.options import positive
-from edgeq.cli.output import print_json, progress, say
+from edgeq.cli.output import print_json, say, with_progress
 from edgeq.errors import InputError
 from edgeq.fleet.orders import COMMANDS, usage
 from edgeq.units import parse_seconds
@@ -35,19 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     checked_command(arguments.command, arguments.words)
-    if not (arguments.device or arguments.tag or arguments.all):
+    if not (arguments.devices or arguments.tags or arguments.all):
         raise InputError("No device is named. Add --device ID, --tag TAG or --all.")
-    check_targets(arguments)
-    with progress() as show:
-        result = send(
-            arguments.command,
-            arguments.words,
-            connection=connection_from(arguments),
-            devices=arguments.device,
-            tags=arguments.tag,
-            timeout=arguments.timeout,
-            progress=show,
-        )
+    result = with_progress(send, **fleet_keywords(arguments))
     outputs = [outcome["output"] for outcome in result.outcomes.values() if "output" in outcome]
     if outputs and not arguments.json and len(result.outcomes) == 1:
         print_json(outputs[0])

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from edgeq.api.fleet.viewing import tagged, watching
 from edgeq.cli.fleet.listing import headcount, table_lines
-from edgeq.cli.fleet.options import add_connection, add_names, connection_from
+from edgeq.cli.fleet.options import add_connection, add_names, fleet_keywords
 from edgeq.cli.fleet.outcomes import counts_text
 from edgeq.cli.options import positive
 from edgeq.cli.output import printable
@@ -64,14 +64,14 @@ def frame(session: Session, tags: list[str], order: str, height: int) -> str:
 def run(arguments: argparse.Namespace) -> None:
     console = Console()
     with (
-        watching(connection_from(arguments)) as session,
+        watching(fleet_keywords(arguments)["connection"]) as session,
         Live(console=console, auto_refresh=False, screen=console.is_terminal, redirect_stdout=False) as live,
         suppress(KeyboardInterrupt),
     ):
         session.link.quiet = True  # the heading shows it
         last = None
         while True:
-            text = frame(session, arguments.tag, arguments.sort, console.height)
+            text = frame(session, arguments.tags or [], arguments.sort, console.height)
             if console.is_terminal:
                 live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
             elif text != last:
