@@ -96,7 +96,7 @@ class Probation:
 
 
 @dataclass(frozen=True)
-class Release:
+class DesiredRelease:
     """A model with its samples and options."""
 
     id: str
@@ -128,7 +128,7 @@ class Release:
         return asdict(self) | {"options": options_to_json(self.options)}
 
     @classmethod
-    def from_json(cls, document: object) -> Release:
+    def from_json(cls, document: object) -> DesiredRelease:
         def blob(key: str) -> Blob | None:
             found = dig(document, dict, key)
             return None if found is None else Blob.from_json(found)
@@ -218,7 +218,7 @@ class Desired:
     """Models that it does not name are left alone."""
 
     revision: int = 0
-    releases: tuple[Release, ...] = ()
+    releases: tuple[DesiredRelease, ...] = ()
     withdrawn: tuple[str, ...] = ()  # halted or rolled back: a device that took one goes back
     profile: str | None = None  # the first protocol's only setting
     settings: tuple[Setting, ...] = ()
@@ -247,7 +247,7 @@ class Desired:
             raise Rejected("malformed")
         return cls(
             need(document, int, "revision"),
-            tuple(map(Release.from_json, releases)),
+            tuple(map(DesiredRelease.from_json, releases)),
             tuple(withdrawn),
             profile,
             tuple(map(Setting.from_json, settings)),

@@ -7,7 +7,7 @@ import pytest
 
 from edgeq.files import sha256_of
 from edgeq.fleet.operator.devices import Device
-from edgeq.fleet.orders import Blob, Desired, Gates, Release, Setting
+from edgeq.fleet.orders import Blob, Desired, DesiredRelease, Gates, Setting
 from edgeq.fleet.wire import PROTOCOL, Rejected, encode
 from edgeq.store.store import Store
 from tests.fleet.operator.test_packing_job import picture
@@ -79,7 +79,7 @@ def test_an_onnx_model_is_rolled_out(yard, tmp_path):
     ],
 )
 def test_no_release_can_name_a_metric_or_a_path(fields):
-    release = Release("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates())
+    release = DesiredRelease("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates())
     order = Desired(1, (release,)).to_json()
     assert Desired.from_json(order).releases == (release,)
     order["releases"][0] |= fields

@@ -17,7 +17,7 @@ from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.rollout_plan import wave_sizes
 from edgeq.fleet.operator.session import Session
 from edgeq.fleet.operator.tracking import KINDS, Operator, tally
-from edgeq.fleet.orders import Release
+from edgeq.fleet.orders import DesiredRelease
 from edgeq.fleet.settings import FleetSettings, read_fleet_settings
 from edgeq.progress import Progress
 
@@ -82,7 +82,7 @@ class Result:
             "devices": outcomes,
         }
         if change.kind == "rollout":
-            release = Release.from_json(change.plan["release"])
+            release = DesiredRelease.from_json(change.plan["release"])
             size_bytes = sum(blob.bytes for blob in release.blobs)
             document |= {"label": release.label, "bytes": size_bytes, "waves": wave_sizes(change.plan)}
         return document

@@ -24,7 +24,7 @@ from edgeq.fleet.operator.rollout_plan import (
     with_expected_waves,
 )
 from edgeq.fleet.operator.uploads import blob_of, keep_copy
-from edgeq.fleet.orders import MAX_LABEL, MAX_SMALLER_MODELS, Blob, Gates, Probation, Release
+from edgeq.fleet.orders import MAX_LABEL, MAX_SMALLER_MODELS, Blob, DesiredRelease, Gates, Probation
 from edgeq.fleet.sent_options import options_from_json, options_to_json
 from edgeq.formats.detect import ONNX, TFLITE, format_of
 from edgeq.quantizer.jobs import CheckJob, PackJob
@@ -135,14 +135,16 @@ def _as_sent(given: Given, folder: Path, on_note: OnNote, progress: OnStep) -> G
     return replace(given, options=options_from_json(options_to_json(given.options)))
 
 
-def _release(name: str, given: Given, options: DeployOptions, take: Callable[[Path, str], Blob]) -> Release:
+def _release(
+    name: str, given: Given, options: DeployOptions, take: Callable[[Path, str], Blob]
+) -> DesiredRelease:
     def model(path: Path) -> Blob:
         return take(path, SUFFIXES[format_of(path)])
 
     def samples(path: Path | None) -> Blob | None:
         return take(path, path.suffix.lower()) if path else None
 
-    return Release(
+    return DesiredRelease(
         "planned",
         name,
         model(given.model),

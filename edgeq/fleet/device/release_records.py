@@ -7,7 +7,7 @@ import logging
 from edgeq.fleet.actions import Document, Stored
 from edgeq.fleet.device.ledger import Entries, Ledger
 from edgeq.fleet.device.reporter import Reporter
-from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, Desired, Release
+from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, Desired, DesiredRelease
 
 MAX_OLD_RECORDS = 8
 FIGURES = ("quality", "quality_basis", "latency_ms")
@@ -39,7 +39,7 @@ class ReleaseRecords:
             summary.get(release.id, {})["label"] = release.label
         return summary
 
-    def start(self, release: Release, message: str = "") -> None:
+    def start(self, release: DesiredRelease, message: str = "") -> None:
         facts = {"name": release.name, "label": release.label, "sha256": release.model.sha256}
         self.note(release.id, "fetching", message=message, attempts=0, **facts)
 

@@ -27,7 +27,7 @@ from edgeq.fleet.device.transfers import Transfers
 from edgeq.fleet.device.worker import Worker
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop
-from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, Release
+from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, DesiredRelease
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import MAX_TEXT
 from edgeq.store.removal import Removed
@@ -139,11 +139,11 @@ class Releases:
             self._actions.discard(self._records[identity]["name"])
         self._records.note(identity, status, **facts)
 
-    def _is_wanted(self, release: Release) -> bool:
+    def _is_wanted(self, release: DesiredRelease) -> bool:
         is_desired = any(each.id == release.id for each in self._ledger.desired.releases)
         return is_desired and self._records.status(release.id) not in GIVEN_UP
 
-    def _advance_release(self, release: Release) -> None:
+    def _advance_release(self, release: DesiredRelease) -> None:
         records = self._records
         if records.status(release.id) in (*PASSED, "replaced") and self._is_in_store(release):
             # It may have been halted while this device was off or cut off.
@@ -168,23 +168,23 @@ class Releases:
         except EdgeqError:  # staging the release again mends it
             return Stored()
 
-    def _is_in_store(self, release: Release) -> bool:
+    def _is_in_store(self, release: DesiredRelease) -> bool:
         stored, own = self._stored(release.name), self._records[release.id].get("stored")
         is_built = stored.staged == own and self._records.status(release.id) in PASSED
         return own is not None and (is_built or own in (stored.live, stored.previous))
 
-    def _on_download(self, release: Release, error: Exception | None) -> None:
+    def _on_download(self, release: DesiredRelease, error: Exception | None) -> None:
         self.download = None
         if error and not isinstance(error, FileNotFoundError):  # what was deleted is fetched again
             self._records.note(release.id, "failed", message=str(error)[:MAX_TEXT])
         self._loop.call(self._worker.after_each)
 
-    def _switch_if_wanted(self, release: Release) -> None:
+    def _switch_if_wanted(self, release: DesiredRelease) -> None:
         is_free = not (self._worker.is_busy or self._is_stopping or self.download)
         if is_free and self._is_wanted(release) and self._records.status(release.id) in (*PASSED, "replaced"):
             self._work(release.id, partial(self._switch, release))
 
-    def _watch(self, release: Release) -> None:
+    def _watch(self, release: DesiredRelease) -> None:
         """Start its probation, or after a restart start it over."""
         record, terms = self._records[release.id], release.probation
         is_due = record.get("baseline") and record["status"] in RUNNING and release.id not in self._objections
@@ -193,7 +193,7 @@ class Releases:
             self._watches[release.id] = Watch(terms, release.gates, baseline, first, time.monotonic())
             self._loop.later(WATCH_EVERY_S, partial(self._look_in_on, release))
 
-    def _look_in_on(self, release: Release) -> None:
+    def _look_in_on(self, release: DesiredRelease) -> None:
         watch = self._watches.pop(release.id)
         if self._is_stopping or self._records.status(release.id) not in RUNNING:
             return
@@ -206,7 +206,7 @@ class Releases:
             self._watches[release.id] = watch
             self._loop.later(WATCH_EVERY_S, partial(self._look_in_on, release))
 
-    def _build(self, release: Release) -> None:
+    def _build(self, release: DesiredRelease) -> None:
         """On the worker's thread, as are the steps below."""
         record, built = self._records[release.id], self._stored(release.name).staged_variants
         attempts = 1 if built > record.get("built", built) else record["attempts"] + 1
@@ -233,14 +233,14 @@ class Releases:
             status = self._records[release.id]["status"]
             self._give_up_on(release.id, status if status in GIVEN_UP else "replaced")
 
-    def _are_files_whole(self, release: Release) -> bool:
+    def _are_files_whole(self, release: DesiredRelease) -> bool:
         for blob in release.blobs:
             if sha256_of(self._transfers.path(blob)) != blob.sha256:
                 self._transfers.path(blob).unlink()
                 return False
         return True
 
-    def _stage_and_judge(self, release: Release, is_wanted: Callable[[], bool]) -> None:
+    def _stage_and_judge(self, release: DesiredRelease, is_wanted: Callable[[], bool]) -> None:
         staged = self._actions.stage(release.name, self._transfers.files(release), is_wanted)
         # A release that has run here before is not measured against whatever stands in for it now.
         has_run = "replaces" in self._records[release.id]
@@ -254,7 +254,7 @@ class Releases:
         else:
             self._records.note(release.id, "ready", stored=staged["release"], message="", **figures)
 
-    def _switch(self, release: Release) -> None:
+    def _switch(self, release: DesiredRelease) -> None:
         records = self._records
         if not self._is_in_store(release):
             return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeq.errors import EdgeqError
 from edgeq.fleet.device.download import size_of
-from edgeq.fleet.orders import Blob, Release
+from edgeq.fleet.orders import Blob, DesiredRelease
 from edgeq.store.arrival import Given
 from edgeq.units import format_bytes
 
@@ -22,15 +22,15 @@ class Transfers:
     def path(self, blob: Blob) -> Path:
         return self._folder / blob.file_name
 
-    def files(self, release: Release) -> Given:
+    def files(self, release: DesiredRelease) -> Given:
         data, evaluation = (self.path(blob) if blob else None for blob in (release.data, release.eval))
         also = {name: self.path(blob) for name, blob in release.also.items()}
         return Given(self.path(release.model), data, evaluation, also=also, options=release.options)
 
-    def missing(self, release: Release) -> list[Blob]:
+    def missing(self, release: DesiredRelease) -> list[Blob]:
         return [blob for blob in release.blobs if size_of(self.path(blob)) < blob.bytes]
 
-    def make_room(self, release: Release, desired: Iterable[Release]) -> None:
+    def make_room(self, release: DesiredRelease, desired: Iterable[DesiredRelease]) -> None:
         """Deletes the files of releases that are no longer desired, and raises if this one cannot fit."""
         total = sum(blob.bytes for blob in release.blobs)
         if total > self._limit_bytes:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from edgeq.fleet.operator.intents import Intent, save_intent
 from edgeq.fleet.operator.journal import Change, Journal
-from edgeq.fleet.orders import PROFILE, Release, Setting, setting_for
+from edgeq.fleet.orders import PROFILE, DesiredRelease, Setting, setting_for
 
 
 def derive_intents(journal: Journal) -> None:
@@ -16,7 +16,7 @@ def derive_intents(journal: Journal) -> None:
     for change in changes:
         outcomes = journal.outcomes(change)
         if change.kind == "rollout":
-            journal.save_release(release := Release.from_json(change.plan["release"]))
+            journal.save_release(release := DesiredRelease.from_json(change.plan["release"]))
             for device in (name for name, outcome in outcomes.items() if "wave" in outcome):
                 intents[device] = _after_rollout(intents[device], change, release)
         else:
@@ -29,7 +29,7 @@ def derive_intents(journal: Journal) -> None:
             save_intent(journal, device, replace(intent, revision=revision))
 
 
-def _after_rollout(intent: Intent, change: Change, release: Release) -> Intent:
+def _after_rollout(intent: Intent, change: Change, release: DesiredRelease) -> Intent:
     if change.status in ("halting", "halted"):
         return intent.withdrawing(release.name, release.id)
     if change.plan["passed"] and change.plan["profile"]:

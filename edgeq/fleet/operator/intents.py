@@ -15,7 +15,7 @@ from edgeq.fleet.orders import (
     REMOVAL,
     STRATEGY,
     Desired,
-    Release,
+    DesiredRelease,
     Setting,
 )
 
@@ -36,7 +36,9 @@ class Intent:
     def setting(self, kind: str, model: str | None = None) -> Setting | None:
         return next((each for each in self.settings if each.subject == (kind, model)), None)
 
-    def deploying(self, release: Release, has_own: bool = False, was_turned_down: bool = False) -> Intent:
+    def deploying(
+        self, release: DesiredRelease, has_own: bool = False, was_turned_down: bool = False
+    ) -> Intent:
         """`was_turned_down` is about the release that is desired so far, which is then no way back."""
         earlier = self.releases.get(release.name, [])
         if release.id in (*earlier, *self.withdrawn):

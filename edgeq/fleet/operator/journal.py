@@ -14,7 +14,7 @@ from pathlib import Path
 
 from edgeq.errors import EdgeqError, InputError
 from edgeq.fleet.actions import Document
-from edgeq.fleet.orders import Release
+from edgeq.fleet.orders import DesiredRelease
 
 VERSION = 2
 KEPT_CHANGES = 100  # that are finished. What devices should run does not depend on them
@@ -59,7 +59,7 @@ def new_change(kind: str, summary: str, key: str, plan: Document) -> Change:
 class Journal:
     def __init__(self, database: sqlite3.Connection, fleet: str) -> None:
         self._database, self._fleet = database, fleet
-        self._releases: dict[str, Release] = {}
+        self._releases: dict[str, DesiredRelease] = {}
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -130,13 +130,13 @@ class Journal:
                 if change.is_unfinished and device in self.outcomes(change):
                     self._write_outcomes(change, {device: {"status": "forgotten"}})
 
-    def release(self, identity: str) -> Release:
+    def release(self, identity: str) -> DesiredRelease:
         if identity not in self._releases:
             row = self._database.execute("SELECT release FROM releases WHERE id = ?", (identity,)).fetchone()
-            self._releases[identity] = Release.from_json(json.loads(row[0]))
+            self._releases[identity] = DesiredRelease.from_json(json.loads(row[0]))
         return self._releases[identity]
 
-    def save_release(self, release: Release) -> None:
+    def save_release(self, release: DesiredRelease) -> None:
         row = (release.id, self._fleet, json.dumps(release.to_json()))
         self._database.execute("INSERT OR REPLACE INTO releases VALUES (?, ?, ?)", row)
 

@@ -13,7 +13,7 @@ from edgeq.fleet.operator.devices import Targets
 from edgeq.fleet.operator.intents import intent_of
 from edgeq.fleet.operator.journal import Change, new_change
 from edgeq.fleet.operator.tracking import Operator
-from edgeq.fleet.orders import MAX_MODELS, Release
+from edgeq.fleet.orders import MAX_MODELS, DesiredRelease
 
 NOT_SENT = "not sent"
 
@@ -39,7 +39,7 @@ def wave_sizes(plan: Document) -> list[int]:
     return sizes
 
 
-def in_wave_order(devices: Iterable[str], release: Release) -> list[str]:
+def in_wave_order(devices: Iterable[str], release: DesiredRelease) -> list[str]:
     """Shuffled by the model, so that the first device varies, and a dry run can name it."""
     return sorted(devices, key=lambda name: hashlib.sha256(f"{release.model.sha256}{name}".encode()).digest())
 
@@ -51,7 +51,7 @@ def with_expected_waves(
     plan = change.plan
     waiting = [name for name, outcome in outcomes.items() if outcome["status"] == NOT_SENT]
     queue = in_wave_order(
-        (name for name in waiting if operator.device(name).online), Release.from_json(plan["release"])
+        (name for name in waiting if operator.device(name).online), DesiredRelease.from_json(plan["release"])
     )
     reached = sum("wave" in outcome for outcome in outcomes.values())
     waves = dict.fromkeys(waiting, len(plan["waves"]) + 1)  # those that are off come after the last
@@ -62,7 +62,7 @@ def with_expected_waves(
     return outcomes | {name: outcomes[name] | {"wave": wave} for name, wave in waves.items()}
 
 
-def interrupted_rollout(operator: Operator, targets: Targets, release: Release) -> Change | None:
+def interrupted_rollout(operator: Operator, targets: Targets, release: DesiredRelease) -> Change | None:
     """An unfinished rollout of the same release to these devices. Any other to one of them is refused."""
     for change in operator.journal.changes("rollout"):
         outcomes = operator.journal.outcomes(change) if change.is_unfinished else {}
@@ -71,7 +71,7 @@ def interrupted_rollout(operator: Operator, targets: Targets, release: Release) 
             for name in targets.devices
             if outcomes.get(name, {}).get("status") not in (None, "forgotten")
         ]:
-            earlier = Release.from_json(change.plan["release"])
+            earlier = DesiredRelease.from_json(change.plan["release"])
             if earlier == replace(release, id=earlier.id, label=earlier.label, probation=earlier.probation):
                 return change
             go_on = "approve" if change.status == "paused" else "resume"
@@ -83,7 +83,7 @@ def interrupted_rollout(operator: Operator, targets: Targets, release: Release) 
 
 
 def plan_rollout(
-    operator: Operator, targets: Targets, release: Release, options: RolloutOptions
+    operator: Operator, targets: Targets, release: DesiredRelease, options: RolloutOptions
 ) -> tuple[Change, dict[str, Document]]:
     """The change and each device's first outcome. Nothing is stored."""
     for device in targets.devices:

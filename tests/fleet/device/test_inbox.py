@@ -9,7 +9,7 @@ import pytest
 from edgeq.errors import InputError
 from edgeq.files import sha256_of
 from edgeq.fleet.device import inbox, transfers
-from edgeq.fleet.orders import Blob, Desired, Gates, Release
+from edgeq.fleet.orders import Blob, Desired, DesiredRelease, Gates
 from edgeq.fleet.signing import Signer
 from edgeq.fleet.wire import CHUNK_BYTES, encode
 from tests.broker import wait_for
@@ -24,7 +24,7 @@ def unpin(counter, **more):
 
 def desiring(model, revision=1):
     blob = Blob(sha256_of(model), model.stat().st_size, ".tflite")
-    return Desired(revision, (Release("r1", "meter", blob, None, Gates()),)).to_json()
+    return Desired(revision, (DesiredRelease("r1", "meter", blob, None, Gates()),)).to_json()
 
 
 def chunk(model, index, content=None):
