@@ -16,7 +16,7 @@ from edgeq.fleet.operator.home import Home, default_home
 from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.rollout_plan import wave_sizes
 from edgeq.fleet.operator.session import Session
-from edgeq.fleet.operator.tracking import KINDS, Operator, tally
+from edgeq.fleet.operator.tracking import KINDS, FleetOperator, tally
 from edgeq.fleet.orders import DesiredRelease
 from edgeq.fleet.settings import FleetSettings, read_fleet_settings
 from edgeq.progress import Progress
@@ -95,8 +95,8 @@ def read_settings(config: Path, broker: str | None = None) -> FleetSettings | No
 
 
 @contextmanager
-def connect(connection: Connection, *, progress: OnStep = ignore) -> Iterator[Operator]:
+def connect(connection: Connection, *, progress: OnStep = ignore) -> Iterator[FleetOperator]:
     home = Home(connection.home)
     signer, settings = home.read_signer(), connection.settings()
     with home.journal(settings.name) as journal, Session(settings, KINDS) as session:
-        yield Operator(home, signer, journal, session, progress)
+        yield FleetOperator(home, signer, journal, session, progress)

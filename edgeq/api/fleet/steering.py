@@ -13,7 +13,7 @@ from edgeq.fleet.operator.devices import Targets, select
 from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.rollout import Rollout
-from edgeq.fleet.operator.tracking import Operator
+from edgeq.fleet.operator.tracking import FleetOperator
 from edgeq.fleet.orders import COMMANDS, names_in, takes, usage
 from edgeq.policy.ladder import rung_called
 from edgeq.policy.profile import STRATEGIES
@@ -122,7 +122,9 @@ def _choose(changes: list[Change], identity: str | None, complaint: str) -> Chan
     return found[0]
 
 
-def take_up(operator: Operator, change: Change, first: Callable[[Rollout], None] | None = None) -> Result:
+def take_up(
+    operator: FleetOperator, change: Change, first: Callable[[Rollout], None] | None = None
+) -> Result:
     with operator.home.running(change):
         # The process that held it may have moved it on.
         latest = next(each for each in operator.journal.changes() if each.id == change.id)

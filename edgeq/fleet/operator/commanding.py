@@ -17,7 +17,7 @@ from edgeq.fleet.operator.intents import KEPT_RELEASES, Intent, intent_of, revis
 from edgeq.fleet.operator.journal import Change, new_change
 from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
-from edgeq.fleet.operator.tracking import DISTRUST, Operator, Tracker, reported_outcome
+from edgeq.fleet.operator.tracking import DISTRUST, FleetOperator, Tracker, reported_outcome
 from edgeq.fleet.orders import PASSED, PIN, REMOVAL, Setting, setting_for
 from edgeq.fleet.wire import MAX_TEXT, dig
 
@@ -29,7 +29,7 @@ TOO_OLD = "Its edgeq takes only bundled profiles. Upgrade it."
 
 
 def plan_command(
-    operator: Operator,
+    operator: FleetOperator,
     targets: Targets,
     words: Sequence[str],
     timeout_s: float,
@@ -64,14 +64,14 @@ def plan_command(
     return change
 
 
-def _require_no_rollout(operator: Operator, name: str, devices: Sequence[str]) -> None:
+def _require_no_rollout(operator: FleetOperator, name: str, devices: Sequence[str]) -> None:
     for change in operator.journal.changes("rollout"):
         is_rival = change.is_unfinished and change.plan["release"]["name"] == name
         if is_rival and operator.journal.outcomes(change).keys() & devices:
             raise InputError(f"'{change.summary}' is unfinished. Run 'edgeq fleet halt {change.id}' first.")
 
 
-def _plan_rollback(operator: Operator, change: Change, devices: Sequence[str]) -> dict[str, Document]:
+def _plan_rollback(operator: FleetOperator, change: Change, devices: Sequence[str]) -> dict[str, Document]:
     """A model that was never deployed to a device is that device's own to roll back."""
     name, outcomes, withdrawn = change.plan["arguments"][0], {}, {}
     for device in devices:
@@ -89,7 +89,7 @@ def _plan_rollback(operator: Operator, change: Change, devices: Sequence[str]) -
 
 
 def _plan_setting(
-    operator: Operator, change: Change, devices: Sequence[str], setting: Setting
+    operator: FleetOperator, change: Change, devices: Sequence[str], setting: Setting
 ) -> dict[str, Document]:
     outcomes: dict[str, Document] = {}
     displaced: dict[str, list[Document]] = {}
@@ -118,7 +118,7 @@ def _plan_setting(
     return outcomes
 
 
-def run_command(operator: Operator, change: Change) -> dict[str, Document]:
+def run_command(operator: FleetOperator, change: Change) -> dict[str, Document]:
     """Ends when every device has finished, or none of the rest has spoken for the timeout."""
     tracker, publisher, plan = Tracker(operator, change), Publisher(operator), change.plan
     _collect_answers(operator, change, tracker, publisher)
@@ -143,7 +143,7 @@ def run_command(operator: Operator, change: Change) -> dict[str, Document]:
     return tracker.outcomes
 
 
-def _collect_answers(operator: Operator, change: Change, tracker: Tracker, publisher: Publisher) -> None:
+def _collect_answers(operator: FleetOperator, change: Change, tracker: Tracker, publisher: Publisher) -> None:
     plan, session, started_s = change.plan, operator.session, time.monotonic()
     order = {"id": change.id} | {key: plan[key] for key in ("counter", "command", "arguments")}
 
@@ -195,7 +195,7 @@ def _collect_answers(operator: Operator, change: Change, tracker: Tracker, publi
     del session.handlers["result"], session.handlers["state"]
 
 
-def _undo(operator: Operator, change: Change, failed: Sequence[str]) -> None:
+def _undo(operator: FleetOperator, change: Change, failed: Sequence[str]) -> None:
     """A pin or a profile that a device refused must not stay desired. A removal stays, and is tried again."""
     if "setting" not in change.plan or (setting := Setting(**change.plan["setting"])).kind == REMOVAL:
         return

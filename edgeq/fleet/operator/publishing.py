@@ -8,13 +8,13 @@ from pathlib import Path
 from edgeq.fleet.operator.intents import KEPT_RELEASES, OWN, intent_of
 from edgeq.fleet.operator.session import Message
 from edgeq.fleet.operator.standing import Member, catch_up, standing_orders
-from edgeq.fleet.operator.tracking import Operator
+from edgeq.fleet.operator.tracking import FleetOperator
 from edgeq.fleet.operator.uploads import Uploads
 from edgeq.fleet.orders import RUNNING, Blob
 
 
 class Publisher:
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: FleetOperator) -> None:
         self.missing_files: set[Path] = set()  # that devices need, and this machine no longer has
         self._operator, self._journal = operator, operator.journal
         self._uploads = Uploads(operator.session, operator.blobs)

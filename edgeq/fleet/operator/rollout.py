@@ -16,12 +16,12 @@ from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.rollout_plan import NOT_SENT, in_wave_order, wave_size
 from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
-from edgeq.fleet.operator.tracking import Operator, Tracker, reported_outcome
+from edgeq.fleet.operator.tracking import FleetOperator, Tracker, reported_outcome
 from edgeq.fleet.orders import GIVEN_UP, PROFILE, RUNNING, DesiredRelease, Setting
 
 
 class Rollout:
-    def __init__(self, operator: Operator, change: Change) -> None:
+    def __init__(self, operator: FleetOperator, change: Change) -> None:
         self._operator, self._change, self._plan = operator, change, change.plan
         self._release = DesiredRelease.from_json(change.plan["release"])
         self._tracker, self._publisher = Tracker(operator, change), Publisher(operator)

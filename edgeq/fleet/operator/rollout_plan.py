@@ -12,7 +12,7 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.devices import Targets
 from edgeq.fleet.operator.intents import intent_of
 from edgeq.fleet.operator.journal import Change, new_change
-from edgeq.fleet.operator.tracking import Operator
+from edgeq.fleet.operator.tracking import FleetOperator
 from edgeq.fleet.orders import MAX_MODELS, DesiredRelease
 
 NOT_SENT = "not sent"
@@ -45,7 +45,7 @@ def in_wave_order(devices: Iterable[str], release: DesiredRelease) -> list[str]:
 
 
 def with_expected_waves(
-    operator: Operator, change: Change, outcomes: dict[str, Document]
+    operator: FleetOperator, change: Change, outcomes: dict[str, Document]
 ) -> dict[str, Document]:
     """The outcomes, with the wave of each waiting device if the same devices stay online."""
     plan = change.plan
@@ -62,7 +62,7 @@ def with_expected_waves(
     return outcomes | {name: outcomes[name] | {"wave": wave} for name, wave in waves.items()}
 
 
-def interrupted_rollout(operator: Operator, targets: Targets, release: DesiredRelease) -> Change | None:
+def interrupted_rollout(operator: FleetOperator, targets: Targets, release: DesiredRelease) -> Change | None:
     """An unfinished rollout of the same release to these devices. Any other to one of them is refused."""
     for change in operator.journal.changes("rollout"):
         outcomes = operator.journal.outcomes(change) if change.is_unfinished else {}
@@ -83,7 +83,7 @@ def interrupted_rollout(operator: Operator, targets: Targets, release: DesiredRe
 
 
 def plan_rollout(
-    operator: Operator, targets: Targets, release: DesiredRelease, options: RolloutOptions
+    operator: FleetOperator, targets: Targets, release: DesiredRelease, options: RolloutOptions
 ) -> tuple[Change, dict[str, Document]]:
     """The change and each device's first outcome. Nothing is stored."""
     for device in targets.devices:

@@ -27,7 +27,7 @@ DISTRUST = "It does not trust this key. Add the key to its 'trusted_keys'."
 
 
 @dataclass(frozen=True)
-class Operator:
+class FleetOperator:
     home: Home
     signer: Signer
     journal: Journal
@@ -103,7 +103,7 @@ def tally(outcomes: dict[str, Document]) -> dict[str, int]:
 
 
 class Tracker:
-    def __init__(self, operator: Operator, change: Change) -> None:
+    def __init__(self, operator: FleetOperator, change: Change) -> None:
         self.outcomes = operator.journal.outcomes(change)
         self.last_news_s = time.monotonic()
         self._operator, self._change = operator, change
