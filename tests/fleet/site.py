@@ -12,7 +12,7 @@ from typing import NamedTuple
 from edgeq.api.fleet.connection import read_settings
 from edgeq.cli.main import main
 from edgeq.fleet.operator.home import Home
-from edgeq.fleet.operator.session import Session
+from edgeq.fleet.operator.session import BrokerSession
 from tests.broker import Broker, free_port, wait_for
 from tests.fleet.pretend import Pretend
 
@@ -87,7 +87,7 @@ class Site(ExitStack):
         )
 
     def wait_device(self, name, matches):
-        session = Session(read_settings(self.home.config_file), only=name)
+        session = BrokerSession(read_settings(self.home.config_file), only=name)
         session.link.open()
 
         def has_matched():

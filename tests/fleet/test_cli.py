@@ -13,7 +13,7 @@ from edgeq.cli.fleet import SUBCOMMANDS, parse
 from edgeq.cli.fleet.watch import frame
 from edgeq.cli.main import main
 from edgeq.fleet import settings
-from edgeq.fleet.operator.session import Message, Session
+from edgeq.fleet.operator.session import BrokerSession, Message
 from edgeq.fleet.wire import encode
 from tests.broker import free_port, wait_for
 from tests.fleet.pretend import write_model
@@ -130,7 +130,7 @@ def test_prometheus_is_served_and_unknown_readings_have_no_sample(site, tmp_path
 
 
 def test_watch_fits_a_large_fleet_on_one_screen_hottest_first(site):
-    with Session(read_settings(site.home.config_file)) as session:
+    with BrokerSession(read_settings(site.home.config_file)) as session:
         session.deliver(
             Message(session.topic(f"d{number}", kind), encode(document))
             for number in range(1500)

@@ -4,7 +4,7 @@ import pytest
 
 from edgeq.api.fleet.connection import read_settings
 from edgeq.files import sha256_of
-from edgeq.fleet.operator.session import Session
+from edgeq.fleet.operator.session import BrokerSession
 from edgeq.fleet.wire import encode
 from tests.fleet.schemas import validate
 from tests.fleet.site import Site, finish, run_fleet
@@ -63,7 +63,7 @@ def test_a_good_model_reaches_all_a_fragile_one_stops_and_a_halted_one_is_taken_
         ):
             assert site.fleet("send", *words.split(), "--device", "pi-1").code == 0
         site.wait_device("pi-1", lambda device: device.state["profile"] == "battery")
-        with Session(read_settings(site.home.config_file), only="pi-1") as session:
+        with BrokerSession(read_settings(site.home.config_file), only="pi-1") as session:
             device = session.devices["pi-1"]
         validate(
             (session.topic("pi-1", kind), encode(getattr(device, kind))) for kind in ("state", "metrics")

@@ -10,7 +10,7 @@ from edgeq.api.fleet.connection import read_settings
 from edgeq.errors import EdgeqError
 from edgeq.fleet.broker_check import check_broker
 from edgeq.fleet.link import LONGEST_RETRY_S, retry_delay_s
-from edgeq.fleet.operator.session import Message, Session
+from edgeq.fleet.operator.session import BrokerSession, Message
 from edgeq.fleet.settings import Broker
 from tests.broker import free_port, wait_for
 from tests.fleet.site import Site
@@ -26,7 +26,7 @@ def secure(tmp_path_factory):
 
 
 def refusal(settings):
-    with pytest.raises(EdgeqError) as raised, Session(settings):
+    with pytest.raises(EdgeqError) as raised, BrokerSession(settings):
         pass
     return str(raised.value)
 
@@ -40,7 +40,9 @@ def test_retries_back_off_up_to_a_limit_and_spread_a_fleet_out():
 
 def test_any_node_of_a_cluster_will_do(site):
     settings = read_settings(site.home.config_file)
-    with Session(replace(settings, brokers=(Broker("127.0.0.1", free_port()), *settings.brokers))) as session:
+    with BrokerSession(
+        replace(settings, brokers=(Broker("127.0.0.1", free_port()), *settings.brokers))
+    ) as session:
         assert session.link.connected
 
 
@@ -57,13 +59,13 @@ def test_a_password_may_come_from_the_environment_and_a_wrong_one_is_named(secur
     monkeypatch.setenv("EDGEQ_MQTT_PASSWORD", "hunter2")
     assert "refused the login" in refusal(settings) and "hunter2" not in refusal(settings)
     monkeypatch.setenv("EDGEQ_MQTT_PASSWORD", (secure.home.path / "password").read_text().strip())
-    with Session(settings) as session:
+    with BrokerSession(settings) as session:
         assert session.link.connected
 
 
 def test_the_generated_acl_confines_a_device_to_its_own_topics(secure):
     secure.device("pi-2")
-    with Session(replace(read_settings(secure.enrol("pi-1")), protocol="5")) as session:
+    with BrokerSession(replace(read_settings(secure.enrol("pi-1")), protocol="5")) as session:
         assert "pi-2" not in session.devices
         for device, kind in (("pi-2", "state"), ("pi-2", "cmd"), ("pi-1", "desired"), ("_shelf", "blob/0/0")):
             with pytest.raises(EdgeqError, match=f"refused edgeq/v1/default/{device}/{kind}"):
@@ -133,7 +135,9 @@ def test_a_client_certificate_is_presented(tmp_path):
     settings = replace(read_settings(site.home.config_file), username=None, password_file=None)
     with site:
         assert refusal(settings)
-        with Session(replace(settings, cert_file=tmp_path / "crt", key_file=tmp_path / "key")) as session:
+        with BrokerSession(
+            replace(settings, cert_file=tmp_path / "crt", key_file=tmp_path / "key")
+        ) as session:
             assert session.link.connected
 
 

@@ -15,7 +15,7 @@ from edgeq.fleet.operator.commanding import NO_ANSWER, SENT
 from edgeq.fleet.operator.home import Home, default_home
 from edgeq.fleet.operator.journal import Change
 from edgeq.fleet.operator.rollout_plan import wave_sizes
-from edgeq.fleet.operator.session import Session
+from edgeq.fleet.operator.session import BrokerSession
 from edgeq.fleet.operator.tracking import KINDS, FleetOperator, tally
 from edgeq.fleet.orders import DesiredRelease
 from edgeq.fleet.settings import FleetSettings, read_fleet_settings
@@ -98,5 +98,5 @@ def read_settings(config: Path, broker: str | None = None) -> FleetSettings | No
 def connect(connection: Connection, *, progress: OnStep = ignore) -> Iterator[FleetOperator]:
     home = Home(connection.home)
     signer, settings = home.read_signer(), connection.settings()
-    with home.journal(settings.name) as journal, Session(settings, KINDS) as session:
+    with home.journal(settings.name) as journal, BrokerSession(settings, KINDS) as session:
         yield FleetOperator(home, signer, journal, session, progress)

@@ -13,7 +13,7 @@ from edgeq.fleet.operator.enrolment import Enrolment, revoke_login
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.journal import new_change
 from edgeq.fleet.operator.publishing import Publisher
-from edgeq.fleet.operator.session import Message, Session
+from edgeq.fleet.operator.session import BrokerSession, Message
 from edgeq.fleet.operator.standing import Member, catch_up
 from edgeq.fleet.settings import DEFAULT_FLEET, Broker, parse_broker
 from edgeq.fleet.wire import PROTOCOL, parse_name
@@ -81,7 +81,7 @@ def forget(name: str, *, connection: Connection, keep_login: bool = False) -> bo
     home, settings, name = Home(connection.home), connection.settings(), parse_name(name)
     saved = connection.saved()
     is_own_fleet = saved and saved.name == settings.name and set(settings.brokers) <= set(saved.brokers)
-    with Session(settings, only=name) as session:
+    with BrokerSession(settings, only=name) as session:
         had_intent = home.journal_file.exists() and _drop_from_journal(home, settings.name, name)
         revoked = bool(is_own_fleet) and not keep_login and revoke_login(home, name)
         if not (name in session.devices or had_intent or revoked):

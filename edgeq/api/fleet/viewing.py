@@ -13,18 +13,20 @@ from edgeq.fleet.operator.devices import REPORTS, Device
 from edgeq.fleet.operator.history import update_outcomes
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.journal import read_revisions
-from edgeq.fleet.operator.session import Session
+from edgeq.fleet.operator.session import BrokerSession
 from edgeq.fleet.wire import dig
 
 
 @contextmanager
-def watching(connection: Connection, only: str | None = None, lasting: bool = True) -> Iterator[Session]:
+def watching(
+    connection: Connection, only: str | None = None, lasting: bool = True
+) -> Iterator[BrokerSession]:
     """A session whose devices stay current while its loop runs, each with its desired revision."""
     settings = connection.settings()
     from_journal = read_revisions(Home(connection.home).journal_file, settings.name)
     revisions = from_journal or {}
     # For one look, the journal saves reading every desired state from the broker.
-    session = Session(settings, (*REPORTS, "desired") if lasting or not revisions else REPORTS, only)
+    session = BrokerSession(settings, (*REPORTS, "desired") if lasting or not revisions else REPORTS, only)
 
     def on_report(name: str, report: Document) -> None:
         if name in session.devices:
@@ -71,7 +73,7 @@ def history(
             raise InputError(f"No change has the id '{identity}'. See 'edgeq fleet history'.")
         try:
             if changes:
-                with Session(settings, ["state"]) as session:
+                with BrokerSession(settings, ["state"]) as session:
                     for change in changes:
                         update_outcomes(journal, change, session.devices)
         except EdgeqError as error:

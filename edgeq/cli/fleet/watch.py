@@ -19,7 +19,7 @@ from edgeq.cli.fleet.outcomes import counts_text
 from edgeq.cli.options import positive
 from edgeq.cli.output import printable
 from edgeq.fleet.operator.devices import Device
-from edgeq.fleet.operator.session import Session
+from edgeq.fleet.operator.session import BrokerSession
 from edgeq.units import parse_seconds
 
 EXAMPLE = "edgeq fleet watch --sort battery --broker mqtt://localhost:1883"
@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def frame(session: Session, tags: list[str], order: str, height: int) -> str:
+def frame(session: BrokerSession, tags: list[str], order: str, height: int) -> str:
     """Totals for the whole fleet, and rows for as many devices as fit."""
     devices = tagged(session.devices.values(), tags)
     rungs = Counter(

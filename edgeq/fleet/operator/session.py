@@ -33,7 +33,7 @@ class Message(NamedTuple):
     retain: bool = False
 
 
-class Session:
+class BrokerSession:
     """`with Session(...)` returns once the broker has handed over all that it retains."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Session:
         self._retained = 0
         self._last_connected_s = time.monotonic()
 
-    def __enter__(self) -> Session:
+    def __enter__(self) -> BrokerSession:
         link = self.link
         link.quiet = True  # the problem is raised here, not logged
         link.open()

@@ -12,7 +12,7 @@ from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.devices import Device
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.journal import Change, Journal
-from edgeq.fleet.operator.session import Message, Session
+from edgeq.fleet.operator.session import BrokerSession, Message
 from edgeq.fleet.orders import GIVEN_UP
 from edgeq.fleet.signing import Signer
 from edgeq.fleet.wire import MAX_TEXT, dig
@@ -31,7 +31,7 @@ class FleetOperator:
     home: Home
     signer: Signer
     journal: Journal
-    session: Session
+    session: BrokerSession
     show: Callable[[Progress], None] = lambda progress: None
 
     def order(self, device: str, kind: str, content: Document) -> Message:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from edgeq.files import replacing, sha256_of, temporary_beside
 from edgeq.fleet.actions import Document
-from edgeq.fleet.operator.session import WINDOW_MESSAGES, Message, Session
+from edgeq.fleet.operator.session import WINDOW_MESSAGES, BrokerSession, Message
 from edgeq.fleet.orders import Blob
 from edgeq.fleet.wire import CHUNK_BYTES, WINDOW_CHUNKS, chunk_count, chunk_topic, dig, encode
 
@@ -33,7 +33,7 @@ def keep_copy(folder: Path, source: Path, suffix: str) -> Blob:
 
 
 class Uploads:
-    def __init__(self, session: Session, folder: Path) -> None:
+    def __init__(self, session: BrokerSession, folder: Path) -> None:
         self._session, self._folder = session, folder
         self._spare_folder = folder.with_suffix(".spare")  # for a rollback; not on the broker
         self._offered: dict[str, Blob] = {}
