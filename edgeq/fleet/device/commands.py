@@ -12,7 +12,7 @@ from typing import Any
 from edgeq.errors import EdgeqError
 from edgeq.fleet.actions import Actions, Document, Progress
 from edgeq.fleet.device.ledger import Ledger
-from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.reporter import DeviceReporter
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.orders import COMMANDS, takes
 from edgeq.fleet.wire import MAX_TEXT, Rejected, dig, encode, is_name, need
@@ -69,7 +69,7 @@ class Commands:
         loop: Loop,
         spawn: Spawn,
         ledger: Ledger,
-        reporter: Reporter,
+        reporter: DeviceReporter,
         actions: Actions,
         give_up: Callable[[str], None],
     ) -> None:

@@ -9,7 +9,7 @@ from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.device.ledger import Ledger
 from edgeq.fleet.device.release_records import ReleaseRecords
 from edgeq.fleet.device.releases import Releases
-from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.reporter import DeviceReporter
 from edgeq.fleet.device.setter import Setter
 from edgeq.fleet.device.worker import Worker
 from edgeq.fleet.link import Link
@@ -32,7 +32,7 @@ class Convergence:
         settings: FleetSettings,
         folder: Path,
         ledger: Ledger,
-        reporter: Reporter,
+        reporter: DeviceReporter,
         actions: Actions,
     ) -> None:
         self._ledger, self._reporter = ledger, reporter

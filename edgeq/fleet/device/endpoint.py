@@ -8,7 +8,7 @@ from pathlib import Path
 from edgeq.fleet.actions import Actions, Document
 from edgeq.fleet.credentials import Credentials
 from edgeq.fleet.device.inbox import Inbox
-from edgeq.fleet.device.reporter import Reporter, new_instance, status_payload
+from edgeq.fleet.device.reporter import DeviceReporter, new_instance, status_payload
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import FleetSettings
@@ -36,7 +36,7 @@ class Endpoint:
         client_id = f"edgeq-{settings.device}-{self._instance}"
         will = (self._topic("status"), self._status(online=False))
         self.link = Link(loop, settings, credentials, client_id, self, will)
-        self.reporter = Reporter(loop, self.link, settings, folder, self._instance, self._fleet_state)
+        self.reporter = DeviceReporter(loop, self.link, settings, folder, self._instance, self._fleet_state)
         self._inbox = (
             None
             if actions is None

@@ -12,7 +12,7 @@ from edgeq.fleet.device.commands import Commands
 from edgeq.fleet.device.convergence import Convergence
 from edgeq.fleet.device.ledger import Ledger
 from edgeq.fleet.device.rate_limit import TokenBucket
-from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.reporter import DeviceReporter
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import FleetSettings
@@ -32,7 +32,7 @@ class Inbox:
         link: Link,
         settings: FleetSettings,
         folder: Path,
-        reporter: Reporter,
+        reporter: DeviceReporter,
         actions: Actions,
     ) -> None:
         self._loop, self._settings, self._reporter = loop, settings, reporter

@@ -6,7 +6,7 @@ import logging
 
 from edgeq.fleet.actions import Document, Stored
 from edgeq.fleet.device.ledger import Entries, Ledger
-from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.reporter import DeviceReporter
 from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, Desired, DesiredRelease
 
 MAX_OLD_RECORDS = 8
@@ -20,7 +20,7 @@ class ReleaseRecords:
     """Besides what is reported, a record holds the store's ids of the release (`stored`) and of the
     one that it `replaces`, the failed `attempts`, and the applications' `baseline` during probation."""
 
-    def __init__(self, ledger: Ledger, reporter: Reporter) -> None:
+    def __init__(self, ledger: Ledger, reporter: DeviceReporter) -> None:
         self._ledger, self._reporter = ledger, reporter
 
     def __getitem__(self, identity: str) -> Document:

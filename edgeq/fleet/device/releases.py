@@ -22,7 +22,7 @@ from edgeq.fleet.device.gates import active_latency_ms, check_gates
 from edgeq.fleet.device.ledger import Ledger
 from edgeq.fleet.device.probation import Watch
 from edgeq.fleet.device.release_records import FIGURES, ReleaseRecords
-from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.reporter import DeviceReporter
 from edgeq.fleet.device.transfers import Transfers
 from edgeq.fleet.device.worker import Worker
 from edgeq.fleet.link import Link
@@ -46,7 +46,7 @@ class Releases:
         folder: Path,
         ledger: Ledger,
         records: ReleaseRecords,
-        reporter: Reporter,
+        reporter: DeviceReporter,
         actions: Actions,
     ) -> None:
         self.download: Download | None = None

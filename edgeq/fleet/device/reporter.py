@@ -33,7 +33,7 @@ def status_payload(device: str, instance: str, online: bool, **more: object) -> 
     return encode({"device": device, "instance": instance, "online": online, **more})
 
 
-class Reporter:
+class DeviceReporter:
     """`event`, `result` and `state_changed` are safe on any thread; the rest belongs to the loop's."""
 
     def __init__(

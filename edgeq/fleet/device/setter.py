@@ -13,7 +13,7 @@ from edgeq.errors import EdgeqError
 from edgeq.fleet.actions import Actions, Stored
 from edgeq.fleet.device.commands import explain
 from edgeq.fleet.device.ledger import Ledger
-from edgeq.fleet.device.reporter import Reporter
+from edgeq.fleet.device.reporter import DeviceReporter
 from edgeq.fleet.device.worker import Worker
 from edgeq.fleet.orders import PIN, PROFILE, REMOVAL, STRATEGY, Desired, Setting
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Setter:
-    def __init__(self, worker: Worker, ledger: Ledger, reporter: Reporter, actions: Actions) -> None:
+    def __init__(self, worker: Worker, ledger: Ledger, reporter: DeviceReporter, actions: Actions) -> None:
         self.revision = 0  # the last whose settings have all been tried
         self._worker, self._ledger, self._reporter, self._actions = worker, ledger, reporter, actions
         self._failures: dict[str, str] = {}
