@@ -10,7 +10,7 @@ from edgeq.agent.config_loader import load_config
 from edgeq.agent.monitor import Monitor
 from edgeq.card import Card
 from edgeq.files import PathName
-from edgeq.policy.comparison import Comparison, compare_with_fixed
+from edgeq.policy.comparison import SimulatedComparison, compare_with_fixed
 from edgeq.policy.ladder import footprint_bytes, source_card
 from edgeq.policy.plant import Plant
 from edgeq.policy.profile import Profile
@@ -24,7 +24,7 @@ class Simulation:
     profile: Profile
     scenario: Scenario
     plant: Plant
-    comparison: Comparison
+    comparison: SimulatedComparison
 
     def to_json(self) -> dict[str, Any]:
         compared = self.comparison

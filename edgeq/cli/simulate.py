@@ -13,7 +13,7 @@ from edgeq.cli.output import print_json, print_table, say
 from edgeq.cli.plots import svg_plot, text_plot
 from edgeq.errors import InputError
 from edgeq.files import require_output, write_atomically
-from edgeq.policy.comparison import Comparison
+from edgeq.policy.comparison import SimulatedComparison
 from edgeq.policy.scenarios import BUILT_IN
 from edgeq.policy.simulation import Outcome
 from edgeq.units import format_time_of_day, parse_integer
@@ -82,13 +82,13 @@ def cut_lines(simulation: Simulation) -> list[str]:
     return lines
 
 
-def main_outcomes(compared: Comparison) -> list[Outcome]:
+def main_outcomes(compared: SimulatedComparison) -> list[Outcome]:
     """The profile, its best rivals and the source: three at most."""
     outcomes = (compared.steered, compared.best_fixed, compared.best_fixed_rate or compared.source)
     return list({outcome.name: outcome for outcome in outcomes}.values())
 
 
-def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
+def print_outcomes(compared: SimulatedComparison, outcomes: Sequence[Outcome]) -> None:
     rows = []
     for name in dict.fromkeys(outcome.name for outcome in outcomes):
         result = compared.results[name]
@@ -115,7 +115,7 @@ def print_outcomes(compared: Comparison, outcomes: Sequence[Outcome]) -> None:
     )
 
 
-def verdicts(compared: Comparison) -> list[str]:
+def verdicts(compared: SimulatedComparison) -> list[str]:
     name, best = compared.steered.name, compared.best_fixed.name
     ours, theirs = compared.results[name], compared.results[best]
     if compared.beaten_by:

@@ -19,7 +19,7 @@ RATE_STEPS = 100  # the best fixed rate is found to a percent
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SimulatedComparison:
     steered: Outcome  # by the profile
     fixed: list[Outcome]  # one for each rung
     source: Outcome  # among those
@@ -45,14 +45,14 @@ def compare_with_fixed(
     plant: Plant,
     seed: int = 0,
     least_hz: float = 0,
-) -> Comparison:
+) -> SimulatedComparison:
     steered = simulate(cards, profile, scenario, plant, seed, least_hz)
     fixed = {card.name: simulate_fixed(cards, profile, scenario, plant, card) for card in cards}
     slowed = _at_best_fixed_rate(cards, profile, scenario, plant) if profile.has_goal else None
     results = {each.name: each.summary() for each in (steered, *fixed.values(), *filter(None, [slowed]))}
     holding = [fixed[card.name] for card in rungs_holding_target(cards, profile)]
     best = min(holding, key=lambda each: (results[each.name].missed_share, results[each.name].energy_wh))
-    return Comparison(
+    return SimulatedComparison(
         steered,
         list(fixed.values()),
         fixed[source_card(cards).name],
