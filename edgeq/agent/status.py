@@ -9,7 +9,7 @@ from typing import Any
 from edgeq import __version__
 from edgeq.errors import EdgeqError, suggest
 from edgeq.policy.ladder import ladder_of
-from edgeq.store.checks import LIMITS, Finding, read_checks
+from edgeq.store.checks import LIMITS, WrongRung, read_checks
 from edgeq.store.checksummed import NewerStore
 from edgeq.store.control import ask_daemon
 from edgeq.store.disk import disk_problem, free_bytes
@@ -38,7 +38,7 @@ def describe_model(entry: Entry, release: Release) -> Document:
     }
 
 
-def describe_checks(wrong: Iterable[Finding], limit: str | None) -> Document:
+def describe_checks(wrong: Iterable[WrongRung], limit: str | None) -> Document:
     return {
         "wrong": [asdict(finding) | {"message": finding.text} for finding in wrong],
         "check_limit": {"kind": limit, "message": LIMITS[limit]} if limit in LIMITS else None,

@@ -16,7 +16,7 @@ from edgeq.client.loaded import LoadedModel
 from edgeq.errors import EdgeqError
 from edgeq.runtime.backends import ON_THE_CPU, ONNX_RUNTIME, XNNPACK, Backend
 from edgeq.runtime.interpreter import ModelRefused
-from edgeq.store.checks import Finding, is_the_source, read_checks
+from edgeq.store.checks import WrongRung, is_the_source, read_checks
 from edgeq.store.checksummed import Damaged
 from edgeq.store.records import Active, Release
 from edgeq.store.store import Store
@@ -68,7 +68,7 @@ class StoredRungs:
         self._store, self._name = store, name
         self._seen_version, self._retry_at = self._entry_version(), math.inf
         self._active: Active | None = None
-        self.found_wrong: list[Finding] = []  # by this application, which may not be able to store that
+        self.found_wrong: list[WrongRung] = []  # by this application, which may not be able to store that
         self._ready = self._preload() if preload else {}
 
     def first(self) -> Rung:

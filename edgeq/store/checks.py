@@ -32,7 +32,7 @@ LIMITS = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class WrongRung:
     """A rung that was wrong on real inputs."""
 
     rung: str
@@ -43,7 +43,7 @@ class Finding:
     scenes: int
 
     @classmethod
-    def from_json(cls, document: Any) -> Finding:
+    def from_json(cls, document: Any) -> WrongRung:
         try:
             finding = cls(**{field.name: document[field.name] for field in fields(cls)})
             figures = (finding.quality, finding.needed, finding.divergence_ratio, finding.scenes)
@@ -72,25 +72,27 @@ class Finding:
 
 @dataclass(frozen=True)
 class Checks:
-    wrong: tuple[Finding, ...] = ()
+    wrong: tuple[WrongRung, ...] = ()
     announced: int = 0  # how many of those a daemon has reported as events
     limit: str | None = None  # a key of LIMITS
 
-    def against(self, release: Release, card: Card | None) -> Finding | None:
+    def against(self, release: Release, card: Card | None) -> WrongRung | None:
         return next((each for each in self.wrong if card and each.rules_out(release, card)), None)
 
-    def in_force(self, release: Release) -> list[Finding]:
+    def in_force(self, release: Release) -> list[WrongRung]:
         """Without those of files that were rebuilt since."""
         return [each for each in self.wrong if any(each.rules_out(release, card) for card in release.cards)]
 
-    def with_findings(self, findings: Iterable[Finding]) -> Checks:
+    def with_findings(self, findings: Iterable[WrongRung]) -> Checks:
         known = {(each.rung, each.sha256) for each in self.wrong}
         new = {(each.rung, each.sha256): each for each in findings}
         return replace(self, wrong=(*self.wrong, *(each for key, each in new.items() if key not in known)))
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Checks:
-        return cls(tuple(map(Finding.from_json, document["wrong"])), document["announced"], document["limit"])
+        return cls(
+            tuple(map(WrongRung.from_json, document["wrong"])), document["announced"], document["limit"]
+        )
 
 
 def _is_on_the_cpu(card: Card) -> bool:

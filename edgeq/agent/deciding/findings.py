@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from edgeq.agent.deciding.live_model import LiveModel
 from edgeq.agent.events import Report, event
 from edgeq.errors import EdgeqError
-from edgeq.store.checks import Checks, Finding, read_checks, write_checks
+from edgeq.store.checks import Checks, WrongRung, read_checks, write_checks
 from edgeq.store.records import Release
 from edgeq.store.store import Store
 
@@ -21,10 +21,10 @@ class Findings:
             tuple[str, str], Checks
         ] = {}  # by model and release, on a disk that takes no writes
 
-    def of(self, name: str, release: Release) -> tuple[Finding, ...]:
+    def of(self, name: str, release: Release) -> tuple[WrongRung, ...]:
         return tuple(self._checks(name, release).in_force(release))
 
-    def take(self, name: str, live: LiveModel, reported: Sequence[Finding]) -> bool:
+    def take(self, name: str, live: LiveModel, reported: Sequence[WrongRung]) -> bool:
         """Whether any is news to `live`. One about another release's file is dropped."""
         release, findings = live.release, Checks(tuple(reported)).in_force(live.release)
         if Checks(live.wrong).with_findings(findings).wrong == live.wrong:

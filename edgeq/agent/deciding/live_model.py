@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from edgeq.card import Card
 from edgeq.runtime.backends import Backend
-from edgeq.store.checks import Checks, Finding
+from edgeq.store.checks import Checks, WrongRung
 from edgeq.store.records import Entry, Release
 
 
@@ -18,9 +18,9 @@ class LiveModel:
     release: Release
     cards: list[Card]  # those whose file is whole and whose back end is the one that was verified
     backends: dict[str, Backend]
-    wrong: tuple[Finding, ...] = ()
+    wrong: tuple[WrongRung, ...] = ()
 
-    def finding_against(self, card: Card | None) -> Finding | None:
+    def finding_against(self, card: Card | None) -> WrongRung | None:
         return Checks(self.wrong).against(self.release, card)
 
     @property

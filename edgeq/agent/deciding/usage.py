@@ -9,7 +9,7 @@ from typing import Any
 
 from edgeq.card import Card
 from edgeq.errors import InputError
-from edgeq.store.checks import LIMITS, Finding
+from edgeq.store.checks import LIMITS, WrongRung
 
 LATENCY_LASTS_S = 120.0
 RATE_LASTS_S, RATE_LASTS_CALLS = 6.0, 3  # an application is gone after the longer of these with no report
@@ -35,7 +35,7 @@ class UsageReport:
     latency_p95_ms: float | None = None
     rate_hz: float | None = None
     closing: bool = False
-    wrong: tuple[Finding, ...] = ()  # all that its checks on real inputs have found
+    wrong: tuple[WrongRung, ...] = ()  # all that its checks on real inputs have found
     check_limit: str | None = None  # why those checks fall short
 
     @classmethod
@@ -55,7 +55,7 @@ class UsageReport:
             raise InputError("A report's 'calls' includes its 'reused', so it cannot be less.")
         sha256 = request.get("sha256") and str(request["sha256"])
         closing = request.get("closing") is True
-        wrong = tuple(map(Finding.from_json, request.get("wrong") or ()))
+        wrong = tuple(map(WrongRung.from_json, request.get("wrong") or ()))
         limit = request.get("check_limit") if request.get("check_limit") in list(LIMITS) else None
         application, rung = str(request.get("application")), str(request.get("rung"))
         return cls(application, rung, sha256, closing=closing, wrong=wrong, check_limit=limit, **numbers)

@@ -27,7 +27,7 @@ from edgeq.store.checks import (
     LARGEST_FIGURE,
     LIMITS,
     Checks,
-    Finding,
+    WrongRung,
     is_the_source,
     read_checks,
     write_checks,
@@ -89,7 +89,7 @@ class StoredChecks:
     def condemn(self, rung: Rung, standing: Standing) -> None:
         ratio = min(standing.divergence_ratio, LARGEST_FIGURE)
         figures = round(standing.quality, 4), round(standing.needed, 4), round(ratio, 1), standing.scenes
-        finding = Finding(rung.name, str(rung.sha256), *figures)
+        finding = WrongRung(rung.name, str(rung.sha256), *figures)
         log.warning("%s: %s Using the source.", self._name, finding.text)
         self._rungs.found_wrong.append(finding)
         self._limit, self._is_unsaved = None, True
