@@ -162,7 +162,7 @@ def test_a_source_that_does_not_fit_is_not_loaded_and_status_says_so(device, sou
 
 
 @pytest.mark.parametrize(
-    "broken", ["edgeq.client.rungs.StoredRungs.source", "edgeq.client.checking.trial.Trial.add"]
+    "broken", ["edgeq.client.rungs.StoredRungs.source", "edgeq.client.checking.trial.LiveTrial.add"]
 )
 def test_a_check_that_fails_costs_no_call(device, monkeypatch, broken):
     def fail(*_):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.client.checking.familiar import Familiar
-from edgeq.client.checking.trial import LONGEST_TRIAL, Standard, Standing, Trial
+from edgeq.client.checking.trial import LONGEST_TRIAL, LiveTrial, Standard, Standing
 from edgeq.runtime.appearance import Figures, colour_axis, figures_of
 
 Arrays = list[NDArray[Any]]
@@ -71,7 +71,7 @@ class Checker:
         self._empty = Familiar(neighbours=1)  # in which neither model found anything
         self._unproven, self._excused_until_call = Familiar(), 0
         self._loading: Future[Source | None] | None = None
-        self._trial = Trial(standard)
+        self._trial = LiveTrial(standard)
         self._seen: deque[tuple[Figures, bool]] = deque(maxlen=LONGEST_TRIAL)  # and whether it vouches
         self._compared: Figures | None = None
         self._comparisons = self._familiar_calls = self._repeats = 0
@@ -216,7 +216,7 @@ class Checker:
     def _end_trial(self) -> None:
         self.source = None
         self._is_in_doubt = self._is_distrusted = False
-        self._trial = Trial(self._standard)
+        self._trial = LiveTrial(self._standard)
         self._seen.clear()
         self._comparisons = self._familiar_calls = self._repeats = 0
 

@@ -113,7 +113,7 @@ class _Scene:
     is_far_worse: bool = False
 
 
-class Trial:
+class LiveTrial:
     """Keeps a few figures of each answer, and a few hundred values of each scene."""
 
     def __init__(self, standard: Standard) -> None:
