@@ -11,7 +11,7 @@ from edgeq.store.savings import Totals
 
 
 @dataclass(frozen=True)
-class Savings:
+class CallSavings:
     daemon: bool  # calls are counted only while one runs
     models: dict[str, dict[str, Any]]  # each model's `Totals.figures`, as `status` has them
 
@@ -19,7 +19,7 @@ class Savings:
         return asdict(self)
 
 
-def savings(name: str | None = None, **device: PathName | None) -> Savings:
+def savings(name: str | None = None, **device: PathName | None) -> CallSavings:
     found = status(name, **device)
     models = {key: model.savings or Totals().figures() for key, model in found.models.items()}
-    return Savings(found.daemon, models)
+    return CallSavings(found.daemon, models)
