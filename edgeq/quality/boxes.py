@@ -48,7 +48,7 @@ ANCHORS_UNKNOWN = note(
 )
 
 
-class Expected(NamedTuple):
+class ExpectedBoxes(NamedTuple):
     truths: list[Table]
     matches: list[Matches]  # the source's
     found: Table
@@ -57,7 +57,7 @@ class Expected(NamedTuple):
     best_scores: NDArray[np.float16]  # of every candidate
 
 
-class Row(NamedTuple):
+class BoxRow(NamedTuple):
     before: list[Matches]
     after: list[Matches]
     noise: float
@@ -120,7 +120,7 @@ class Boxes(Task):
         found = np.column_stack([boxes[rows][:, self._axes], classes, best[rows]]).astype(float)
         return found[:MOST_DETECTIONS] if self._layout.is_final else _suppressed(found)
 
-    def expect(self, outputs: Outputs, label: Any, seed: int) -> Expected:
+    def expect(self, outputs: Outputs, label: Any, seed: int) -> ExpectedBoxes:
         found = self.detections(outputs)
         if self.uses_labels and label is not None:
             truths = [self._truth(label)]
@@ -132,7 +132,7 @@ class Boxes(Task):
         rows = np.argsort(-best)[:MOST_WATCHED]
         rows = rows[best[rows] > WATCHED_SCORE]
         watched = np.column_stack([boxes[rows], scores[rows].argmax(1) if len(rows) else rows, best[rows]])
-        return Expected(
+        return ExpectedBoxes(
             truths, matches, found[found[:, 5] > WATCHED_SCORE], rows, watched, best.astype(np.float16)
         )
 
@@ -144,14 +144,14 @@ class Boxes(Task):
         centres, sizes = codes[:, :2] / 10, np.exp(codes[:, 2:4].clip(-20, 20) / 5)
         return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores[:, int(scores.shape[1] > 1) :]
 
-    def compare(self, expected: Expected, outputs: Outputs) -> Row:
+    def compare(self, expected: ExpectedBoxes, outputs: Outputs) -> BoxRow:
         found = self.detections(outputs)
         # A model of another size finds the same objects at other anchors, where only its results compare.
         noise = min(self.noise(expected, outputs), _noise_of_sorted(expected.found, found))
         matches = [match(found, truth) for truth in expected.truths]
-        return Row(expected.matches, matches, noise, _visible_change(expected.found, found))
+        return BoxRow(expected.matches, matches, noise, _visible_change(expected.found, found))
 
-    def score(self, rows: Sequence[Row], weights: Vector) -> Score:
+    def score(self, rows: Sequence[BoxRow], weights: Vector) -> Score:
         if self.is_smooth:  # the mAP of a few photos swings by a tenth, and the noise predicts its loss
             loss, margin = mean_with_margin(np.array([row.noise for row in rows]), weights)
             return Score.within(1 - loss, margin, loss)
@@ -171,7 +171,7 @@ class Boxes(Task):
         # On a few photos no box may happen to change, which the noise does not depend on.
         return score._replace(low=min(score.low, score.value - min(divergence, 3 / len(rows))))
 
-    def noise(self, expected: Expected, outputs: Outputs) -> float:
+    def noise(self, expected: ExpectedBoxes, outputs: Outputs) -> float:
         """The mAP that the changes in scores and edges should cost."""
         boxes, scores = self._candidates(outputs)
         wanted = expected.watched
@@ -197,13 +197,13 @@ class Boxes(Task):
             shares.append(float(same.any(1).mean()) if len(sure) else 1.0)
         return 2 * shares[0] * shares[1] / (sum(shares) or 1)
 
-    def source_score(self, expected: Sequence[Expected], weights: Vector) -> float:
+    def source_score(self, expected: Sequence[ExpectedBoxes], weights: Vector) -> float:
         return float(mean_average_precision([each.matches[0] for each in expected], weights[:, None])[0])
 
-    def difference(self, row: Row) -> float:
+    def difference(self, row: BoxRow) -> float:
         return row.visible_change
 
-    def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
+    def class_changes(self, rows: Sequence[BoxRow]) -> list[ClassChange]:
         before, after = ([row.before[0] for row in rows], [row.after[0] for row in rows])
         was, now = (average_precisions(photos, np.ones((len(rows), 1))) for photos in (before, after))
         counts = np.bincount(np.concatenate([photo.true_classes for photo in before]))

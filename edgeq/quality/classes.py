@@ -20,7 +20,7 @@ RIVALS = 3  # the classes that compete with the top one
 IMAGENET_CLASSES = (1000, 1001)
 
 
-class Row(NamedTuple):
+class ClassRow(NamedTuple):
     label: int  # the source's answer, where there is none
     before: int
     after: int
@@ -63,14 +63,14 @@ class Classes(Task):
     def expect(self, outputs: Outputs, label: Any, seed: int) -> tuple[NDArray[Any], int | None]:
         return outputs[self.positions[0]], label if self.uses_labels else None
 
-    def compare(self, expected: tuple[NDArray[Any], int | None], outputs: Outputs) -> Row:
+    def compare(self, expected: tuple[NDArray[Any], int | None], outputs: Outputs) -> ClassRow:
         (wanted, label), got = expected, outputs[self.positions[0]]
         before, after = self._logits(wanted), self._logits(got)
         agreement = distribution_row(softmax(before), softmax(after))
         answer, kept = int(before.argmax()), before if self._is_steady and self.uses_labels else None
-        return Row(answer if label is None else int(label), answer, int(after.argmax()), agreement, kept)
+        return ClassRow(answer if label is None else int(label), answer, int(after.argmax()), agreement, kept)
 
-    def score(self, rows: Sequence[Row], weights: Vector) -> Score:
+    def score(self, rows: Sequence[ClassRow], weights: Vector) -> Score:
         """A set that the user chose gets its plain accuracy, which they can check."""
         agreement = distribution_score(np.array([row.agreement for row in rows]), weights, self.is_smooth)
         labels, before, after = np.array([row[:3] for row in rows]).T
@@ -109,10 +109,10 @@ class Classes(Task):
         are_right = [self._logits(wanted).argmax() == label for wanted, label in expected]
         return float(np.average(are_right, weights=weights))
 
-    def difference(self, row: Row) -> float:
+    def difference(self, row: ClassRow) -> float:
         return row.agreement[0] if row.before != row.after else 0.0
 
-    def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
+    def class_changes(self, rows: Sequence[ClassRow]) -> list[ClassChange]:
         labels, before, after = np.array([row[:3] for row in rows]).T
         changes = []
         for label in np.unique(labels):

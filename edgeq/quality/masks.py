@@ -32,14 +32,14 @@ LEAST_SOURCE_MIOU = 0.05
 SPECK = 0.01  # of one photo
 
 
-class Expected(NamedTuple):
+class ExpectedMasks(NamedTuple):
     mask: NDArray[np.uint8]
     truth: NDArray[np.uint8] | None
     rivals: NDArray[np.uint8]  # grid points × 2: the best class and the next
     margins: NDArray[np.float32]
 
 
-class Row(NamedTuple):
+class MaskRow(NamedTuple):
     before: NDArray[np.int32]  # 2 × classes: pixels in the intersection with the truth, and in the union
     after: NDArray[np.int32]
     present: NDArray[np.bool_]
@@ -123,7 +123,7 @@ class Masks(Task):
         threshold = 0.5 if self._are_probabilities else 0
         return np.asarray(scores[..., 0] if self._is_final else scores[..., 0] > threshold, np.uint8)
 
-    def expect(self, outputs: Outputs, label: Any, seed: int) -> Expected:
+    def expect(self, outputs: Outputs, label: Any, seed: int) -> ExpectedMasks:
         mask, logits, truth = self.mask(outputs), self._grid_logits(outputs), None
         if self.uses_labels and label is not None:
             centres = (
@@ -134,7 +134,7 @@ class Masks(Task):
             truth = np.where(truth == UNLABELLED, truth, np.minimum(truth, self.classes - 1)).astype(np.uint8)
         rivals = np.argsort(-logits)[:, :2]
         best, second = np.take_along_axis(logits, rivals, 1).T
-        return Expected(mask, truth, rivals.astype(np.uint8), best - second)
+        return ExpectedMasks(mask, truth, rivals.astype(np.uint8), best - second)
 
     def _overlaps(self, truth: NDArray[np.uint8], mask: NDArray[np.uint8]) -> NDArray[np.int32]:
         known = truth != UNLABELLED
@@ -144,15 +144,15 @@ class Masks(Task):
         )
         return np.array([both, true + found - both], np.int32)
 
-    def compare(self, expected: Expected, outputs: Outputs) -> Row:
+    def compare(self, expected: ExpectedMasks, outputs: Outputs) -> MaskRow:
         truth = expected.mask if expected.truth is None else expected.truth
         mask, present = self.mask(outputs), self._overlaps(truth, truth)[0] > 0
         before, after = self._overlaps(truth, expected.mask), self._overlaps(truth, mask)
-        return Row(
+        return MaskRow(
             before, after, present, self.noise(expected, outputs), float(np.mean(mask != expected.mask))
         )
 
-    def _ious(self, rows: Sequence[Row], weights: Vector) -> list[Vector]:
+    def _ious(self, rows: Sequence[MaskRow], weights: Vector) -> list[Vector]:
         """Before and after, as resamples × classes. A class that the truth lacks is NaN."""
         present = weights.T @ np.array([row.present for row in rows]) > 0
         ious = []
@@ -161,7 +161,7 @@ class Masks(Task):
             ious.append(np.where(present, both / np.maximum(either, 1e-9), np.nan))
         return ious
 
-    def score(self, rows: Sequence[Row], weights: Vector) -> Score:
+    def score(self, rows: Sequence[MaskRow], weights: Vector) -> Score:
         """A set that the user chose gets its plain mIoU, which they can check."""
         resampled, class_weights = resampled_weights(weights), np.ones(1)
         if (self._is_steady or self.is_smooth) and not self.uses_labels:
@@ -173,7 +173,7 @@ class Masks(Task):
         # The divergence of two classes at a tie is an eighth of their logits' variance.
         return bootstrap_score(after / np.maximum(before, 1e-9), len(rows), noise / 8)
 
-    def noise(self, expected: Expected, outputs: Outputs) -> float:
+    def noise(self, expected: ExpectedMasks, outputs: Outputs) -> float:
         """The mean square change of the gap between the two best classes, mostly where that is small."""
         if self._is_final:
             return float(np.mean(self.mask(outputs) != expected.mask)) ** 2
@@ -181,7 +181,7 @@ class Masks(Task):
         weights = np.exp(-expected.margins / NEAR_TIE, dtype=float) + 1e-12
         return float(np.average(np.square(best - second - expected.margins), weights=weights))
 
-    def expected_loss(self, noise: float, expected: Sequence[Expected], weights: Vector) -> float:
+    def expected_loss(self, noise: float, expected: Sequence[ExpectedMasks], weights: Vector) -> float:
         if self._is_final:
             return math.sqrt(noise)
         rivals, margins = (np.concatenate([each[n] for each in expected]) for n in (2, 3))
@@ -191,16 +191,16 @@ class Masks(Task):
         lost, gained = (np.bincount(rivals[:, n], flips, self.classes) for n in (0, 1))
         return float(np.mean(((lost + gained) / np.maximum(area + gained, 1))[area > 0]))
 
-    def source_score(self, expected: Sequence[Expected], weights: Vector) -> float:
+    def source_score(self, expected: Sequence[ExpectedMasks], weights: Vector) -> float:
         pairs = [(each.truth, each.mask) for each in expected if each.truth is not None]
         both, either = np.tensordot(weights, [self._overlaps(truth, mask) for truth, mask in pairs], 1)
         present = np.any([self._overlaps(truth, truth)[0] for truth, _ in pairs], 0)
         return float(np.mean(both[present] / either[present])) if present.any() else 0.0
 
-    def difference(self, row: Row) -> float:
+    def difference(self, row: MaskRow) -> float:
         return row.changed_share
 
-    def class_changes(self, rows: Sequence[Row]) -> list[ClassChange]:
+    def class_changes(self, rows: Sequence[MaskRow]) -> list[ClassChange]:
         (before,), (after,) = self._ious(rows, np.ones((len(rows), 1)))
         counts = np.sum([row.present for row in rows], 0)
         return [
