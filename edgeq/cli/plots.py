@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from html import escape
 
-from edgeq.policy.plant import Step
+from edgeq.policy.plant import PlantStep
 from edgeq.policy.simulation import Outcome
 
 BLOCKS = "▁▂▃▄▅▆▇█"
 COLOURS = ("#0072b2", "#d55e00", "#009e73")
-PANELS: dict[str, Callable[[Step], float]] = {
+PANELS: dict[str, Callable[[PlantStep], float]] = {
     "temperature, °C": lambda step: step.celsius,
     "battery, %": lambda step: step.battery_percent,
     "missed frames, %": lambda step: 100 * step.missed,
@@ -19,7 +19,9 @@ PANELS: dict[str, Callable[[Step], float]] = {
 WIDTH, PANEL_HEIGHT, LEFT, TOP, GAP = 720, 90, 56, 66, 34
 
 
-def _series(outcomes: Sequence[Outcome], figure: Callable[[Step], float], points: int) -> list[list[float]]:
+def _series(
+    outcomes: Sequence[Outcome], figure: Callable[[PlantStep], float], points: int
+) -> list[list[float]]:
     """Each outcome's figure, averaged down to at most this many points."""
     series = []
     for outcome in outcomes:

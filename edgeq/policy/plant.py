@@ -39,7 +39,7 @@ class Plant:
 
 
 @dataclass(frozen=True)
-class Step:
+class PlantStep:
     at_s: float
     card: Card
     celsius: float
@@ -110,7 +110,7 @@ class SimulatedDevice:
         """Of the frames. One that comes while the last is still running is dropped."""
         return min(1.0, 1 / (self._duties[card.name] * self.slowdown))
 
-    def run(self, card: Card, allowed_share: float, latency_budget_ms: float | None) -> Step:
+    def run(self, card: Card, allowed_share: float, latency_budget_ms: float | None) -> PlantStep:
         plant, step_s = self._plant, self._step_s
         paged_out = max(0.0, 1 - self._free_bytes / footprint_bytes(card))
         speed = plant.throttled_speed if self._throttled else 1.0
@@ -128,7 +128,7 @@ class SimulatedDevice:
         settles_at = self._ambient + watts * plant.celsius_per_watt
         self._celsius += (settles_at - self._celsius) * -math.expm1(-step_s / plant.time_constant_s)
         self._last_watts = watts
-        return Step(
+        return PlantStep(
             self._now_s,
             card,
             self._celsius,

@@ -13,7 +13,7 @@ from edgeq.policy.decide import Constraints, Decision, decide, with_goal_rate
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
 from edgeq.policy.goals import Allowance, Governor
 from edgeq.policy.ladder import source_card
-from edgeq.policy.plant import Plant, SimulatedDevice, Step
+from edgeq.policy.plant import Plant, PlantStep, SimulatedDevice
 from edgeq.policy.pressure import Conditions, assess
 from edgeq.policy.profile import DAY_S, Profile
 from edgeq.policy.scenarios import HOUR_S, Scenario
@@ -58,7 +58,7 @@ class Summary:
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PlantStep] = field(default_factory=list)
     switches: list[Switch] = field(default_factory=list)  # the first is the starting decision
     holds: list[Switch] = field(default_factory=list)  # a new emergency or a cut in the rate; the rung stays
     cuts: list[Cut] = field(default_factory=list)
