@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeq.formats.arrays import StoredArray, open_arrays
-from edgeq.formats.checkpoint.tensor import Checkpoint, Tensor, checked_shape, holder, numeric_type
+from edgeq.formats.checkpoint.tensor import Checkpoint, StoredTensor, checked_shape, holder, numeric_type
 
 
-def _tensor(path: Path, name: str, array: StoredArray) -> Tensor:
+def _tensor(path: Path, name: str, array: StoredArray) -> StoredTensor:
     type = numeric_type(array.dtype, name, path)
 
     def read(start: int, stop: int) -> NDArray[Any]:
@@ -24,7 +24,7 @@ def _tensor(path: Path, name: str, array: StoredArray) -> Tensor:
             values = replace(array, offset=offset, shape=(stop - start,)).whole()
         return np.asarray(values, holder(type))
 
-    return Tensor(type, checked_shape(array.shape), read)
+    return StoredTensor(type, checked_shape(array.shape), read)
 
 
 def read_npz(path: Path) -> Checkpoint:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from edgeq.errors import InputError
 from edgeq.files import replacing
 from edgeq.formats.checkpoint.safetensors import Layout, Writer, file_bytes
-from edgeq.formats.checkpoint.tensor import PIECE_VALUES, Checkpoint, Tensor, checked_shape, damaged
+from edgeq.formats.checkpoint.tensor import PIECE_VALUES, Checkpoint, StoredTensor, checked_shape, damaged
 from edgeq.kernels.scheme import Scheme
 from edgeq.kernels.tensors import Choice, Quantized, dequantize, quantize
 
@@ -35,7 +35,7 @@ def _aligned_rows(scheme: Scheme) -> int:
     return 8 * (scheme.group_size if scheme.granularity == "block" else 1)
 
 
-def _decoding(scheme: Scheme, shape: tuple[int, ...], parts: Mapping[str, Tensor]) -> Tensor:
+def _decoding(scheme: Scheme, shape: tuple[int, ...], parts: Mapping[str, StoredTensor]) -> StoredTensor:
     rows, columns = scheme.matrix_shape(shape)
     unit = _aligned_rows(scheme)
 
@@ -51,7 +51,7 @@ def _decoding(scheme: Scheme, shape: tuple[int, ...], parts: Mapping[str, Tensor
             values = dequantize(Quantized(scheme, (bottom - top, columns), stored))
         return values.reshape(-1)[start - top * columns : stop - top * columns]
 
-    return Tensor("float32", shape, read, scheme)
+    return StoredTensor("float32", shape, read, scheme)
 
 
 def unpacked(checkpoint: Checkpoint) -> Checkpoint:
@@ -104,7 +104,7 @@ def packed_bytes(source: Checkpoint, choices: Choices) -> int:
     return file_bytes(*_contents(source, choices))
 
 
-def _append(writer: Writer, name: str, tensor: Tensor, choice: Choice) -> None:
+def _append(writer: Writer, name: str, tensor: StoredTensor, choice: Choice) -> None:
     if not isinstance(choice, Scheme):
         for piece in tensor.pieces():
             writer.append(name, tensor.floats(*piece).astype(choice) if choice else tensor.read(*piece))

@@ -21,7 +21,7 @@ from edgeq.formats.checkpoint.tensor import (
     MAX_NAME_CHARACTERS,
     TYPES,
     Checkpoint,
-    Tensor,
+    StoredTensor,
     checked_shape,
     damaged,
     file_reader,
@@ -190,7 +190,7 @@ def _named_views(path: Path, root: object) -> Iterator[tuple[str, _View]]:
                     waiting.append((joined, item, depth + 1))
 
 
-def _tensor(path: Path, view: _View, start: int, storage_bytes: int) -> Tensor:
+def _tensor(path: Path, view: _View, start: int, storage_bytes: int) -> StoredTensor:
     shape, strides, width = view.shape, view.strides, holder(view.type).itemsize
     steps = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     reach = steps + 1 if math.prod(shape) else 0
@@ -198,21 +198,21 @@ def _tensor(path: Path, view: _View, start: int, storage_bytes: int) -> Tensor:
         raise damaged(path, "a tensor is larger than the data stored for it")
     read = file_reader(path, start + view.offset * width, view.type)
     if all(size == 1 or strides[n] == math.prod(shape[n + 1 :]) for n, size in enumerate(shape)):
-        return Tensor(view.type, shape, read)
+        return StoredTensor(view.type, shape, read)
 
     def read_strided(first: int, stop: int) -> NDArray[Any]:
         span = np.memmap(path, holder(view.type), "r", start + view.offset * width, (reach,))
         whole = np.lib.stride_tricks.as_strided(span, shape, [stride * width for stride in strides])
         return np.asarray(whole.flat[first:stop])
 
-    return Tensor(view.type, shape, read_strided)
+    return StoredTensor(view.type, shape, read_strided)
 
 
 def _checkpoint(path: Path, root: object, spans: Spans) -> Checkpoint:
     size = path.stat().st_size
     if any(start + length > size for start, length in spans.values()):
         raise damaged(path)
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[str, StoredTensor] = {}
     for name, view in _named_views(path, root):
         if name in tensors:
             raise InputError(f"{path}: two tensors would both be named '{name[:80]}'. Rename one.")

@@ -18,7 +18,7 @@ from edgeq.errors import InputError
 from edgeq.formats.checkpoint.tensor import (
     TYPES,
     Checkpoint,
-    Tensor,
+    StoredTensor,
     checked_shape,
     damaged,
     file_reader,
@@ -60,7 +60,7 @@ def read_safetensors(path: Path) -> Checkpoint:
         if entry["dtype"] not in TYPE_OF_CODE:
             raise InputError(f"{path}: type {str(entry['dtype'])[:20]} is not known. Save it as float32.")
         type, (start, stop) = TYPE_OF_CODE[entry["dtype"]], checked_shape(entry["data_offsets"])
-        tensors[name] = Tensor(
+        tensors[name] = StoredTensor(
             type, checked_shape(entry["shape"]), file_reader(path, 8 + length + start, type)
         )
         if (start, stop) != (reached, reached + tensors[name].stored_bytes):

@@ -43,7 +43,7 @@ def holder(type: str) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class StoredTensor:
     type: str
     shape: tuple[int, ...]
     read: Read  # values from start to stop in row-major order, as the type's holder
@@ -75,7 +75,7 @@ class Tensor:
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     format: str
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, StoredTensor]
     files: tuple[Path, ...]
     metadata: Mapping[str, str] = field(default_factory=dict)
 
@@ -120,7 +120,7 @@ def numeric_type(dtype: np.dtype[Any], name: str, origin: object) -> str:
     return dtype.name
 
 
-def array_tensor(array: NDArray[Any], name: str, origin: object) -> Tensor:
+def array_tensor(array: NDArray[Any], name: str, origin: object) -> StoredTensor:
     type = numeric_type(array.dtype, name, origin)
 
     def read(start: int, stop: int) -> NDArray[Any]:
@@ -128,4 +128,4 @@ def array_tensor(array: NDArray[Any], name: str, origin: object) -> Tensor:
         native = values.astype(values.dtype.newbyteorder("<"), copy=False)
         return native.view(holder(type))
 
-    return Tensor(type, array.shape, read)
+    return StoredTensor(type, array.shape, read)

@@ -14,7 +14,7 @@ from edgeq.errors import EdgeqError, InputError
 from edgeq.files import require_output
 from edgeq.formats.checkpoint import open_checkpoint
 from edgeq.formats.checkpoint.packed import PACKED, packed_bytes, write_float, write_packed
-from edgeq.formats.checkpoint.tensor import Checkpoint, Tensor
+from edgeq.formats.checkpoint.tensor import Checkpoint, StoredTensor
 from edgeq.notes import note
 from edgeq.progress import Progress
 from edgeq.quantizer.backend import Backend, Planner, Report, Variant
@@ -37,11 +37,11 @@ def _counting(progress: Report, stage: str, source: Checkpoint) -> Callable[[int
     return lambda done: progress(Progress(stage, done, len(source.tensors)))
 
 
-def _stored_type(tensor: Tensor) -> str:
+def _stored_type(tensor: StoredTensor) -> str:
     return f"int{tensor.scheme.bits}" if tensor.scheme else tensor.type
 
 
-def _row(name: str, tensor: Tensor) -> TensorRow:
+def _row(name: str, tensor: StoredTensor) -> TensorRow:
     scheme = f"{tensor.scheme.method} per {tensor.scheme.granularity}" if tensor.scheme else None
     return TensorRow(name, tensor.shape, _stored_type(tensor), scheme, tensor.stored_bytes)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeq.formats.checkpoint.tensor import Tensor
+from edgeq.formats.checkpoint.tensor import StoredTensor
 from edgeq.kernels.linear import Floats
 
 
@@ -38,8 +38,8 @@ def error_of(wanted: Floats, got: Floats) -> Error:
     return Error(float(signal @ signal), float(gaps @ gaps), float(gaps.max(initial=0)))
 
 
-def error_between(source: Tensor, other: Tensor) -> Error:
-    def values(tensor: Tensor, start: int, stop: int) -> Floats:
+def error_between(source: StoredTensor, other: StoredTensor) -> Error:
+    def values(tensor: StoredTensor, start: int, stop: int) -> Floats:
         if tensor.type == "complex64":
             return tensor.read(start, stop).view(np.float32)
         return tensor.floats(start, stop)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgeq.errors import InputError
 from edgeq.formats.checkpoint.packed import packed_bytes
-from edgeq.formats.checkpoint.tensor import PIECE_VALUES, Checkpoint, Tensor, array_tensor
+from edgeq.formats.checkpoint.tensor import PIECE_VALUES, Checkpoint, StoredTensor, array_tensor
 from edgeq.kernels.scheme import LEVEL_METHODS, Scheme
 from edgeq.kernels.tensors import Choice, dequantize, quantize
 from edgeq.quantizer.checkpoint.errors import error_of
@@ -47,18 +47,18 @@ def choices_of(plan: Plan) -> dict[str, Choice]:
     return {name: choice_of(layer) for name, layer in plan.items()}
 
 
-def _reach(tensor: Tensor) -> float:
+def _reach(tensor: StoredTensor) -> float:
     return float(np.max([np.abs(tensor.floats(*piece)).max() for piece in tensor.pieces()], initial=0))
 
 
-def _stored_bytes(tensor: Tensor, layer: Layer) -> int:
+def _stored_bytes(tensor: StoredTensor, layer: Layer) -> int:
     choice = choice_of(layer)
     if isinstance(choice, Scheme):
         return replace(tensor, scheme=choice).stored_bytes
     return replace(tensor, type=choice or tensor.type, scheme=None).stored_bytes
 
 
-def _noise(tensor: Tensor, layer: Layer) -> float:
+def _noise(tensor: StoredTensor, layer: Layer) -> float:
     """The relative squared error of plain rounding, on the tensor's first rows."""
     scheme = choice_of(replace(layer, method="nearest"))
     if not isinstance(scheme, Scheme):
