@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeq.agent.agent import Agent
-from edgeq.agent.building.draft import INT8, Draft
+from edgeq.agent.building.first_build import INT8, FirstBuild
 from edgeq.agent.building.queue import JobRunner, job_limits
 from edgeq.agent.config import service_user_of
 from edgeq.agent.config_loader import load_config
@@ -145,10 +145,10 @@ def add(
             wanted = precisions or wanted_precisions(
                 monitor.snapshot, monitor.conditions, monitor.profile, True
             )
-            may_draft = given.samples and INT8.precision in wanted and (now or not monitor.obstacle())
-            draft = Draft(files.new_path("draft").parent, default_threads()) if may_draft else None
-            release_id, assumed = builder.stage(name, given, job, promote=True, draft=draft)
-        if draft and draft.built:
+            may_start_early = given.samples and INT8.precision in wanted and (now or not monitor.obstacle())
+            first = FirstBuild(files.new_path("first").parent, default_threads()) if may_start_early else None
+            release_id, assumed = builder.stage(name, given, job, promote=True, first=first)
+        if first and first.built:
             agent.go_live(name, release_id)
         notes += [*assumed, *_deployed_notes(agent.store.root, name)]
         if not now and (why := monitor.obstacle()):

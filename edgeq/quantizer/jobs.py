@@ -76,10 +76,10 @@ class CheckJob(Job[Checked]):
 
 
 @dataclass(frozen=True)
-class DraftJob(BuildJob):
+class FirstBuildJob(BuildJob):
     """A build from samples that does a CheckJob's work too, and sends its result as the last event."""
 
-    handler = "edgeq.quantizer.drafting:draft"
+    handler = "edgeq.quantizer.first_build:check_and_build"
 
     replaces: Path | None = None
 

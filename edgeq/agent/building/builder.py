@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from edgeq.agent.building.draft import INT8, LEAST_EFFORT, Draft
+from edgeq.agent.building.first_build import INT8, LEAST_EFFORT, FirstBuild
 from edgeq.agent.building.measuring import Measurer
 from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.agent.building.requests import stored_request
@@ -44,11 +44,11 @@ class Builder:
         self._integrity = Integrity(store)
 
     def stage(
-        self, name: str, given: Given, job: JobRunner, promote: bool, draft: Draft | None = None
+        self, name: str, given: Given, job: JobRunner, promote: bool, first: FirstBuild | None = None
     ) -> tuple[str, list[Note]]:
         """The release's id, and what was assumed about the samples. Bad input leaves the store as it was.
 
-        With `draft`, a new release arrives with its float rung and a first int8, if that passes.
+        With `first`, a new release arrives with its float rung and a first int8, if that passes.
         """
         store, profile = self._store, self._monitor.profile
         notes: list[Note] = []
@@ -64,7 +64,7 @@ class Builder:
         live = store.linked_file(name)
         if holder is None or (live and holder != name):
             check = CheckJob(given.request(), store.folder(name) / live if live else None)
-            checked = draft.build(check, store.cache, job) if draft and holder is None else None
+            checked = first.build(check, store.cache, job) if first and holder is None else None
             checked = checked or _unpausing(job).run(check)
             notes, change = list(checked.notes), checked.port_change
             arrival = replace(arrival, release=replace(arrival.release, can_scale=checked.can_scale))
@@ -93,12 +93,12 @@ class Builder:
                 again = again.with_old_builds_due()
             if again != release:
                 store.save_release(name, again)
-        if draft and draft.built:
+        if first and first.built:
             with self.working_on(name, release.id, job):
-                self._keep_draft(name, release, draft.built)
+                self._keep_first(name, release, first.built)
         return release.id, notes
 
-    def _keep_draft(self, name: str, release: Release, built: Built) -> None:
+    def _keep_first(self, name: str, release: Release, built: Built) -> None:
         assert isinstance(built.source_card, Card)
         with self._store.scratch() as scratch:
             self.keep(name, release, Built(SOURCE_SPEC, scratch / FLOAT, built.source_card))

@@ -9,13 +9,13 @@ from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import cache_folder
 from edgeq.options.groups import EFFORTS
-from edgeq.quantizer.jobs import Built, Checked, CheckJob, DraftJob
+from edgeq.quantizer.jobs import Built, Checked, CheckJob, FirstBuildJob
 from edgeq.spec import Spec
 
 INT8, LEAST_EFFORT = Spec("int8"), EFFORTS[0]
 
 
-class Draft:
+class FirstBuild:
     """`folder` is outside the store, which bad input must leave untouched."""
 
     def __init__(self, folder: Path, threads: int) -> None:
@@ -41,7 +41,7 @@ class Draft:
             cache_dir=str(cache if cache.is_dir() else cache_folder()),
         )
         try:
-            job.run(DraftJob(request, (INT8,), self._folder, replaces=check.replaces), on_event)
+            job.run(FirstBuildJob(request, (INT8,), self._folder, replaces=check.replaces), on_event)
         except (Cancelled, InputError):
             raise
         except EdgeqError:
