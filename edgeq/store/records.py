@@ -11,6 +11,7 @@ from edgeq.records import record_from_json, record_to_json
 from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
 EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
+PROVISIONAL_KEY = "is_draft"  # `is_provisional`, as every edgeq stores it
 STORED_FILES = ("eval", "metric", "also")
 
 
@@ -26,7 +27,8 @@ class Variant:
     measured_on: str | None = None  # a digest of the runtime, CPU, power mode and back ends
     verified_with: dict[str, str] = field(default_factory=dict)  # accelerator: the stamp of its library
     spec: Spec = SOURCE_SPEC
-    is_draft: bool = False  # built at the lowest effort, or by an older method; the next build replaces it
+    # Built at the lowest effort, or by an older method. The next build replaces it.
+    is_provisional: bool = False
     renewed_to: float | None = None  # its quality on kept inputs, after the last try to build a better one
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -43,8 +45,15 @@ class Variant:
         cards = (replace(card, shifted_quality=figure, worst_condition=KEPT_INPUTS) for card in self.cards)
         return replace(self, cards=tuple(cards))
 
+    def to_json(self) -> dict[str, Any]:
+        document = record_to_json(self)
+        document[PROVISIONAL_KEY] = document.pop("is_provisional")
+        return document
+
     @classmethod
     def from_json(cls, name: str, document: dict[str, Any]) -> Variant:
+        document = dict(document)
+        document["is_provisional"] = document.pop(PROVISIONAL_KEY, False)
         cards = tuple(Card.from_json(card | {"variant": name}) for card in document["cards"])
         # The first release stored no spec, and built only one strict variant.
         first_spec = STRICT_INT8 if name == STRICT_INT8.name else Spec(name)
@@ -118,12 +127,12 @@ class Release:
     def is_current(self, variant: Variant) -> bool:
         """Whether it was built in full, on the samples that there are now."""
         lacked_samples = self.has_samples and variant.cards[0].quality_basis == MADE_UP
-        return variant.samples == self.samples and not variant.is_draft and not lacked_samples
+        return variant.samples == self.samples and not variant.is_provisional and not lacked_samples
 
     def with_old_builds_due(self) -> Release:
         """Variants from before samples were widened stay in use, but are to be built again."""
         old = {
-            key: replace(variant, is_draft=True)
+            key: replace(variant, is_provisional=True)
             for key, variant in self.variants.items()
             if self.has_samples and variant.spec != SOURCE_SPEC and variant.cards[0].scenes is None
         }
@@ -137,7 +146,8 @@ class Release:
         return next((card for card in self.cards if card.name == name), None)
 
     def to_json(self) -> dict[str, Any]:
-        return record_to_json(self) | {"options": self.options.to_json()}
+        variants = {name: variant.to_json() for name, variant in self.variants.items()}
+        return record_to_json(self) | {"options": self.options.to_json(), "variants": variants}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Release:

@@ -33,7 +33,7 @@ def test_a_first_int8_goes_live_before_the_rest_and_the_full_one_replaces_it(sto
     monkeypatch.setattr(job_queue, "run_job", watch)
     assert command(device, "add", "m", stocked.source, "--data", stocked.samples, "--effort", "normal") == 0
     assert seen == [("fast", None), ("normal", {"float", "int8"})]
-    assert not Store(device.state).live("m")[1].variants["int8"].is_draft
+    assert not Store(device.state).live("m")[1].variants["int8"].is_provisional
 
 
 def test_a_build_that_fails_shows_in_the_exit_code_and_in_status_until_it_is_made(

@@ -48,3 +48,12 @@ def test_fields_that_a_later_release_added_are_kept():
     written = Release.from_json(release).to_json()
     variant = written["variants"]["int8"]
     assert (written["label"], variant["colour"], variant["cards"][0]["watts"]) == ("v2", "red", 2)
+
+
+def test_a_provisional_variant_keeps_the_key_that_earlier_releases_read():
+    stored = read_checksummed(EXAMPLES / "release.json", dict)
+    stored["variants"]["int8"]["is_draft"] = True
+    release = Release.from_json(stored)
+    assert [variant.is_provisional for variant in release.variants.values()] == [False, True]
+    written = release.to_json()["variants"]["int8"]
+    assert written["is_draft"] and "is_provisional" not in written

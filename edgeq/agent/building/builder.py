@@ -129,7 +129,7 @@ class Builder:
 
     def _int8_just_misses(self, release: Release) -> bool:
         profile, int8 = self._monitor.profile, release.variants.get(INT8.name)
-        if int8 is None or int8.is_draft or profile.prefer == "quality":
+        if int8 is None or int8.is_provisional or profile.prefer == "quality":
             return False
         # The search aims at the release's own target, so a lower one would give a rung that misses too.
         aims_high_enough = release.options.target_quality >= profile.target_quality
@@ -245,7 +245,7 @@ class Builder:
                 on_event,
             )
 
-    def keep(self, name: str, built_from: Release, built: Built, is_draft: bool = False) -> None:
+    def keep(self, name: str, built_from: Release, built: Built, is_provisional: bool = False) -> None:
         store, folder = self._store, self._store.release_folder(name, built_from.id)
         key, file, card = built.spec.name, built.path, built.card
         assert isinstance(card, Card)
@@ -265,7 +265,7 @@ class Builder:
             (card,),
             built_from.samples,
             spec=built.spec,
-            is_draft=is_draft,
+            is_provisional=is_provisional,
         )
         with store.locked():
             release = store.release(name, built_from.id)
