@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
-from edgeq.api.foreground import OnProgress, converted, drafts_beside, publish, wait_for
+from edgeq.api.foreground import OnProgress, converted, publish, scratch_beside, wait_for
 from edgeq.api.tables import Table, as_html, card_table
 from edgeq.errors import InputError
 from edgeq.files import PathName, require_output
@@ -122,7 +122,7 @@ def dequantize(model: PathName, output: PathName, *, progress: OnProgress = None
     if (format := format_of(model)) != WEIGHTS:
         raise InputError(f"{model}: is a {format} model, not packed weights. Run it as it is.")
     require_output(output, model)
-    with drafts_beside(output) as folder:
-        result = wait_for(DequantizeJob(model, folder / "draft", output), progress)
-        publish(folder / "draft", output)
+    with scratch_beside(output) as folder:
+        result = wait_for(DequantizeJob(model, folder / "unpublished", output), progress)
+        publish(folder / "unpublished", output)
     return result

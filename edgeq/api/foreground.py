@@ -53,11 +53,11 @@ def converted(model: Path, files: Files, progress: OnProgress) -> Path:
     return output
 
 
-def drafts_beside(output: Path) -> AbstractContextManager[Path]:
-    """A folder on the output's disk, so that a draft can take the output's place by a rename."""
+def scratch_beside(output: Path) -> AbstractContextManager[Path]:
+    """A folder on the output's disk, so that a file in it can take the output's place by a rename."""
     return scratch_folder(TEMPORARY_PREFIX, output.parent)
 
 
-def publish(draft: Path, output: Path) -> None:
-    os.replace(draft, output)
+def publish(unpublished: Path, output: Path) -> None:
+    os.replace(unpublished, output)
     sync_directory(output.parent)

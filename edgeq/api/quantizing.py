@@ -10,7 +10,7 @@ from typing import Any
 from edgeq.agent.config import Config
 from edgeq.agent.config_loader import load_config
 from edgeq.api.arguments import DataArgument, MetricArgument, ModelArgument, argument_files
-from edgeq.api.foreground import OnProgress, converted, drafts_beside, publish, wait_for
+from edgeq.api.foreground import OnProgress, converted, publish, scratch_beside, wait_for
 from edgeq.api.tables import as_html, card_table
 from edgeq.card import Card
 from edgeq.errors import InputError, error_for
@@ -141,7 +141,7 @@ def quantize(
         if request.model != str(source):
             text = "The source's figures are those of the {format} model as float TFLite."
             notes.append(note("converted", text, format=format))
-        with drafts_beside(target) as folder:
+        with scratch_beside(target) as folder:
             job = BuildJob(request, (spec,), folder, bool(report), auto=spec.precision == "auto")
             built, result = _build(job, settings, progress)
             if report and built.report:

@@ -162,7 +162,7 @@ class DequantizeJob(Job[Dequantized]):
     handler = "edgeq.quantizer.checkpoint.backend:dequantize"
 
     model: Path
-    draft: Path  # the file to write
+    unpublished: Path  # the file to write
     output: Path  # where the caller will move it
 
 

@@ -35,17 +35,17 @@ def stage(store: Store, name: str, arrival: Arrival, promote: bool) -> None:
     release = arrival.release
     with store.scratch() as scratch:
         model_folder = scratch / name
-        draft = model_folder / "releases" / release.id
+        incoming = model_folder / "releases" / release.id
         holder = holder_of(store, release.id, name)
         if holder != name:
-            draft.mkdir(parents=True)
-            _copy_in(arrival, draft)
+            incoming.mkdir(parents=True)
+            _copy_in(arrival, incoming)
             if holder:
-                release = _borrow_variants(store, holder, release, draft)
-            write_checksummed(draft / ORIGIN, arrival.release.to_json())
-            write_checksummed(draft / RELEASE, release.to_json())
+                release = _borrow_variants(store, holder, release, incoming)
+            write_checksummed(incoming / ORIGIN, arrival.release.to_json())
+            write_checksummed(incoming / RELEASE, release.to_json())
             write_checksummed(model_folder / ENTRY, record_to_json(Entry(staged=release.id, promote=promote)))
-            sync_directory(draft.parent)
+            sync_directory(incoming.parent)
         with store.locked():
             if holder != name and not store.folder(name).exists():
                 os.rename(model_folder, store.folder(name))
@@ -53,7 +53,7 @@ def stage(store: Store, name: str, arrival: Arrival, promote: bool) -> None:
                 return
             entry, home = store.entry(name), store.release_folder(name, release.id)
             if not home.exists():
-                os.rename(draft, home)
+                os.rename(incoming, home)
                 sync_directory(home.parent)
             staged = None if entry.live == release.id else release.id
             if (wanted := replace(entry, staged=staged, promote=promote and bool(staged))) != entry:
@@ -93,19 +93,19 @@ def mend(store: Store, name: str, arrival: Arrival) -> None:
                 store.save_release(name, fresh)
 
 
-def _copy_in(arrival: Arrival, draft: Path) -> None:
-    (draft / "samples").mkdir(0o700)
+def _copy_in(arrival: Arrival, incoming: Path) -> None:
+    (incoming / "samples").mkdir(0o700)
     for stored, file in arrival.files.items():
-        (draft / stored).parent.mkdir(0o700, parents=True, exist_ok=True)
-        copy_durably(file, draft / stored, 0o666 if stored == arrival.release.source_file else 0o600)
-    for folder, _, _ in os.walk(draft / "samples"):  # a new folder's own name must be durable too
+        (incoming / stored).parent.mkdir(0o700, parents=True, exist_ok=True)
+        copy_durably(file, incoming / stored, 0o666 if stored == arrival.release.source_file else 0o600)
+    for folder, _, _ in os.walk(incoming / "samples"):  # a new folder's own name must be durable too
         sync_directory(Path(folder))
-    if not has_whole_inputs(draft, arrival.release):
+    if not has_whole_inputs(incoming, arrival.release):
         model = arrival.files[arrival.release.source_file]
         raise InputError(f"{model}: it or its samples changed while being copied. Add it again.")
 
 
-def _borrow_variants(store: Store, holder: str, release: Release, draft: Path) -> Release:
+def _borrow_variants(store: Store, holder: str, release: Release, incoming: Path) -> Release:
     """What another name built from the same files. A file that does not arrive whole is built anew."""
     built, variants = store.release(holder, release.id), {}
     for name, variant in built.variants.items():
@@ -113,9 +113,9 @@ def _borrow_variants(store: Store, holder: str, release: Release, draft: Path) -
         with suppress(FileNotFoundError):
             is_same_build = variant.samples == release.samples and not built.kept
             if is_same_build and sha256_of(original) == variant.sha256:
-                copy_durably(original, draft / variant.file)
+                copy_durably(original, incoming / variant.file)
                 variants[name] = variant
-                copy_durably(original.with_suffix(".yaml"), (draft / variant.file).with_suffix(".yaml"))
+                copy_durably(original.with_suffix(".yaml"), (incoming / variant.file).with_suffix(".yaml"))
     return replace(
         release,
         variants=variants,

@@ -84,9 +84,9 @@ class Ledger:
     def change(self, must_write: bool = True) -> Iterator[Entries]:
         """If it cannot be written, raise EdgeqError and change nothing, or else keep it in memory."""
         with self._lock:
-            draft = copy.deepcopy(self.entries)
-            yield draft
-            entries = asdict(draft)
+            edited = copy.deepcopy(self.entries)
+            yield edited
+            entries = asdict(edited)
             content = json.dumps({"version": VERSION, "sha256": _checksum(entries), "entries": entries})
             try:
                 with suppress(OSError):  # the write below reports it
@@ -97,7 +97,7 @@ class Ledger:
             except EdgeqError:
                 if must_write:
                     raise
-            self.entries = draft
+            self.entries = edited
 
     def _load(self, content: bytes) -> None:
         newer = False

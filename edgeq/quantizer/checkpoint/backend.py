@@ -166,9 +166,9 @@ class CheckpointBackend(Backend):
         return packed_bytes(self.source.checkpoint, choices_of(recipe.plan))
 
     def verified(self, recipe: Recipe) -> Variant:
-        source, draft = self.source.checkpoint, self.folder / "draft"
-        write_packed(draft, source, choices_of(recipe.plan), _counting(self.progress, "quantizing", source))
-        return Variant(recipe, Weights(draft), Quality.none())
+        source, path = self.source.checkpoint, self.folder / "unpublished"
+        write_packed(path, source, choices_of(recipe.plan), _counting(self.progress, "quantizing", source))
+        return Variant(recipe, Weights(path), Quality.none())
 
     def measure(self, variants: Mapping[Spec, Variant]) -> list[WeightsCard]:
         cards = [self.source.card(FLOAT, self.source, self.progress)]
@@ -194,5 +194,5 @@ def dequantize(job: DequantizeJob, emit: Report) -> Dequantized:
             f"{job.model}: is {packed.format}, not packed weights. Pass what 'edgeq quantize' wrote."
         )
     require_output(job.output, *packed.files)
-    write_float(job.draft, packed, _counting(emit, "dequantizing", packed))
-    return Dequantized(job.output, job.draft.stat().st_size, packed.size_bytes, len(packed.tensors))
+    write_float(job.unpublished, packed, _counting(emit, "dequantizing", packed))
+    return Dequantized(job.output, job.unpublished.stat().st_size, packed.size_bytes, len(packed.tensors))
