@@ -78,7 +78,7 @@ def _send_standing_orders(
 
 def forget(name: str, *, connection: Connection, keep_login: bool = False) -> bool:
     """Drop a device from the broker and the journal. Returns whether its login was revoked."""
-    home, settings, name = Home(connection.home), connection.settings(), parse_name(name)
+    name, home, settings = parse_name(name), Home(connection.home), connection.settings()
     saved = connection.saved()
     is_own_fleet = saved and saved.name == settings.name and set(settings.brokers) <= set(saved.brokers)
     with BrokerSession(settings, only=name) as session:

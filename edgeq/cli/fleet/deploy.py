@@ -6,17 +6,16 @@ from pathlib import Path
 from edgeq.api.fleet.deploying import deploy
 from edgeq.cli.fleet.options import add_connection, add_targets, fleet_keywords
 from edgeq.cli.fleet.outcomes import report
-from edgeq.cli.options import add_options, add_shared, argument
+from edgeq.cli.options import add_options, add_shared
 from edgeq.cli.output import say, warn, with_progress
 from edgeq.fleet.operator.deploy_options import DeployOptions
-from edgeq.store.location import parse_local_name
 from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", type=argument(parse_local_name))
+    parser.add_argument("name", metavar="NAME")
     parser.add_argument("model", metavar="MODEL", type=Path, help="a float .tflite or .onnx file")
     add_shared(parser, "data", "also")
     add_options(parser, DeployOptions)

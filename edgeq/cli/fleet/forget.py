@@ -4,15 +4,13 @@ import argparse
 
 from edgeq.api.fleet.enrolling import forget
 from edgeq.cli.fleet.options import add_connection, fleet_keywords
-from edgeq.cli.options import argument
 from edgeq.cli.output import say
-from edgeq.fleet.wire import parse_name
 
 EXAMPLE = "edgeq fleet forget pi-7"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="DEVICE", type=argument(parse_name))
+    parser.add_argument("name", metavar="DEVICE")
     parser.add_argument("--keep-login", action="store_true", help="do not revoke its password")
     add_connection(parser, json=False)
 

@@ -14,7 +14,7 @@ EXAMPLE = "edgeq fleet history --last 5"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("identity", metavar="ID", nargs="?", help="show each device's outcome of this change")
-    parser.add_argument("--last", metavar="N", type=positive(parse_integer), default=20, help="(default: 20)")
+    parser.add_argument("--last", metavar="N", type=positive(parse_integer), help="(default: 20)")
     add_connection(parser)
 
 

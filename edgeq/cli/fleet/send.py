@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import argparse
 
-from edgeq.api.fleet.steering import DEFAULT_TIMEOUT_S, checked_command, send
+from edgeq.api.fleet.steering import checked_command, send
 from edgeq.cli.fleet.options import add_connection, add_targets, fleet_keywords
 from edgeq.cli.fleet.outcomes import report
 from edgeq.cli.options import positive
@@ -18,7 +18,6 @@ def add_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=positive(parse_seconds),
-        default=DEFAULT_TIMEOUT_S,
         help="give up after this much silence; a device at work is not silent (default: 30s)",
     )
 
