@@ -73,8 +73,10 @@ def test_every_function_checks_every_option_before_any_work(command, tmp_path):
 
 def test_the_schema_of_an_order_lists_the_options_that_it_may_hold():
     order = SCHEMAS["desired"]["properties"]["order"]["contentSchema"]
-    options = order["properties"]["releases"]["items"]["properties"]["options"]
-    assert set(options["propertyNames"]["enum"]) == set(OPTION_PROTOCOLS)
+    release = order["properties"]["releases"]["items"]["properties"]
+    later = {name for name, protocol in OPTION_PROTOCOLS.items() if protocol > 2}
+    assert set(release["options"]["propertyNames"]["enum"]) == OPTION_PROTOCOLS.keys() - later
+    assert release["later_options"]["properties"].keys() == later
 
 
 def test_the_same_files_and_options_keep_the_id_that_version_1_gave_them():

@@ -125,7 +125,7 @@ class DesiredRelease:
         return next(iter(features + flags_beyond(protocol, self.options)), None)
 
     def to_json(self) -> Document:
-        return asdict(self) | {"options": options_to_json(self.options)}
+        return asdict(self) | options_to_json(self.options)
 
     @classmethod
     def from_json(cls, document: object) -> DesiredRelease:
@@ -139,7 +139,7 @@ class DesiredRelease:
             dig(document, float, "gates", "max_slowdown"),
         )
         identity, name = need(document, str, "id"), need(document, str, "name")
-        options, also = dig(document, dict, "options") or {}, dig(document, dict, "also") or {}
+        also = dig(document, dict, "also") or {}
         if (
             not is_name(identity)
             or not is_local_name(name)
@@ -157,7 +157,7 @@ class DesiredRelease:
             blob("data"),
             gates,
             (dig(document, str, "label") or "")[:MAX_LABEL] or None,
-            options_from_json(options),
+            options_from_json(document),
             blob("eval"),
             {prefix: Blob.from_json(each) for prefix, each in also.items()},
             probation,

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from edgeq.files import sha256_of
-from edgeq.fleet.operator.devices import Device
 from edgeq.fleet.orders import Blob, Desired, DesiredRelease, Gates, Setting
-from edgeq.fleet.wire import PROTOCOL, Rejected, encode
+from edgeq.fleet.wire import Rejected, encode
+from edgeq.options.groups import SampleOptions
 from edgeq.store.store import Store
 from tests.fleet.operator.test_packing_job import picture
 from tests.fleet.schemas import validate
@@ -71,8 +71,8 @@ def test_an_onnx_model_is_rolled_out(yard, tmp_path):
         {"options": {"task": ["boxes"]}},
         {"options": {"task": None}},
         {"options": {"image_mean": [1.0]}},
-        {"options": {"image_size": [640, 10**9]}},
-        {"options": {"image_size": "640x480"}},
+        {"later_options": {"image_size": [640, 10**9]}},
+        {"later_options": {"image_size": "640x480"}},
         {"options": {"effort": "best"}},
         {"also": {"../x": {"sha256": "0" * 64, "bytes": 1, "suffix": ".tflite"}}},
         {"eval": {"sha256": "0" * 64, "bytes": 1, "suffix": ".py"}},
@@ -99,7 +99,7 @@ def test_a_profile_from_afar_cannot_extend_a_file(yard):
 
 def test_an_image_size_reaches_the_store_and_an_older_device_is_skipped_with_the_reason(yard, tmp_path):
     box, heard = yard.box("a"), yard.broker.subscribe()
-    state = {"protocol": 2, "keys": [yard.home.read_signer().public_key], "rejected": {"malformed": 1}}
+    state = {"protocol": 2, "keys": [yard.home.read_signer().public_key]}
     heard.publish("edgeq/v1/default/old/state", encode(state), retain=True)
     heard.publish("edgeq/v1/default/old/status", encode({"online": True}), retain=True)
     model, photos = write_free_size_tflite(tmp_path / "free.tflite"), write_photos(tmp_path / "photos", 16)
@@ -110,11 +110,13 @@ def test_an_image_size_reaches_the_store_and_an_older_device_is_skipped_with_the
     release = (store := Store(box.state)).live("m")[1]
     assert release.options.image_size == (20, 10)
     assert np.load(store.release_folder("m", release.id) / release.samples)["x"].shape[-3:] == (10, 20, 3)
+    validate([message for message in heard.messages if "/old/" not in message[0]])
 
 
-def test_an_older_device_that_refuses_its_desired_state_is_told_to_upgrade():
-    def remark(**state):
-        return Device("a", status={"online": True}, state=state, desired_revision=2).differences[0]
-
-    assert "upgrade it" in remark(protocol=2, rejected={"malformed": 1})
-    assert "upgrade" not in remark(protocol=2) + remark(protocol=PROTOCOL, rejected={"malformed": 1})
+def test_options_that_are_newer_than_a_reader_do_not_make_it_refuse_a_release():
+    options = SampleOptions(task="boxes", image_size=(20, 10))
+    release = DesiredRelease("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates(), options=options)
+    sent = release.to_json()
+    assert (sent["options"], sent["later_options"]) == ({"task": "boxes"}, {"image_size": [20, 10]})
+    sent["later_options"] |= {"lens": "wide", "metric": "evil.py:run", "image_mean": [1.0]}
+    assert DesiredRelease.from_json(sent) == release

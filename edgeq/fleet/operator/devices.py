@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from edgeq.errors import InputError, suggest
 from edgeq.fleet.actions import Document
 from edgeq.fleet.orders import RUNNING
-from edgeq.fleet.wire import PROTOCOL, dig
+from edgeq.fleet.wire import dig
 
 REPORTS = ("status", "state", "metrics")
 _LISTED_READINGS = {
@@ -63,22 +63,15 @@ class Device:
         return dig(self.state, str, "releases", identity, "status")
 
     @property
-    def _why_behind(self) -> str:
-        if not self.online:
-            return "Changes wait for its return."
-        # One that is enrolled later is sent its tags' releases before it has told its protocol.
-        if self.protocol < PROTOCOL and self.rejected.get("malformed"):
-            return (
-                "It has not applied the latest desired state. Its edgeq may be too old for it, so upgrade it."
-            )
-        return "It has not applied the latest desired state."
-
-    @property
     def differences(self) -> list[str]:
         """How it differs from what is desired, and why."""
         found = []
         if self.desired_revision > self.taken_revision:
-            found.append(self._why_behind)
+            found.append(
+                "It has not applied the latest desired state."
+                if self.online
+                else "Changes wait for its return."
+            )
         for identity in dig(self.state, list, "desired_releases") or []:
             record = dig(self.state, dict, "releases", str(identity))
             if (status := dig(record, str, "status") or "waiting") not in RUNNING:
