@@ -121,7 +121,7 @@ def judge(source: Path, paths: dict[str, Path], evaluated: int) -> dict[str, Fig
     evaluation = open_samples(source.with_suffix(".evaluation.npz"), models["source"].inputs).first(evaluated)
     # At the default effort, timing would stop after a few calls that happen to agree.
     request = Request(str(source), threads=2, task="classes", effort="best")
-    reference = Reference(open_model(source), evaluation, request)
+    reference = Reference.of(open_model(source), evaluation, request)
     rows = {run: reference.rows_of(model) for run, model in models.items()}
     answers = {run: np.array([row.parts[0].after for row in rows[run]]) for run in rows}
     key = "agreement" if evaluation.labels is None else "accuracy"

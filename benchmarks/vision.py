@@ -36,7 +36,7 @@ def edgeq(*words):
 
 def latencies_ms(paths):
     models, request = [open_model(Path(path)) for path in paths], Request(str(paths[0]), effort="best")
-    reference = Reference(models[0], compared_samples(models[0], request), request)
+    reference = Reference.of(models[0], compared_samples(models[0], request), request)
     return [timing.latency_ms for timing in reference.time(models, 2)]
 
 

@@ -87,7 +87,7 @@ def quantize(folder, model, precision, samples=None, calibrate=True, rules=None,
 
 
 def build(request, spec, output, report=None):
-    job = BuildJob(request, (spec,), output.parent, bool(report), auto=spec.precision == "auto")
+    job = BuildJob(request, (spec,), output.parent, bool(report))
     (outcome,) = handlers.build(job, lambda event: None).outcomes
     if isinstance(outcome, Refused):
         assert not (output.parent / spec.name).exists()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeq.agent.config_loader import load_config
-from edgeq.agent.setup.doctor import BROKEN, OK, Finding, examine, run_self_test
+from edgeq.agent.setup.doctor import BROKEN, OK, Finding, check_runtime, examine
 from edgeq.files import PathName, require_output
 
 
@@ -28,13 +28,14 @@ def doctor(
     sysroot: PathName | None = None,
     broker: str | None = None,
     report: Path | None = None,
+    retake_profile: bool = False,
     on_finding: Callable[[Finding], None] = lambda finding: None,
 ) -> Checkup:
     """With `report`, also run the demo and write that file."""
     settings = load_config(config, profile, state_dir, sysroot, broker)
     if report:
         require_output(report, settings.path)
-    self_test, findings = run_self_test(), []
+    self_test, findings = check_runtime(settings, retake_profile), []
 
     def add(finding: Finding) -> None:
         findings.append(finding)

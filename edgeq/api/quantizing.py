@@ -15,11 +15,11 @@ from edgeq.api.tables import as_html, card_table
 from edgeq.card import Card
 from edgeq.errors import InputError, error_for
 from edgeq.files import PathName, cache_folder, require_output, write_atomically
-from edgeq.formats.detect import TFLITE, WEIGHTS, format_of
+from edgeq.formats.detect import WEIGHTS, format_of
 from edgeq.notes import Note, note, warning
 from edgeq.options.groups import QuantizeOptions, default_threads
 from edgeq.quantizer.description import WeightsCard
-from edgeq.quantizer.jobs import BuildJob, BuildResult, Built, Refused
+from edgeq.quantizer.jobs import BuildJob, Built, Refused
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
 from edgeq.quantizer.request import Request
 from edgeq.records import record_to_json
@@ -142,8 +142,8 @@ def quantize(
             text = "The source's figures are those of the {format} model as float TFLite."
             notes.append(note("converted", text, format=format))
         with scratch_beside(target) as folder:
-            job = BuildJob(request, (spec,), folder, bool(report), auto=spec.precision == "auto")
-            built, result = _build(job, settings, progress)
+            job = BuildJob(request, (spec,), folder, bool(report))
+            built, reason, source_notes = _build(job, settings if asks_profile else None, progress)
             if report and built.report:
                 write_atomically(Path(report), built.report.read_bytes())
             publish(built.path, target)
@@ -155,8 +155,8 @@ def quantize(
             built.source_card,
             target if output else None,
             built.weights,
-            result.reason,
-            (*result.notes, *built.notes, *notes),
+            reason,
+            (*source_notes, *built.notes, *notes),
             built.recipe,
             None if output else target.read_bytes(),
         )
@@ -202,26 +202,30 @@ def _with_profile_qualities(request: Request, settings: Config, given: dict[str,
     return replace(request, **{key: getattr(profile, key) for key in keys})
 
 
-def _build(job: BuildJob, settings: Config | None, progress: OnProgress) -> tuple[Built, BuildResult]:
-    choice = None
-    if job.auto and settings and format_of(Path(job.request.model)) == TFLITE:
-        from edgeq.agent.deciding.auto import auto_choice
+def _build(
+    job: BuildJob, settings: Config | None, progress: OnProgress
+) -> tuple[Built, str | None, tuple[Note, ...]]:
+    """With the reason for its precision, where that was left to edgeq, and the notes on the source."""
+    (spec,), request, choice = job.specs, job.request, None
+    if spec.precision == "auto":
+        from edgeq.agent.deciding.auto import choice_for_model, choice_for_weights
 
-        choice = auto_choice(settings, job.request, job.specs[0].strict)
-        specs = tuple(replace(job.specs[0], precision=precision) for precision in choice.order)
-        job = replace(job, specs=specs, enough=choice.enough, auto=False)
-    result = wait_for(job, progress, job.request.memory_bytes)
+        choice = choice_for_model(settings, request, spec.strict) if settings else choice_for_weights(request)
+        specs = tuple(replace(spec, precision=precision) for precision in choice.order)
+        job = replace(job, specs=specs, enough=choice.enough)
+    result = wait_for(job, progress, request.memory_bytes)
     built = {outcome.card.precision: outcome for outcome in result.outcomes if isinstance(outcome, Built)}
     if not built:
-        refusal = next(outcome for outcome in result.outcomes if isinstance(outcome, Refused))
+        # For weights, the last that was tried is the smallest.
+        refusal = [outcome for outcome in result.outcomes if isinstance(outcome, Refused)][
+            0 if settings else -1
+        ]
         error = error_for(refusal.exit_code, refusal.reason)
         error.warnings = tuple(each for each in result.notes if each.is_warning)
         raise error
-    if choice is None:
-        return next(iter(built.values())), result
-    cards = (_named_by_precision(outcome.card) for outcome in built.values())
-    decision = choice.choose([card for card in cards if isinstance(card, Card)])
-    return built[decision.card.precision], replace(result, reason=str(decision.reason))
+    cards = [_named_by_precision(outcome.card) for outcome in built.values()]
+    precision, reason = choice.choose(cards) if choice else (cards[0].precision, None)
+    return built[precision], reason, result.notes
 
 
 def _named_by_precision(card: Card | WeightsCard) -> Card | WeightsCard:

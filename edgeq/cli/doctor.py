@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeq.agent.setup.doctor import Finding
 from edgeq.api.doctor import doctor
-from edgeq.cli.options import add_shared, add_store_options, device_keywords
+from edgeq.cli.options import add_shared, add_store_options, keywords
 from edgeq.cli.output import print_json, say
 
 EXAMPLE = "edgeq doctor"
@@ -23,6 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="also run the demo, and write a .tar.gz or .json for a bug report, with nothing personal in it",
     )
+    parser.add_argument(
+        "--retake-profile", action="store_true", help="measure again what this CPU is good at"
+    )
 
 
 def _print_finding(finding: Finding) -> None:
@@ -32,10 +35,9 @@ def _print_finding(finding: Finding) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    device = device_keywords(arguments)
     if arguments.json:
-        checkup = doctor(**device, report=arguments.report)
+        checkup = doctor(**keywords(arguments))
         print_json({"ok": checkup.ok, "findings": [asdict(finding) for finding in checkup.findings]})
     else:
-        checkup = doctor(**device, report=arguments.report, on_finding=_print_finding)
+        checkup = doctor(**keywords(arguments), on_finding=_print_finding)
     return 0 if checkup.ok else 1

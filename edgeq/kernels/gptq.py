@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edgeq.kernels.cholesky import factor_in_place, solver, transposed
 from edgeq.kernels.linear import Floats
@@ -30,8 +30,7 @@ class Damping:
         return Damping(self.of_mean, self.of_own * UNTRUSTED_ROWS ** (1 - trust))
 
 
-LIGHT_DAMPING = Damping(0.01, 0.5)
-FIRM_DAMPING = Damping(0.03, 4)  # fits the samples less closely, and unseen inputs better
+DAMPING = Damping(0.03, 4)  # less fits the samples more closely, and unseen inputs worse
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class Problem:
         return transposed(values[:, np.argsort(self.order)])
 
 
-def pose(weights: Floats, moments: Moments, damping: Damping = LIGHT_DAMPING) -> Problem:
+def pose(weights: Floats, moments: Moments, damping: Damping = DAMPING) -> Problem:
     """Set the problem up. The moments' Hessian is used up, to save its memory."""
     hessian = moments.hessian
     inputs = hessian.shape[-1]
@@ -72,10 +71,12 @@ def pose(weights: Floats, moments: Moments, damping: Damping = LIGHT_DAMPING) ->
     return Problem(np.ascontiguousarray(target), lower, diagonal[..., None], order)
 
 
-def round_with_feedback(problem: Problem, scale: Floats, low: int, high: int) -> Floats:
+def round_with_feedback(problem: Problem, scale: Floats, low: ArrayLike, high: ArrayLike) -> Floats:
     """Codes, as floats. Each input's rounding error is pushed on to the inputs still to come."""
     target, lower = problem.target, problem.lower
-    scale = np.broadcast_to(scale, target.shape)
+    scale, lows, highs = (
+        np.broadcast_to(np.asarray(x, np.float32), target.shape) for x in (scale, low, high)
+    )
     codes, error = np.empty_like(target), np.empty_like(target)
     for end in range(target.shape[1], 0, -BLOCK):
         start = max(end - BLOCK, 0)
@@ -85,6 +86,6 @@ def round_with_feedback(problem: Problem, scale: Floats, low: int, high: int) ->
             n = k - start
             pull = pushed[:, n] + (corner[:, n : n + 1, n + 1 :] @ error[:, k + 1 : end])[:, 0]
             wanted = target[:, k] + pull / corner[:, n, n, None]
-            codes[:, k] = np.rint(wanted / scale[:, k]).clip(low, high)
+            codes[:, k] = np.minimum(np.maximum(np.rint(wanted / scale[:, k]), lows[:, k]), highs[:, k])
             error[:, k] = target[:, k] - codes[:, k] * scale[:, k]
     return codes

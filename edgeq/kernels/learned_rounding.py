@@ -17,32 +17,24 @@ from edgeq.kernels.gptq import BLOCK, Problem
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.parallel import in_threads, spans
 
-WORK_FLOPS = 1.0e12  # a layer's budget, which sets how many steps a large one gets
-FEWEST_STEPS, MOST_STEPS = 48, 480
+WORK_FLOPS = 2e11  # a layer's budget, which sets how many steps a large one gets
+FEWEST_STEPS, MOST_STEPS = 24, 480
 STAGES = 8  # each has its own penalty, and so its own factorisation
-STEPS_A_STAGE = 8  # at least, on a smaller budget
+STEPS_A_STAGE = 8  # at least: a factorisation costs a large layer as much as its steps do
 FIRST_PENALTY, LAST_PENALTY = 0.35, 1.2  # against a weight's own curvature
 SCALE_RATE = 0.5  # of a Newton step, once a stage
 
 
 def learn(
-    problem: Problem,
-    codes: Floats,
-    scale: Floats,
-    low: int,
-    high: int,
-    threads: int = 1,
-    flops: float = WORK_FLOPS,
+    problem: Problem, codes: Floats, scale: Floats, low: int, high: int, threads: int = 1
 ) -> tuple[Floats, Floats]:
     """Codes and scales that are, output by output, no worse than those given.
 
     The problem's factor is used up as a work space, to save its memory.
     """
-    # A smaller budget also takes fewer factorisations, which cost a large layer as much as its steps do.
-    is_full = flops >= WORK_FLOPS
-    affordable = flops / (2 * problem.lower.size * codes.shape[-1])
-    steps = int(np.clip(affordable, FEWEST_STEPS if is_full else FEWEST_STEPS // 2, MOST_STEPS))
-    stages = STAGES if is_full else min(steps // STEPS_A_STAGE, STAGES)
+    affordable = WORK_FLOPS / (2 * problem.lower.size * codes.shape[-1])
+    steps = int(np.clip(affordable, FEWEST_STEPS, MOST_STEPS))
+    stages = min(steps // STEPS_A_STAGE, STAGES)
     first_loss = problem.loss(codes * scale)
     hessian = problem.lower
     hessian[:] = problem.lower @ transposed(problem.lower)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgeq.kernels.linear import CHUNK_VALUES, SMALLEST_SCALE, Floats, Grid, code_range
+from edgeq.kernels.linear import CHUNK_VALUES, SMALLEST_SCALE, Floats, code_range
 
 # Shares of the covering scale that the search tries.
 FEW_BIT_SHRINKS = tuple(np.linspace(1.05, 0.4, 14))
@@ -15,10 +15,6 @@ def weight_codes(bits: int) -> tuple[int, int]:
     """From 8 bits up the lowest code stays unused: SIMD kernels overflow on −128 × −128."""
     low, high = code_range(bits)
     return (-high if bits >= 8 else low), high
-
-
-def weight_grid(scale: Floats, bits: int) -> Grid:
-    return Grid(scale, np.zeros((), np.int32), *weight_codes(bits))
 
 
 def covering_scale(weights: Floats, bits: int) -> Floats:

@@ -111,7 +111,7 @@ class JobOptions(BuildOptions, CompareOptions):
     calibrator: str | None = choice(
         None,
         CALIBRATORS,
-        "how each range is chosen; for TFLite the default is peaks, or minmax at --effort fast",
+        "how each range is chosen; the default is peaks, or minmax at --effort fast",
     )
     memory_bytes: int | None = option(
         None, parse_bytes, "SIZE", "work in pieces that fit in this", keyword="max_memory"

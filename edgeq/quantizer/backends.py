@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgeq.errors import InputError
 from edgeq.formats.detect import ONNX, TFLITE, WEIGHTS, format_of
-from edgeq.quantizer.backend import Backend
+from edgeq.quantizer.backend import FormatBackend
 from edgeq.quantizer.model import RunnableModel
 
 BACKENDS = {
@@ -17,10 +17,10 @@ BACKENDS = {
 }
 
 
-def backend_for(path: Path) -> type[Backend]:
+def backend_for(path: Path) -> type[FormatBackend]:
     """Imported on demand, as a format may need packages that are not installed."""
     module, name = BACKENDS.get(format_of(path), BACKENDS[TFLITE]).split(":")
-    backend: type[Backend] = getattr(importlib.import_module(module), name)
+    backend: type[FormatBackend] = getattr(importlib.import_module(module), name)
     return backend
 
 

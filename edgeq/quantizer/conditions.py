@@ -50,7 +50,9 @@ class Verifier:
         found = self._under(self._conditions, model, self.looks[-1:] if self._has_state else self.looks)
         name = min(found, key=lambda name: found[name].value)
         shifted = found[name].value
-        if shifted < quality.value and shifted < max(quality.value - CLEARLY_WORSE, self.reference.floor):
+        if shifted < quality.value and shifted < max(
+            quality.value - CLEARLY_WORSE, self.reference.request.min_quality
+        ):
             # Conditions are scored by agreement. An answer can differ from the source's and be as good,
             # as a smaller model's often does, and the samples as they are tell how much that is worth.
             (agreement,) = self._under({"": self._unaltered}, model, (found[name].samples,)).values()
@@ -104,7 +106,7 @@ class Verifier:
                     rows[name].append(row)
                 for name, own in rows.items():
                     found[name] = reference.judge.quality(own, conditions[name].first(len(own)).weights)
-                if all(each.low >= reference.floor for each in found.values()):
+                if all(each.low >= reference.request.min_quality for each in found.values()):
                     break
             return found
 

@@ -1,90 +1,142 @@
-"""What the back ends of runnable formats share: samples, verifying, timing and comparing."""
+"""What the back ends of runnable formats share: samples, calibrating, verifying, timing and comparing."""
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from edgeq.card import FLOAT, NEEDS_SAMPLES, Card, Quality
+from edgeq.card import FLOAT, Card, Quality
 from edgeq.errors import InputError, TargetError
-from edgeq.formats.samples import Samples
-from edgeq.kernels.calibrators import Range
-from edgeq.kernels.statistics import Statistics
-from edgeq.notes import note
+from edgeq.notes import Note
 from edgeq.progress import Progress
 from edgeq.quality.boxes import Boxes
-from edgeq.quantizer.backend import Backend, Report, Variant
+from edgeq.quantizer.backend import Candidate, FormatBackend, Report
 from edgeq.quantizer.conditions import Verifier, notes_on_condition
+from edgeq.quantizer.costs import INTEGERS, Costs
 from edgeq.quantizer.efforts import EFFORT
+from edgeq.quantizer.float_graph import FloatGraph
 from edgeq.quantizer.inputs import Inputs, alterations_for, compared_samples, open_inputs
 from edgeq.quantizer.jobs import Compared
+from edgeq.quantizer.layer import LayerInfo
+from edgeq.quantizer.methods.calibration import Calibration
+from edgeq.quantizer.methods.observe import Context
 from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.optional import OptionalPasses
 from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.scenes.notes import notes_on_compared
 from edgeq.quantizer.scenes.widening import trust_at, widening_for
 from edgeq.quantizer.verify import Reference, card_for
+from edgeq.runtime.cpu_profile import CpuProfile
 from edgeq.runtime.interpreter import ModelRefused
+from edgeq.runtime.timing import Timing
 from edgeq.spec import SOURCE_SPEC, Spec
 
 NOISE_SAMPLES = 256
-CARD_TIMING_S = 0.05  # nothing is chosen by it: a ladder's rungs are measured again
-BRANCHES = note("branches", "Every branch is quantized, but only those that the samples take are verified.")
+MOST_PROBES = 80  # each runs the whole model, so one a layer would take time in the depth's square
+COMPARED_TIMING_S = 0.2
 
 
-@dataclass(frozen=True)
-class Activations:
-    """What a layer's output held, and the range that was kept of it."""
+@dataclass(frozen=True, eq=False)
+class OpenedSource:
+    """What every spec of a job shares: all are verified against the main model, on the same samples."""
 
-    statistics: Statistics
-    calibrator: str | None
-    clip: Range | None
+    request: Request
+    progress: Report
+    model: RunnableModel
+    inputs: Inputs
+    verifier: Verifier
+    notes: tuple[Note, ...]
+    timings: tuple[Timing, ...]  # the source's, if it was timed ahead of the builds
 
 
-class GraphBackend(Backend):
+class GraphBackend(FormatBackend):
     """For a format whose models can be run, and so be calibrated, searched and verified on samples."""
 
-    source: RunnableModel
-    most_probes = 80  # each runs the whole model, so one a layer would take time in the depth's square
+    recipe_keys = (
+        *FormatBackend.recipe_keys,
+        *("equalise", "correct_bias", "scale", "widen", "percentile", "sensitive_kl"),
+    )
     spare_bytes_per_channel = 0  # what the writer saves on each channel's tables, which `int4` may spend
+    source: RunnableModel
 
-    def __init__(self, request: Request, folder: Path, progress: Report) -> None:
-        super().__init__(request, folder, progress)
+    def __init__(self, opened: OpenedSource, base: Spec) -> None:
+        """It quantizes the model that `base` names, at that inner resolution."""
+        super().__init__(request := opened.request, opened.progress)
+        self.opened, self.base = opened, base
+        self.source, self.inputs, self.notes = opened.model, opened.inputs, opened.notes
+        self.verifier, self.reference = opened.verifier, opened.verifier.reference
+        self.has_samples = not self.inputs.calibration.made_up
+        self.context = Context(
+            self.effort, request.threads, request.memory_bytes, self.progress, OptionalPasses()
+        )
+        self.profile = self.cpu_profile(request.cache_dir)
+        self._calibrations: dict[float, Calibration] = {}
+        self._search_references: dict[float, Reference] = {}
+
+    @classmethod
+    def start(cls, request: Request, folder: Path, progress: Report) -> GraphBackend:
         progress(Progress("reading samples"))
-        self.source = self.open(Path(request.model))
-        self.inputs: Inputs = open_inputs(self.source, request)
-        self.widening = 0.0
-        self.samples = self.inputs.to_calibrate(self.widening).first(self.effort.calibration_samples)
-        self.has_samples = not self.samples.made_up
+        source, effort = cls.open(Path(request.model)), EFFORT[request.effort]
+        inputs = open_inputs(source, request)
         progress(Progress("running the source"))
-        self.verifier = self.inputs.verifier(self.source, request)
-        self.reference = self.verifier.reference
-        self.notes = with_preparation_checked(self.inputs.notes, self.reference, request)
+        verifier = inputs.verifier(source, request)
+        notes = with_preparation_checked(inputs.notes, verifier.reference, request)
         # Taking turns with a variant is fairer. Timing the source now, while little is held, saves memory.
-        is_fast = request.effort == "fast"
-        self._early_timings = self.reference.time([self.source], self.effort.timing_s) if is_fast else []
-        self.unquantized = self.source
-        self.prepare(self.source)
-        self._derived: tuple[Spec, GraphBackend] | None = None
+        timings = tuple(verifier.reference.time([source], effort.timing_s)) if effort.is_hasty else ()
+        return cls(OpenedSource(request, progress, source, inputs, verifier, notes, timings), SOURCE_SPEC)
 
-    @abstractmethod
-    def prepare(self, model: Any) -> None:
-        """Take this as the model to quantize, and list its layers."""
+    def for_spec(self, spec: Spec) -> GraphBackend:
+        base = Spec(scale=spec.scale, source=spec.source)
+        return self if base == self.base else type(self)(self.opened, base)
 
+    @cached_property
+    def unquantized(self) -> RunnableModel:
+        model, task, base = self.source, self.reference.judge.recognised, self.base
+        if base.source:
+            model = self.open(Path(self.request.also[base.source])).standing_in_for(self.source)
+        if base.scale == 1:
+            return model
+        try:
+            if isinstance(task, Boxes) and task.coordinates is None:
+                raise TargetError("its boxes are relative to anchors that only the application has.")
+            return model.scaled(base.scale, task.coordinates if isinstance(task, Boxes) else None)
+        except TargetError as error:
+            raise TargetError(f"It cannot run at a smaller inner size: {error}") from None
+
+    @staticmethod
     @abstractmethod
-    def forget_samples(self) -> None:
-        """Drop what was observed, as `samples` has changed."""
+    def open(path: Path) -> RunnableModel: ...
+
+    @staticmethod
+    @abstractmethod
+    def cpu_profile(folder: str | None) -> CpuProfile: ...
+
+    @cached_property
+    @abstractmethod
+    def graph(self) -> FloatGraph:
+        """Of the unquantized model."""
+
+    @cached_property
+    def layers(self) -> Mapping[str, LayerInfo]:  # type: ignore[override]
+        return self.graph.layers
+
+    @property
+    def most_probes(self) -> int:
+        return MOST_PROBES
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.graph.network, self.profile.is_faster(INTEGERS))
 
     @cached_property
     def can_widen(self) -> bool:
         """State inside a model would carry each altered sample over into the real ones."""
-        has_inner_state = self.source.has_state(replace(self.samples, carried={}))
+        has_inner_state = self.source.has_state(replace(self.inputs.calibration, carried={}))
         return self.has_samples and self.inputs.alterations is not None and not has_inner_state
 
     @cached_property
@@ -93,114 +145,66 @@ class GraphBackend(Backend):
             return 0.0
         return widening_for(self.inputs.to_calibrate(0), self.inputs.alterations)
 
-    @property
-    def trust(self) -> float:
-        """Samples that were widened only to mend a condition are no less to be trusted for it."""
-        return trust_at(min(self.widening, self.usual_widening))
+    def calibration(self, recipe: Recipe) -> Calibration:
+        """On samples as wide as the recipe says. Each holds much, so only the last is kept."""
+        if recipe.widen not in self._calibrations:
+            samples = self.inputs.to_calibrate(recipe.widen).first(self.effort.calibration_samples)
+            # Samples that were widened only to mend a condition are no less to be trusted for it.
+            trust = trust_at(min(recipe.widen, self.usual_widening))
+            is_saturated = bool(self.reference.unsquashed)
+            calibration = Calibration(
+                self.context, self.graph, samples, self.source.inputs, trust, is_saturated
+            )
+            self._calibrations, self._search_references = {recipe.widen: calibration}, {}
+        return self._calibrations[recipe.widen]
 
-    def calibrate_for(self, recipe: Recipe) -> None:
-        widening = (recipe.widen or 0.0) * self.can_widen
-        if widening != self.widening:
-            self.widening = widening
-            self.samples = self.inputs.to_calibrate(widening).first(self.effort.calibration_samples)
-            vars(self).pop("search_reference", None)
-            self.forget_samples()
-
-    def for_spec(self, spec: Spec) -> GraphBackend:
-        """One that quantizes the spec's source at its resolution, and still verifies against the main one."""
-        base = Spec(scale=spec.scale, source=spec.source)
-        if base == SOURCE_SPEC:
-            return self
-        if self._derived is None or self._derived[0] != base:
-            self.forget()
-            other = copy.copy(self)
-            vars(other).pop("search_reference", None)
-            other.unquantized = self._unquantized(base)
-            other.prepare(other.unquantized)
-            self._derived = base, other
-        return self._derived[1]
-
-    def _unquantized(self, spec: Spec) -> RunnableModel:
-        model, task = self.source, self.reference.judge.recognised
-        if spec.source:
-            model = self.open(Path(self.request.also[spec.source])).standing_in_for(self.source)
-        try:
-            if spec.scale != 1 and isinstance(task, Boxes) and task.coordinates is None:
-                raise TargetError("its boxes are relative to anchors that only the application has.")
-            if spec.scale != 1:
-                model = model.scaled(spec.scale, task.coordinates if isinstance(task, Boxes) else None)
-        except TargetError as error:
-            raise TargetError(f"It cannot run at a smaller inner size: {error}") from None
-        return model
-
-    @staticmethod
-    @abstractmethod
-    def open(path: Path) -> RunnableModel: ...
-
-    @abstractmethod
-    def draft(self, recipe: Recipe) -> RunnableModel:
-        """As large and as fast as the real build. It may be less accurate, as it must take little time."""
-
-    def build(self, recipe: Recipe, trial_samples: Samples | None = None) -> RunnableModel:
-        """With `trial_samples`, only its outputs matter, and it may learn from no other samples."""
-        return self.draft(recipe)
-
-    @abstractmethod
-    def activations(self, recipe: Recipe, name: str) -> Activations | None: ...
-
-    @cached_property
-    def search_reference(self) -> Reference:
+    def search_reference(self, recipe: Recipe) -> Reference:
         """Searches see these calibration samples, and never those set aside."""
-        return self.calibration_reference(self.float_model(), NOISE_SAMPLES)
+        if recipe.widen not in self._search_references:
+            reference = self.calibration_reference(recipe, self.graph.as_model(), NOISE_SAMPLES)
+            self._search_references[recipe.widen] = reference
+        return self._search_references[recipe.widen]
 
-    def calibration_reference(self, source: RunnableModel, count: int) -> Reference:
+    def calibration_reference(self, recipe: Recipe, source: RunnableModel, count: int) -> Reference:
         """On the first samples that calibrate. Only the user's own tell what the task is."""
-        reference = Reference(
-            source, self.inputs.calibration.first(min(count, len(self.samples))), self.request
-        )
-        if (self.widening or self.inputs.kept_calibration) and not reference.judge.needs_labels:
-            reference = reference.on(self.samples.first(count))
-            reference.keep()
+        samples = self.calibration(recipe).samples.first(count)
+        reference = Reference.of(source, self.inputs.calibration.first(len(samples)), self.request)
+        if (recipe.widen or self.inputs.kept_calibration) and not reference.judge.needs_labels:
+            return reference.on(samples).with_answers_kept()
         return reference
 
-    def extra_float_ms(self, recipe: Recipe, names: Iterable[str]) -> dict[str, float]:
-        """How much longer each layer would take with float activations, where that can be timed."""
-        return {}
-
-    def latencies_ms(self, recipes: Sequence[Recipe]) -> list[float]:
-        timings = self.reference.time([self.draft(recipe) for recipe in recipes], self.effort.timing_s)
-        return [min(timing.latency_ms, timing.cpu_ms) for timing in timings]  # other work inflates only one
-
-    def float_model(self) -> RunnableModel:
-        return self.unquantized
-
-    def require_samples_for(self, precision: str) -> None:
-        if precision in NEEDS_SAMPLES and not self.has_samples:
-            raise InputError(f"{precision} needs samples to calibrate on. Pass --data, or use -p dynamic.")
+    def draft(self, recipe: Recipe) -> RunnableModel:
+        return self.calibration(recipe).draft(recipe)
 
     def least_bytes(self, recipe: Recipe) -> int:
         return self.draft(recipe).size_bytes
 
-    def verified(self, recipe: Recipe, verifier: Verifier | None = None) -> Variant:
-        self.calibrate_for(recipe)
+    def verified(self, recipe: Recipe, verifier: Verifier | None = None) -> Candidate:
         try:
-            model = self.unquantized if recipe.precision == FLOAT else self.build(recipe)
+            if any(layer.is_compensated for layer in recipe.plan.values()):
+                self.reference.rows_of(
+                    self.draft(recipe), 1
+                )  # an abort is survived here, but not in rounding
+            model = self.unquantized if recipe.precision == FLOAT else self.calibration(recipe).build(recipe)
             self.progress(Progress("verifying"))
-            return Variant(recipe, model, (verifier or self.verifier).quality_of(model))
+            return Candidate(recipe, model, (verifier or self.verifier).quality_of(model))
         except ModelRefused as error:
-            return Variant(recipe, self.source, Quality.none(), str(error))
+            return Candidate(recipe, self.source, Quality.none(), str(error))
 
-    def measure(self, variants: Mapping[Spec, Variant]) -> list[Card]:
+    def free_weights(self) -> None:
+        for calibration in self._calibrations.values():
+            calibration.free_weights()
+
+    def measure(self, candidates: Mapping[Spec, Candidate]) -> list[Card]:
         self.progress(Progress("timing"))
-        source = Variant(Recipe(FLOAT), self.source, self.verifier.quality_of(self.source))
-        rungs = [(Spec(), source), *variants.items()]
-        models = [variant.model for _, variant in rungs if isinstance(variant.model, RunnableModel)]
-        early = self._early_timings
-        seconds = CARD_TIMING_S if self.effort.stops_early else self.effort.timing_s
-        timings = [*early, *self.reference.time(models[len(early) :], seconds)]
+        source = Candidate(Recipe(FLOAT), self.source, self.verifier.quality_of(self.source))
+        rungs = [(SOURCE_SPEC, source), *candidates.items()]
+        models = [candidate.model for _, candidate in rungs if isinstance(candidate.model, RunnableModel)]
+        early = self.opened.timings
+        timings = [*early, *self.reference.time(models[len(early) :], self.effort.timing_s)]
         source_card, *cards = (
-            card_for(spec.name, spec.precision, model, variant.quality, timing)
-            for (spec, variant), model, timing in zip(rungs, models, timings, strict=True)
+            card_for(spec.name, spec.precision, model, candidate.quality, timing)
+            for (spec, candidate), model, timing in zip(rungs, models, timings, strict=True)
         )
         if (stored := self.source.precision) != FLOAT:
             source_card = replace(source_card, name=f"{stored}-source", precision=stored)
@@ -217,7 +221,7 @@ class GraphBackend(Backend):
                     "Compare variants of one model."
                 )
         samples = compared_samples(models[0], request)
-        reference, qualities = Reference(models[0], samples, request), []
+        reference, qualities = Reference.of(models[0], samples, request), []
         looks = EFFORT[request.effort].condition_looks[-1:]
         verifier = Verifier(reference, alterations_for(models[0], samples, request), looks)
         for done, (path, model) in enumerate(zip(paths, models, strict=True)):
@@ -226,7 +230,7 @@ class GraphBackend(Backend):
                 qualities.append(verifier.quality_of(model))
             except ModelRefused as error:
                 raise InputError(f"{path}: this runtime cannot run it ({error}). Leave it out.") from None
-        timings = reference.time(models, EFFORT[request.effort].timing_s)
+        timings = reference.time(models, COMPARED_TIMING_S)
         unique = len({path.name for path in paths}) == len(paths)
         cards = tuple(
             card_for(path.name if unique else str(path), model.precision, model, quality, timing)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from edgeq.card import FLOAT, Card, Quality
+from edgeq.card import FLOAT, Quality
 from edgeq.errors import EdgeqError, InputError
 from edgeq.progress import Progress
-from edgeq.quantizer.backend import Backend
+from edgeq.quantizer.backend import FormatBackend, shares
 from edgeq.quantizer.backends import backend_for, open_model
 from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import GraphBackend
@@ -29,7 +29,7 @@ from edgeq.quantizer.jobs import (
     RejudgeJob,
 )
 from edgeq.quantizer.model import RunnableModel
-from edgeq.quantizer.pipeline import make_variant
+from edgeq.quantizer.pipeline import make_candidate
 from edgeq.quantizer.preparation import with_preparation_checked
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
 from edgeq.quantizer.reporting.summary import notes_on
@@ -41,28 +41,27 @@ from edgeq.spec import SOURCE_SPEC, Spec
 CHECKED_SAMPLES, MEASURED_SAMPLES = 32, 3
 
 
-def _outcome(job: BuildJob, backend: Backend, spec: Spec, rules: RecipeFile) -> Built | Refused:
+def _outcome(job: BuildJob, backend: FormatBackend, spec: Spec, rules: RecipeFile) -> Built | Refused:
     """Plan, search, build and verify; then measure and write."""
     path = job.folder / spec.name
     try:
         if spec == SOURCE_SPEC:
             return Built(spec, path, backend.measure({})[0])
-        backend = backend.for_spec(spec)
         planner = backend.planner(spec, rules)
-        variant = make_variant(planner)
+        candidate = make_candidate(planner)
         if spec == job.specs[-1] and not job.report:
-            backend.forget()  # timing loads the source as well, and is the job's peak of memory
-        source_card, card = backend.measure({spec: variant})
+            backend.free_weights()  # timing loads the source as well, and is the job's peak of memory
+        source_card, card = backend.measure({spec: candidate})
     except EdgeqError as error:
         return Refused(spec, str(error), error.exit_code)
-    notes, report = notes_on(planner, variant, card, source_card), None
+    notes, report = notes_on(planner, candidate, card, source_card), None
     if job.report and isinstance(backend, GraphBackend):
         from edgeq.quantizer.reporting.report import write_report
 
-        write_report(report := Path(f"{path}.html"), backend, spec, variant, [*backend.notes, *notes])
-    weights = backend.weight_shares(variant)
-    recipe = planner.recipe_text(variant.recipe) if variant.recipe.plan else None
-    variant.model.save(path)  # a full disk fails the job, as it is no verdict on the model
+        write_report(report := Path(f"{path}.html"), backend, spec, candidate, [*backend.notes, *notes])
+    weights = shares(backend.weight_counts(candidate))
+    recipe = planner.recipe_text(candidate.recipe) if candidate.recipe.plan else None
+    candidate.model.save(path)  # a full disk fails the job, as it is no verdict on the model
     return Built(spec, path, card, source_card, weights, recipe, tuple(notes), report)
 
 
@@ -74,26 +73,21 @@ def build(job: BuildJob, emit: Emit) -> BuildResult:
 
     kind = backend_for(Path(request.model))
     rules = read_recipe(Path(request.recipe), kind.weights_only) if request.recipe else RecipeFile()
-    request = replace(request, shortcuts=rules.allows_shortcuts)
-    backend, specs, reason = kind(request, job.folder, progress), job.specs, None
-    if job.auto:
-        precision, reason = backend.auto_precision(specs[0], rules)
-        specs = (replace(specs[0], precision=precision),)
+    backend = kind.start(request, job.folder, progress)
     outcomes = []
-    for spec in specs:
-        building = spec.name
+    for spec in job.specs:
+        building, backend = spec.name, backend.for_spec(spec)
         outcomes.append(outcome := _outcome(job, backend, spec, rules))
         emit(outcome)
-        card = outcome.card if isinstance(outcome, Built) else None
-        if job.enough and isinstance(card, Card) and card.deciding_quality >= job.enough:
+        if isinstance(outcome, Built) and job.is_enough(outcome.card):
             break
-    return BuildResult(tuple(outcomes), backend.notes, reason)
+    return BuildResult(tuple(outcomes), backend.notes)
 
 
 def check(job: CheckJob, emit: Emit) -> Checked:
     model = open_model(Path(job.request.model))
     inputs = open_inputs(model, job.request)
-    reference = Reference(model, inputs.verification.first(CHECKED_SAMPLES), job.request)
+    reference = Reference.of(model, inputs.verification.first(CHECKED_SAMPLES), job.request)
     notes = with_preparation_checked(inputs.notes, reference, job.request)
     return Checked(notes, check_models(job, model), model.can_scale and not inputs.calibration.made_up)
 

@@ -57,7 +57,7 @@ class Inputs:
         return self.verification
 
     def verifier(self, source: RunnableModel, request: Request) -> Verifier:
-        reference = Reference(source, self.to_verify(request), request)
+        reference = Reference.of(source, self.to_verify(request), request)
         return Verifier(
             reference, self.alterations, EFFORT[request.effort].condition_looks, self.kept_verification
         )

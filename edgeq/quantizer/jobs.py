@@ -41,7 +41,6 @@ class Refused:
 class BuildResult:
     outcomes: tuple[Built | Refused, ...]  # each was also sent as an event, as soon as it was known
     notes: tuple[Note, ...]  # on the model and its samples
-    reason: str | None = None  # for the precision, where the format chose it
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,12 @@ class BuildJob(Job[BuildResult]):
     folder: Path  # for the files
     report: bool = False
     enough: float | None = None  # a quality that, once reached, ends the job
-    auto: bool = False  # the format chooses the precision of the one spec
+
+    def is_enough(self, card: Card | WeightsCard) -> bool:
+        """Weights with no graph have no quality, so the first that can be built will do."""
+        return self.enough is not None and (
+            not isinstance(card, Card) or card.deciding_quality >= self.enough
+        )
 
 
 @dataclass(frozen=True)
@@ -167,13 +171,29 @@ class DequantizeJob(Job[Dequantized]):
 
 
 @dataclass(frozen=True)
+class Trait:
+    """One line of the CPU's profile."""
+
+    runtime: str
+    name: str
+    ratio: float | None  # its time over the simpler way's; None where it gives wrong numbers or none
+    is_used: bool
+    differs_in_store: bool
+
+
+@dataclass(frozen=True)
 class SelfTested:
     runtime: str
     forms: dict[str, bool]  # "OPERATOR weights/activations": whether it gives the right numbers here
+    profile: tuple[Trait, ...]
 
 
 @dataclass(frozen=True)
 class SelfTestJob(Job[SelfTested]):
-    handler = "edgeq.quantizer.tflite.lowering.selftest:try_every_form"
+    """Tries every kernel form anew, and reads the CPU's profile, measuring what it lacks."""
+
+    handler = "edgeq.quantizer.checkup:self_test"
 
     cache_dir: str
+    store_cache_dir: str  # a store keeps a profile of its own, as a service may have no other folder
+    retake: bool

@@ -43,6 +43,8 @@ class LayerInfo:
     channels: int = 0  # of its output, where it has weights
     constants: int = 0  # values in all of its constants
     is_table: bool = False  # it picks rows of its weights, and does no arithmetic
+    is_quantizable: bool = True
+    follows_inputs: bool = False  # it is integer only between integer layers, so a search passes it by
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Layer:
     @property
     def has_integer_weights(self) -> bool:
         return self.weights.startswith("int")
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.scheme == "symmetric"
 
     @property
     def is_compensated(self) -> bool:

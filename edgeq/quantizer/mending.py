@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 
 from edgeq.card import Quality
 from edgeq.quantizer import search
-from edgeq.quantizer.backend import Planner, Variant
+from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.conditions import Verifier
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.inputs import split
 from edgeq.quantizer.layer import Reason
 from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.plan import GraphPlanner
 from edgeq.quantizer.recipe import Recipe
 from edgeq.quantizer.scenes.widening import FULL_WIDENING
 from edgeq.quantizer.steps import by_value, cheapest, fewest
@@ -47,9 +48,11 @@ def _choosing_and_reporting(backend: GraphBackend) -> tuple[Verifier, Verifier]:
     return whole.on(choosing, kept_parts[1]), whole.on(reporting, kept_parts[0])
 
 
-def _judged(variant: Variant, verifier: Verifier) -> Variant:
-    assert isinstance(variant.model, RunnableModel)
-    return variant if variant.refusal else replace(variant, quality=verifier.quality_of(variant.model))
+def _judged(candidate: Candidate, verifier: Verifier) -> Candidate:
+    assert isinstance(candidate.model, RunnableModel)
+    return (
+        candidate if candidate.refusal else replace(candidate, quality=verifier.quality_of(candidate.model))
+    )
 
 
 @dataclass(frozen=True)
@@ -71,53 +74,49 @@ class Chooser:
         return max(expected, 1 - shifted, 1 - quality.high)
 
 
-def _may_need_widening(planner: Planner, backend: GraphBackend, variant: Variant) -> bool:
-    quality, recipe = variant.quality, variant.recipe
-    is_free = "widen" not in planner.rules.settings and (recipe.widen or 0) < FULL_WIDENING
+def _may_need_widening(planner: GraphPlanner, candidate: Candidate) -> bool:
+    quality, recipe = candidate.quality, candidate.recipe
+    is_free = "widen" not in planner.settings and recipe.widen < FULL_WIDENING
     has_ranges = any(layer.is_static for layer in recipe.plan.values())
-    return is_free and has_ranges and quality.worst < quality.value and backend.can_widen
+    return is_free and has_ranges and quality.worst < quality.value and planner.backend.can_widen
 
 
-def _raised(
-    planner: Planner, backend: GraphBackend, chooser: Chooser, variant: Variant, aim: float
-) -> Variant:
+def _raised(planner: GraphPlanner, chooser: Chooser, candidate: Candidate, aim: float) -> Candidate:
     """With layers raised until the loss is down to `aim`. Calibration samples rank them."""
-    why = REFUSAL_REASON if variant.refusal else Reason.FLOOR
-    backend.calibrate_for(variant.recipe)
-    steps = search.all_steps(planner, backend, variant.recipe)
+    why = REFUSAL_REASON if candidate.refusal else Reason.FLOOR
+    steps = search.all_steps(planner, candidate.recipe)
     for attempt in range(MOST_RAISES):
-        share = (aim / max(chooser.loss(variant.quality), aim, 1e-9)) ** chooser.loss_power
+        share = (aim / max(chooser.loss(candidate.quality), aim, 1e-9)) ** chooser.loss_power
         remaining = share * 0.9 ** (1 + attempt**2) * sum(step.gain for step in steps)
         options = fewest(steps, remaining), cheapest(by_value(steps), remaining)
         chosen = min(options, key=lambda option: sum(step.cost for step in option)) or steps[:1]
-        if not has_gain(planner, search.taken(planner, variant.recipe, chosen, why)):
+        if not has_gain(planner, search.taken(planner, candidate.recipe, chosen, why)):
             chosen = [step for step in chosen if step.setting == "activations"]  # the weights stay small
         steps = [step for step in steps if step not in chosen]
-        recipe = search.taken(planner, variant.recipe, chosen, why)
+        recipe = search.taken(planner, candidate.recipe, chosen, why)
         if not chosen or not has_gain(planner, recipe):
             break
-        variant = backend.verified(recipe, chooser.verifier)
-        if chooser.loss(variant.quality) <= aim:
+        candidate = planner.backend.verified(recipe, chooser.verifier)
+        if chooser.loss(candidate.quality) <= aim:
             break
-    return variant
+    return candidate
 
 
-def mended(planner: Planner, backend: GraphBackend, first: Variant) -> Variant:
+def mended(planner: GraphPlanner, first: Candidate) -> Candidate:
     """`first` itself, if nothing mends it."""
-    floor, (choosing, reporting) = planner.request.min_quality, _choosing_and_reporting(backend)
+    floor, (choosing, reporting) = planner.request.min_quality, _choosing_and_reporting(planner.backend)
     best = failed = _judged(first, choosing)
     chooser = Chooser(choosing, 1 - first.quality.value, best.quality.divergence)
-    if _may_need_widening(planner, backend, first):
-        wider = backend.verified(replace(first.recipe, widen=FULL_WIDENING), choosing)
-        best = min(best, wider, key=lambda variant: chooser.loss(variant.quality))
+    if _may_need_widening(planner, first):
+        wider = planner.backend.verified(replace(first.recipe, widen=FULL_WIDENING), choosing)
+        best = min(best, wider, key=lambda candidate: chooser.loss(candidate.quality))
     for aim in (share * (1 - floor) for share in AIMS):
         if not planner.spec.strict and (best is failed or chooser.loss(best.quality) > aim):
-            best = _raised(planner, backend, chooser, best, aim)
+            best = _raised(planner, chooser, best, aim)
         if best is failed or best.refusal or chooser.loss(best.quality) > 1 - floor:
             break
         reported = _judged(best, reporting)
         if reported.quality.worst >= floor:
-            backend.calibrate_for(best.recipe)
             return replace(reported, is_mended=True)
         failed = best
     return first

@@ -14,7 +14,7 @@ from edgeq.quantizer.description import PortRow
 from edgeq.quantizer.inner_size import SMALLEST_SIDE
 
 
-class Model(ABC):
+class ModelFile(ABC):
     @property
     @abstractmethod
     def size_bytes(self) -> int: ...
@@ -23,7 +23,7 @@ class Model(ABC):
     def save(self, path: Path) -> None: ...
 
 
-class RunnableModel(Model):
+class RunnableModel(ModelFile):
     path: Path | None  # None for a candidate
     runs_on: str  # the back end on its card
 

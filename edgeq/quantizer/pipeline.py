@@ -1,23 +1,22 @@
-"""From a spec to a verified variant: plan, search, build, verify, and mend it if the floor is missed."""
+"""From a spec to a verified build: plan, search, build, verify, and mend it if the floor is missed."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 from edgeq.card import FLOAT, Quality, rounded_down
 from edgeq.errors import TargetError
 from edgeq.quantizer import search
-from edgeq.quantizer.backend import Planner, Variant
+from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.mending import has_gain, mended
+from edgeq.quantizer.plan import GraphPlanner
 from edgeq.quantizer.recipe import Recipe
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.spec import Spec
 
 
-def make_variant(planner: Planner) -> Variant:
+def make_candidate(planner: Planner) -> Candidate:
     try:
-        return _variant_within_limits(planner)
+        return _candidate_within_limits(planner)
     except ModelRefused as error:
         fix = "Drop --strict" if planner.spec.strict else "Try -p dynamic"
         raise ModelRefused(
@@ -26,36 +25,26 @@ def make_variant(planner: Planner) -> Variant:
         ) from None
 
 
-def _variant_within_limits(planner: Planner) -> Variant:
+def _candidate_within_limits(planner: Planner) -> Candidate:
     backend, spec = planner.backend, planner.spec
-    if isinstance(backend, GraphBackend) and (spec.source or spec.scale != 1):
-        unquantized = _unquantized(spec, backend)
+    if isinstance(planner, GraphPlanner) and (spec.source or spec.scale != 1):
+        unquantized = _unquantized(spec, planner.backend)
         if spec.precision == FLOAT:
             return unquantized
-    widen = _calibrated(planner, backend) if isinstance(backend, GraphBackend) else None
-    recipe = replace(planner.first_recipe(), scale=None if spec.scale == 1 else spec.scale, widen=widen)
+    recipe = planner.first_recipe()
     if not has_gain(planner, recipe):
         raise TargetError(
             f"Nothing to gain: no layer of this model can be made {planner.precision}. "
             "Keep the source; 'edgeq inspect' lists its layers."
         )
-    recipe = planner.tuned(recipe)
     if planner.request.max_bytes is not None:
         _require_size(planner, backend.least_bytes(recipe))
-    if isinstance(backend, GraphBackend):
-        variant = backend.verified(search.searched(planner, backend, recipe))
-        variant = _held_to_floor(planner, backend, variant)
+    if isinstance(planner, GraphPlanner):
+        candidate = _held_to_floor(planner, backend.verified(search.searched(planner, recipe)))
     else:
-        variant = backend.verified(recipe)
-    _require_size(planner, variant.model.size_bytes)
-    return variant
-
-
-def _calibrated(planner: Planner, backend: GraphBackend) -> float | None:
-    """Widens the samples as far as they are narrow, unless the recipe says how far. Returns that."""
-    widen: float | None = planner.rules.settings.get("widen", backend.usual_widening or None)
-    backend.calibrate_for(Recipe(planner.precision, widen=widen))
-    return widen if backend.can_widen else None
+        candidate = backend.verified(recipe)
+    _require_size(planner, candidate.model.size_bytes)
+    return candidate
 
 
 def _kept(quality: Quality) -> str:
@@ -63,34 +52,34 @@ def _kept(quality: Quality) -> str:
     return f"keeps a quality of {rounded_down(quality.worst):.3f} ({where})"
 
 
-def _unquantized(spec: Spec, backend: GraphBackend) -> Variant:
+def _unquantized(spec: Spec, backend: GraphBackend) -> Candidate:
     """What misses the floor in float is not worth quantizing."""
-    variant, floor = backend.verified(Recipe(FLOAT)), backend.request.min_quality
-    if variant.refusal:
-        raise ModelRefused(variant.refusal)
-    if variant.quality.worst < floor:
+    candidate, floor = backend.verified(Recipe(FLOAT)), backend.request.min_quality
+    if candidate.refusal:
+        raise ModelRefused(candidate.refusal)
+    if candidate.quality.worst < floor:
         what = f"'{spec.source}'" if spec.source else f"An inner size of {spec.scale:g}"
         fix = "Use a larger model" if spec.source else "Use a larger --scale"
         raise TargetError(
-            f"{what} {_kept(variant.quality)} even in float, "
+            f"{what} {_kept(candidate.quality)} even in float, "
             f"under the floor of {floor:g}. {fix}, or lower --min-quality."
         )
-    return variant
+    return candidate
 
 
-def _held_to_floor(planner: Planner, backend: GraphBackend, variant: Variant) -> Variant:
+def _held_to_floor(planner: GraphPlanner, candidate: Candidate) -> Candidate:
     floor, strict = planner.request.min_quality, planner.spec.strict
-    if variant.refusal or variant.quality.worst < floor:
-        variant = mended(planner, backend, variant)
-    if variant.refusal:
-        raise ModelRefused(variant.refusal)
-    if variant.quality.worst < floor:
-        fix = "Try a wider precision" if backend.has_samples else "Pass --data"
+    if candidate.refusal or candidate.quality.worst < floor:
+        candidate = mended(planner, candidate)
+    if candidate.refusal:
+        raise ModelRefused(candidate.refusal)
+    if candidate.quality.worst < floor:
+        fix = "Try a wider precision" if planner.backend.has_samples else "Pass --data"
         raise TargetError(
-            f"{planner.precision} {_kept(variant.quality)}, "
+            f"{planner.precision} {_kept(candidate.quality)}, "
             f"under the floor of {floor:g}. {'Drop --strict' if strict else fix}, or lower --min-quality."
         )
-    return variant
+    return candidate
 
 
 def _require_size(planner: Planner, size_bytes: int) -> None:

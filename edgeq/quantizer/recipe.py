@@ -15,10 +15,10 @@ from edgeq.documents import Section, read_document
 from edgeq.errors import InputError, suggest
 from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
 from edgeq.options.groups import EFFORTS, PORT_TYPES
-from edgeq.quantizer.layer import CHOICES, Layer, Plan, Reason
+from edgeq.quantizer.layer import CHOICES, Layer, LayerInfo, Plan, Reason
 from edgeq.units import between, one_of, parse_flag, parse_fraction, parse_integer, parse_number, parse_scale
 
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 EQUALISED_ON_SAMPLES = ("int8", "int4")
 EQUALISATIONS = ("none", "weights", *EQUALISED_ON_SAMPLES)
 FOLDS = ("none", "convolutions", "all")
@@ -40,16 +40,15 @@ class Recipe:
     effort: str = "normal"
     equalise: str = "none"  # from the weights alone, or from samples for weights of this type
     correct_bias: bool = True
-    shortcuts: bool | None = None  # calibrate and round on as few of the samples as will do
     pointwise_as_dense: bool = False
-    fold: str | None = None  # which thin int8 layers run on several pixels at once
-    signed_weights: bool | None = None  # of ONNX convolutions; None leaves it to a measurement
+    fold: str = "none"  # which thin int8 layers run on several pixels at once
+    signed_weights: bool = False  # of ONNX convolutions
     ranges: str = "calibrated"  # or "source": an already quantized model's own
     io: str | None = None
     percentile: float = 99.99
     sensitive_kl: float = 0.1
     scale: float | None = None  # the inner resolution
-    widen: float | None = None  # the share of calibration that is altered or drawn
+    widen: float = 0.0  # the share of calibration that is altered or drawn
     plan: Plan = field(default_factory=dict)
 
     def with_layers(self, layers: Plan) -> Recipe:
@@ -78,15 +77,6 @@ class RecipeFile:
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
-
-    @property
-    def is_saved(self) -> bool:
-        """A saved recipe states every setting that its version knew, so one that it lacks was not in use."""
-        return self.settings.keys() >= {"equalise", "ranges", "sensitive_kl"}
-
-    @property
-    def allows_shortcuts(self) -> bool:
-        return bool(self.settings.get("shortcuts", not self.is_saved))
 
     def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
         """Later rules win."""
@@ -132,7 +122,7 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "effort": one_of(*EFFORTS),
     "equalise": _word_or_off(*EQUALISATIONS),
     "correct_bias": parse_flag,
-    "shortcuts": parse_flag,
+    "shortcuts": parse_flag,  # of version 1. No back end follows it: the effort alone says what is spent
     "pointwise_as_dense": parse_flag,
     "fold": _word_or_off(*FOLDS),
     "signed_weights": parse_flag,
@@ -196,10 +186,16 @@ def _fields(layer: Layer, unlike: Layer | None = None) -> dict[str, Any]:
     return {k: v for k, v in values.items() if v and (unlike is None or v != getattr(unlike, k))}
 
 
-def recipe_text(recipe: Recipe, default: Layer, exceptions: Plan) -> str:
+def unmet_settings(asked: Mapping[str, Any], layer: Layer, info: LayerInfo) -> list[str]:
+    """The keys that bear on this layer, and whose value it did not get."""
+    keys = ["granularity", "method"] if layer.has_integer_weights and info.channels else []
+    return [key for key in keys if asked.get(key, "auto") not in ("auto", getattr(layer, key))]
+
+
+def recipe_text(recipe: Recipe, keys: Collection[str], default: Layer, exceptions: Plan) -> str:
     rules = [{"name": "*"} | _fields(default)]
     rules += [{"name": _literal(name)} | _fields(layer, default) for name, layer in exceptions.items()]
-    settings = {key: value for key in SETTINGS if (value := getattr(recipe, key)) is not None}
+    settings = {key: value for key in SETTINGS if key in keys and (value := getattr(recipe, key)) is not None}
     return _document_text(settings, rules)
 
 

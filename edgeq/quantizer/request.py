@@ -13,10 +13,9 @@ class Request(JobOptions):
     model: str
     data: str | None = None
     eval: str | None = None
-    shortcuts: bool = True  # those of efforts.py, which a recipe may forbid
     recipe: str | None = None
     metric: str | None = None  # FILE.py:FUNCTION
     also: Mapping[str, str] = field(default_factory=dict)  # smaller models, by the name that specs use
-    cache_dir: str | None = None  # where the runtime's self-test is remembered
+    cache_dir: str | None = None  # where the runtime's self-test and the CPU's profile are kept
     output: str | None = None  # where the caller will put the result
     kept: str | None = None  # an .npz of real inputs, which add to `data` and to `eval`

@@ -53,20 +53,19 @@ def apportioned(
 
 
 def _side_by_side(
-    backend: GraphBackend, reference: Reference, probe: Callable[[Group], Noise], total: int
+    backend: GraphBackend, reference: Reference, probe: Callable[[Reference, Group], Noise], total: int
 ) -> Callable[[list[Group]], list[Noise]]:
     """Most of a probe is writing and loading a model, which one core does. Each core gets its own probe."""
     at_once = 1 if backend.request.memory_bytes else backend.request.threads
     at_once = max(min(at_once, PROBED_BYTES // backend.source.size_bytes), 1)
+    shared = replace(
+        reference, request=replace(reference.request, threads=backend.request.threads // at_once)
+    )
     done = itertools.count()
-
-    def in_fork(group: Group) -> Noise:
-        reference.threads = max(reference.threads // at_once, 1)
-        return probe(group)
 
     def probe_all(groups: list[Group]) -> list[Noise]:
         noises = []
-        for noise in isolated_each([partial(in_fork, group) for group in groups], at_once):
+        for noise in isolated_each([partial(probe, shared, group) for group in groups], at_once):
             backend.progress(Progress("measuring each layer", next(done), total))
             noises.append(noise)
         return noises
@@ -88,13 +87,13 @@ def measure(
     probes = groups + activations * min(len(weighted), groups)
     samples = _samples_each(backend, probes)
 
-    def alone(plan: Plan) -> float:
+    def alone(reference: Reference, plan: Plan) -> float:
         return reference.noise_of(backend.draft(replace(recipe, plan=plan, io=None)), samples)
 
-    floor = alone({})
+    floor = alone(reference, {})
     backend.draft(replace(recipe, io=None))  # fills the caches, which a fork cannot do for the next
 
-    def probe(group: Group) -> Noise:
+    def probe(reference: Reference, group: Group) -> Noise:
         layers = {name: recipe.plan[name] for name in group}
         # The runtime expands per-channel weights only, so a grouped layer is tried as it is.
         weights_only = {
@@ -102,9 +101,9 @@ def measure(
             for name, layer in layers.items()
             if name in weighted or layer.weights == "float16"
         }
-        from_weights, from_all = alone(weights_only) if weights_only else floor, floor
+        from_weights, from_all = alone(reference, weights_only) if weights_only else floor, floor
         if activations and any(layer.activations != "float" for layer in layers.values()):
-            from_all = alone(layers)
+            from_all = alone(reference, layers)
         return Noise(max(from_weights - floor, 0), max(from_all - from_weights, 0))
 
     return apportioned(names, _side_by_side(backend, reference, probe, groups), backend.most_probes)
@@ -117,7 +116,7 @@ def of_whole_layers(
     probes = backend.most_probes // 2
     samples = _samples_each(backend, 2 * probes) + 1
 
-    def probe(group: Group) -> Noise:
+    def probe(reference: Reference, group: Group) -> Noise:
         alone = replace(recipe, plan={name: recipe.plan[name] for name in group}, io=None)
         return Noise(activations=reference.noise_of(backend.draft(alone), samples))
 

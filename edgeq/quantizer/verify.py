@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
@@ -18,7 +17,7 @@ from edgeq.formats.samples import Samples
 from edgeq.formats.samples.fitting import at_image_size
 from edgeq.quality.judge import Expected, Judge, Row, saturated_outputs
 from edgeq.quality.task import Evidence, Outputs
-from edgeq.quantizer.efforts import effort_of
+from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
 from edgeq.runtime.interpreter import ModelRefused
@@ -34,50 +33,32 @@ LOOKS_AT = (64, 128, 256, 512)  # few, as each look is another chance of a lucky
 Result = TypeVar("Result")
 
 
-class Reference:
-    """A source's answers to a set of samples, against which other models are judged as they run."""
+@dataclass(frozen=True, eq=False)
+class Questions:
+    """Samples that are put to a source, and to models with its ports."""
 
-    def __init__(self, source: RunnableModel, samples: Samples, request: Request) -> None:
-        self.source, self.samples, self.threads = source, samples, request.threads
-        self._stops_early = effort_of(request).stops_early
-        self.floor, self._target = request.min_quality, request.target_quality
-        self.unsquashed: tuple[int, ...] = ()
-        self._image_size = request.image_size
-        try:
-            evidence = self._evidence()
-            if not request.metric and request.task in ("auto", "classes"):
-                self.unsquashed = saturated_outputs(evidence)
-            if self.unsquashed:
-                evidence = replace(self._evidence(), last_operators=(), labels=None)
-            self.judge = Judge(evidence, request.task, request.metric, self.unsquashed)
-            self.keep()
-        except ModelRefused as error:
-            raise InputError(
-                f"{source.path or 'The model'}: this runtime cannot run it ({error}). "
-                "Check the model and the samples, or upgrade the runtime."
-            ) from None
-
-    def on(self, samples: Samples, with_labels: bool = False) -> Reference:
-        """The same source and task, for other samples. Until `keep`, it runs on them each time."""
-        other = copy.copy(self)
-        other.samples, other.kept = samples, []
-        other.judge = self.judge if with_labels else self.judge.without_labels()
-        return other
+    source: RunnableModel
+    samples: Samples
+    request: Request
+    unsquashed: tuple[int, ...]  # the outputs that are read before their last operator
 
     def answers(self, model: RunnableModel, samples: Samples) -> Iterator[Outputs]:
         """Call it inside `isolated`."""
         positions = self._without_state(range(len(self.source.outputs)))
         judged = model.for_judging([positions[n] for n in self.unsquashed])
         return map(
-            self._without_state, real_outputs(judged.loadable(), self.source.inputs, samples, self.threads)
+            self._without_state,
+            real_outputs(judged.loadable(), self.source.inputs, samples, self.request.threads),
         )
 
     def _without_state(self, outputs: Sequence[Result]) -> list[Result]:
         """An error in the state matters as far as it shows in later answers."""
         return [each for n, each in enumerate(outputs) if n not in self.samples.carried.values()]
 
-    def _evidence(self) -> Evidence:
-        def first_answers() -> list[Outputs]:
+    def first_answers(self) -> list[Outputs]:
+        """The source's, as many as tell its task."""
+
+        def enough_answers() -> list[Outputs]:
             answers, values = [], 0
             for answer in self.answers(self.source, self.samples):
                 answers.append(answer)
@@ -86,19 +67,18 @@ class Reference:
                     break
             return answers
 
-        self._first_answers = answers = isolated(first_answers)
+        answers = isolated(enough_answers)
         if not any(np.isfinite(output).any() for answer in answers for output in answer):
             raise InputError(
                 f"{self.source.path}: gives only NaN or infinity here. Pass real samples with --data."
             )
-        self.evidence_count = len(answers)
-        return self.evidence_from(answers, self.samples.first(len(answers)))
+        return answers
 
     def evidence_from(self, answers: Sequence[Outputs], first: Samples) -> Evidence:
         judged = self.source.for_judging()
         return Evidence(
             [[np.nan_to_num(output, posinf=0, neginf=0) for output in answer] for answer in answers],
-            at_image_size(self.source.inputs, self._image_size),
+            at_image_size(self.source.inputs, self.request.image_size),
             [" ".join((port.name, *port.aliases)) for port in self._without_state(judged.outputs)],
             self._without_state(judged.last_operators()),
             self.source.hints().class_names,
@@ -109,9 +89,41 @@ class Reference:
             first.set_aside,
         )
 
-    def keep(self) -> None:
-        """Hold the source's first answers, as many as fit."""
-        answers, self._first_answers = self._first_answers, []
+
+@dataclass(frozen=True, eq=False)
+class Reference(Questions):
+    """A source's answers to a set of samples, against which other models are judged as they run."""
+
+    judge: Judge
+    evidence_count: int  # of the answers that told the task
+    kept: Sequence[Expected] = ()  # for the first samples
+
+    @classmethod
+    def of(cls, source: RunnableModel, samples: Samples, request: Request) -> Reference:
+        questions = Questions(source, samples, request, unsquashed=())
+        try:
+            answers = questions.first_answers()
+            evidence = questions.evidence_from(answers, samples.first(len(answers)))
+            may_unsquash = not request.metric and request.task in ("auto", "classes")
+            if unsquashed := saturated_outputs(evidence) if may_unsquash else ():
+                answers = replace(questions, unsquashed=unsquashed).first_answers()
+                evidence = questions.evidence_from(answers, samples.first(len(answers)))
+                evidence = replace(evidence, last_operators=(), labels=None)
+            judge = Judge(evidence, request.task, request.metric, unsquashed)
+            return cls(source, samples, request, unsquashed, judge, len(answers)).with_answers_kept(answers)
+        except ModelRefused as error:
+            raise InputError(
+                f"{source.path or 'The model'}: this runtime cannot run it ({error}). "
+                "Check the model and the samples, or upgrade the runtime."
+            ) from None
+
+    def on(self, samples: Samples, with_labels: bool = False) -> Reference:
+        """The same source and task, for other samples. It runs on them each time, until answers are kept."""
+        judge = self.judge if with_labels else self.judge.without_labels()
+        return replace(self, samples=samples, judge=judge, kept=())
+
+    def with_answers_kept(self, answers: Sequence[Outputs] = ()) -> Reference:
+        """It holds as many of the source's first answers as fit. `answers` are those that are known."""
 
         def first_expected() -> list[Expected]:
             kept, size_bytes = [], 0
@@ -122,7 +134,8 @@ class Reference:
                     break
             return kept
 
-        self.kept = first_expected() if len(answers) == len(self.samples) else isolated(first_expected)
+        are_known = len(answers) == len(self.samples)
+        return replace(self, kept=first_expected() if are_known else isolated(first_expected))
 
     def _source_answers(self, start: int) -> Iterator[Outputs]:
         if start < len(self.samples) and self.source.has_state(self.samples):
@@ -168,6 +181,10 @@ class Reference:
         """Every sample that the user chose counts, and a sequence's first steps are no fair draw."""
         return self._stops_early and self.samples.set_aside and not self.source.has_state(self.samples)
 
+    @property
+    def _stops_early(self) -> bool:
+        return EFFORT[self.request.effort].stops_early
+
     def _quality_once_decided(self, model: RunnableModel) -> Quality:
         """More samples cannot matter once the interval holds neither the floor nor the target."""
         rows: list[Row] = []
@@ -175,7 +192,8 @@ class Reference:
             rows.append(row)
             if len(rows) in LOOKS_AT and len(rows) < len(self.samples):
                 quality = self._quality_from(rows)
-                if not any(quality.low < limit <= quality.high for limit in (self.floor, self._target)):
+                limits = self.request.min_quality, self.request.target_quality
+                if not any(quality.low < limit <= quality.high for limit in limits):
                     return quality
         return self._quality_from(rows)
 

@@ -16,7 +16,7 @@ from edgeq.formats.port import Port
 from edgeq.runtime.interpreter import ModelRefused
 
 CPU_PROVIDER = "CPUExecutionProvider"
-TYPE_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+TYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
 @contextmanager
@@ -31,8 +31,9 @@ def _refusing() -> Iterator[None]:
 
 def _port(described: Any) -> Port:
     name = described.type.removeprefix("tensor(").removesuffix(")")
+    name = TYPE_NAMES.get(name, name if name in np.sctypeDict else "object")  # a string, sequence or map
     sizes = [size if isinstance(size, int) else 0 for size in described.shape]
-    return Port.with_open_sizes(described.name, sizes, np.dtype(TYPE_NAMES.get(name, name)))
+    return Port.with_open_sizes(described.name, sizes, np.dtype(name))
 
 
 class OnnxSession:
@@ -57,4 +58,5 @@ class OnnxSession:
         with _refusing():
             return list(self._session.run(None, feed))
 
-    invoke = run
+    def invoke(self, inputs: Sequence[NDArray[Any]]) -> None:
+        self.run(inputs)

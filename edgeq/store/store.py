@@ -6,7 +6,7 @@
     models/NAME/releases/ID/       source.tflite, samples/, variants, recipes, release.json, origin.json
     models/NAME/captured/          real inputs, where the owner turned that on
     reserve                        room for records on a full disk
-    work/, quarantine/, cache/     unfinished files, damaged files, the runtime's self-test
+    work/, quarantine/, cache/     unfinished files, damaged files, the self-test and CPU profile
 
 Readers take no lock, since every file is replaced whole. Writers hold `locked()`, briefly.
 """
@@ -31,6 +31,7 @@ from edgeq.store.records import Entry, Release
 LINKS = ("current.tflite", "current.onnx")
 ENTRY, CAPTURED = "model.json", "captured"
 RELEASE, ORIGIN = "release.json", "origin.json"
+CACHE = "cache"
 LOCK_WAIT_S = 20
 
 
@@ -38,7 +39,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.models = self.root / "models"
-        self.cache = self.root / "cache"
+        self.cache = self.root / CACHE
         self._holder: int | None = None
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{root}: is not a folder. Give --state-dir a folder.")

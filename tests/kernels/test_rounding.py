@@ -85,7 +85,7 @@ def test_firm_damping_does_better_on_unseen_rows_when_rows_are_few():
         gap = noisy[:, 200:] @ transposed(rounded) - rows[:, 200:] @ transposed(weights)
         return np.var(gap, axis=1).mean()
 
-    assert unseen_error(gptq.FIRM_DAMPING) < unseen_error(gptq.LIGHT_DAMPING)
+    assert unseen_error(gptq.DAMPING) < unseen_error(gptq.Damping(0.01, 0.5))
 
 
 def test_the_searched_scale_has_less_error_than_the_covering_one():

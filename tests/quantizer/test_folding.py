@@ -6,11 +6,9 @@ import tflite
 
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantizer.tflite import tuning
+from edgeq.quantizer.tflite import traits
 from edgeq.quantizer.tflite.lowering.folding import with_pixels_folded
-from edgeq.quantizer.verify import Reference
 from edgeq.runtime.interpreter import Session
-from edgeq.runtime.timing import Timing
 from tests.quantizing import quantize, random_samples
 
 INTEGER = {"version": 1, "fold": "none", "widen": 0, "layers": [{"name": "*", "activations": "int8"}]}
@@ -104,40 +102,23 @@ def test_padding_before_a_pool_is_done_by_rows(tmp_path):
 CLASSIFIER = {"task": "classes", "min_quality": 0}
 
 
-def with_times(monkeypatch, times_ms):
-    def played(self, models, seconds_each):
-        return [Timing(ms, ms, ms) for ms in times_ms[: len(models)]]
-
-    monkeypatch.setattr(tuning, "CLEARLY_FASTER", 0.97)
-    monkeypatch.setattr(Reference, "time", played)
-
-
-@pytest.mark.parametrize(
-    ("times_ms", "fold"), [((1, 0.99, 1.2), "none"), ((1, 0.8, 0.79), "convolutions"), ((1, 1.1, 0.7), "all")]
-)
-def test_layers_are_folded_only_where_the_device_is_clearly_faster(tmp_path, monkeypatch, times_ms, fold):
-    with_times(monkeypatch, times_ms)
-    rules = {"version": 1, "layers": INTEGER["layers"]}
-    result = quantize(tmp_path, stem_and_depthwise(), "int8", rules=rules, **CLASSIFIER)
-    assert result.recipe["fold"] == fold
-    assert ("RESHAPE" in result.kinds) == ("fold: none" in result.notes) == (fold != "none")
-    replayed = quantize(tmp_path, result.source, "int8", rules=result.recipe, **CLASSIFIER)
-    assert replayed.path.read_bytes() == result.path.read_bytes()
+def test_a_model_is_folded_only_when_its_recipe_asks(tmp_path, faster_here):
+    faster_here.update(traits.TRAITS.keys() - traits.FLOAT_FIRST_LAYERS.values())
+    faster_here.difference_update(traits.FLOAT_FIRST_LAYERS.values())
+    plain = quantize(tmp_path, stem_and_depthwise(), "int8", **CLASSIFIER)
+    assert plain.recipe["fold"] == "none" and "RESHAPE" not in plain.kinds
+    asked = quantize(tmp_path, plain.source, "int8", rules={"fold": "all"}, **CLASSIFIER)
+    assert "RESHAPE" in asked.kinds and "Keep the input's height and width" in asked.notes
+    replayed = quantize(tmp_path, plain.source, "int8", rules=asked.recipe, **CLASSIFIER)
+    assert replayed.path.read_bytes() == asked.path.read_bytes()
 
 
-def test_neither_a_strict_model_nor_a_recipe_saved_without_the_key_is_folded(tmp_path, monkeypatch):
-    with_times(monkeypatch, (1, 0.5, 0.2, 0.1))
-    strict = quantize(tmp_path, stem_and_depthwise(), "int8", strict=True, **CLASSIFIER)
-    assert "fold" not in strict.recipe
-    replayed = quantize(tmp_path, strict.source, "int8", rules=strict.recipe, **CLASSIFIER)
-    assert "RESHAPE" not in strict.kinds + replayed.kinds
-
-
-def test_only_a_classifier_is_folded_unasked(tmp_path, monkeypatch):
-    with_times(monkeypatch, (1, 0.5, 0.2, 0.1))
-    rules = {"version": 1, "layers": INTEGER["layers"]}
-    result = quantize(tmp_path, stem_and_depthwise(), "int8", rules=rules, task="signal", min_quality=0)
-    assert "RESHAPE" not in result.kinds
+def test_a_classifier_gives_the_sources_answers_after_a_program_resizes_it(tmp_path, faster_here):
+    faster_here.clear()
+    result = quantize(tmp_path, stem_and_depthwise(), "int8", **CLASSIFIER)
+    larger = [np.random.default_rng(0).uniform(-1, 1, (1, 24, 32, 3)).astype("f4")]
+    (wanted,), (got,) = (Session(path).run(larger) for path in (result.source, result.path))
+    assert np.linalg.norm(got - wanted) < 0.03 * np.linalg.norm(wanted)
 
 
 def test_a_fold_that_finds_no_int8_layer_says_so(tmp_path):

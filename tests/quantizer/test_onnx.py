@@ -40,7 +40,7 @@ def build(tmp_path, request):
     return run
 
 
-@pytest.mark.parametrize("precision", ["auto", *PRECISIONS])
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_every_precision_is_a_smaller_drop_in_for_the_stock_runtime(build, tmp_path, precision):
     outcome = build(precision, min_quality=0.8, strict=not precision.startswith("mixed"))
     feed = {"x": np.random.default_rng(1).normal(size=(1, 8, 6, 6)).astype("f"), "id": np.array([[3]])}

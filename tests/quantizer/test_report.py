@@ -22,7 +22,7 @@ from tests.vision_models import BY_255, detector, segmenter, write_photos
 def sections(folder, source, variant, data):
     source, variant = (open_model(save(x, folder / f"{n}.tflite")) for n, x in enumerate((source, variant)))
     request = Request("", **BY_255)
-    reference = Reference(source, checked_samples(str(data), source, request), request)
+    reference = Reference.of(source, checked_samples(str(data), source, request), request)
     return differences_sections(reference, variant, "int4")
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import yaml
+from edgeq.quantizer.tflite.graph.observe import Context
 
 from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.builder import GraphBuilder
@@ -15,7 +16,6 @@ from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.jobs import BuildJob
 from edgeq.quantizer.request import Request
-from edgeq.quantizer.tflite.graph.observe import Context
 from edgeq.quantizer.tflite.lowering import sequential
 from edgeq.spec import Spec
 from tests.quantizing import quantize, random_samples

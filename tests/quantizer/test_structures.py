@@ -14,9 +14,8 @@ from edgeq.formats.tflite.graph import Graph, Model, Operator, Signature, Tensor
 from edgeq.policy.ladder import ladder_of
 from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.inputs import open_inputs
+from edgeq.quantizer.methods import calibration, observe
 from edgeq.quantizer.request import Request
-from edgeq.quantizer.tflite import builder
-from edgeq.quantizer.tflite.graph import observe
 from edgeq.runtime.interpreter import runtime_module
 from edgeq.spec import Spec
 from tests.quantizing import build, quantize
@@ -211,7 +210,7 @@ def test_a_result_that_is_neither_smaller_nor_faster_stays_off_the_ladder(tmp_pa
 
 def test_an_optional_pass_that_fails_is_skipped_with_a_note(tmp_path, monkeypatch):
     monkeypatch.setattr("edgeq.quantizer.optional.SURVIVED", Exception)
-    monkeypatch.setattr(builder, "equalise", lambda *_: [][0])
+    monkeypatch.setattr(calibration, "equalise", lambda *_: [][0])
     result = quantize(tmp_path, Model((two_layers(),)), "int8")
     assert "'equalise' failed on this model (IndexError" in result.notes
     assert result.worst_db() > 30

@@ -33,10 +33,10 @@ def test_samples_beyond_those_kept_in_memory_count_the_same(tmp_path, monkeypatc
     )
     request = Request("", **BY_255)
     samples = checked_samples(str(write_photos(tmp_path / "photos", 30)), source, request)
-    whole = verify.Reference(source, samples, request).quality_of(blind_to_green)
+    whole = verify.Reference.of(source, samples, request).quality_of(blind_to_green)
     monkeypatch.setattr(verify, "KEPT_BYTES", 1)
     monkeypatch.setattr(verify, "EVIDENCE_VALUES", 1)
-    streamed = verify.Reference(source, samples, request)
+    streamed = verify.Reference.of(source, samples, request)
     assert len(streamed.kept) < 10 and streamed.quality_of(blind_to_green) == whole
     assert (whole.value, whole.samples) == (0.5, 30)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgeq.formats.tflite.builder import GraphBuilder
-from edgeq.quantizer.tflite import builder
+from edgeq.quantizer.tflite import float_graph
 from tests.quantizing import quantize, run
 from tests.tiny_models import bias, weights
 
@@ -17,7 +17,7 @@ def test_unit_scales_save_bytes_and_change_no_answer(tmp_path, monkeypatch, prec
     model, data = net.model(y=x), {"x": rng.uniform(-1, 1, (samples, 6, 6, 64))}
     options = {"effort": "fast", "strict": True, "min_quality": 0}
     shared = quantize(tmp_path, model, precision, data, **options)
-    monkeypatch.setattr(builder, "with_unit_scales", lambda graph: graph)
+    monkeypatch.setattr(float_graph, "with_unit_scales", lambda graph: graph)
     plain = quantize(tmp_path, model, precision, data, **options)
     assert shared.path.stat().st_size <= plain.path.stat().st_size - 2 * 64 * 4
     (got,), (wanted,) = (run(result.path, data) for result in (shared, plain))

@@ -56,12 +56,10 @@ def judge(job: JudgeKeptJob, emit: Emit) -> dict[str, list[float]]:
 def _reference(source: RunnableModel, samples: Samples, request: Request) -> Reference:
     """The user's own samples tell the task, as they did for the cards. A dark night might not."""
     if not (request.data or request.eval):
-        return Reference(source, samples, request)
+        return Reference.of(source, samples, request)
     given = open_inputs(source, replace(request, kept=None)).verification.first(RECOGNISING_SAMPLES)
-    reference = Reference(source, given, request).on(samples)
-    if not reference.judge.needs_labels:
-        reference.keep()
-    return reference
+    reference = Reference.of(source, given, request).on(samples)
+    return reference if reference.judge.needs_labels else reference.with_answers_kept()
 
 
 def _estimate(judge: Judge, rows: Sequence[Row], per_scene: float) -> float:

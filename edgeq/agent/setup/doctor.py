@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,13 +16,14 @@ from edgeq.device.board import read_firmware_flags
 from edgeq.device.snapshot import Snapshot
 from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError
-from edgeq.quantizer.jobs import SelfTestJob
+from edgeq.files import cache_folder
+from edgeq.quantizer.jobs import SelfTestJob, Trait
 from edgeq.runtime.backends import HALF_PRECISION, find_accelerators, runtime_has_gpu
 from edgeq.runtime.child import Limits, run_job
 from edgeq.store.control import ask_daemon
 from edgeq.store.integrity import Integrity
 from edgeq.store.set_aside import read_set_aside
-from edgeq.store.store import Store
+from edgeq.store.store import CACHE, Store
 from edgeq.units import format_bytes
 
 LEAST_FREE_BYTES = 100_000_000
@@ -39,22 +39,23 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class SelfTest:
+class RuntimeCheck:
     runtime: str | None = None  # its name and version
     forms: dict[str, bool] = field(default_factory=dict)  # whether each kernel form gives the right numbers
+    profile: tuple[Trait, ...] = ()
     error: str | None = None
 
 
-def run_self_test() -> SelfTest:
+def check_runtime(config: Config, retake_profile: bool) -> RuntimeCheck:
+    job = SelfTestJob(str(cache_folder()), str(config.state_dir / CACHE), retake_profile)
     try:
-        with tempfile.TemporaryDirectory(prefix="edgeq-") as cache:
-            answer = run_job(SelfTestJob(cache), Limits(seconds=300, low_priority=False))
+        answer = run_job(job, Limits(seconds=300, low_priority=False))
     except EdgeqError as error:
-        return SelfTest(error=str(error))
-    return SelfTest(answer.runtime, answer.forms)
+        return RuntimeCheck(error=str(error))
+    return RuntimeCheck(answer.runtime, answer.forms, answer.profile)
 
 
-def examine(config: Config, self_test: SelfTest) -> Iterator[Finding]:
+def examine(config: Config, self_test: RuntimeCheck) -> Iterator[Finding]:
     """Changes nothing in the store."""
     monitor = Monitor(config)
     source = config.path or "no file, so the defaults"
@@ -62,6 +63,7 @@ def examine(config: Config, self_test: SelfTest) -> Iterator[Finding]:
         "settings", OK, f"{source}; profile {monitor.profile.name}, strategy {monitor.profile.strategy}"
     )
     yield from _runtime(self_test)
+    yield from _cpu_profile(self_test.profile)
     yield from _sensors(monitor.snapshot)
     yield from _platform(Sysroot(config.sysroot), monitor.snapshot)
     try:
@@ -75,7 +77,7 @@ def examine(config: Config, self_test: SelfTest) -> Iterator[Finding]:
     yield from _daemon_and_broker(config)
 
 
-def _runtime(self_test: SelfTest) -> Iterator[Finding]:
+def _runtime(self_test: RuntimeCheck) -> Iterator[Finding]:
     if self_test.error:
         yield Finding("runtime", BROKEN, self_test.error, "docs/install.md has the recipe for each system.")
         return
@@ -85,6 +87,19 @@ def _runtime(self_test: SelfTest) -> Iterator[Finding]:
     if lacking:
         fix = "Nothing to do: edgeq avoids them. A newer runtime may have more."
         yield Finding("kernels", LIMITED, f"wrong or missing here: {', '.join(lacking)}", fix)
+
+
+def _cpu_profile(traits: Sequence[Trait]) -> Iterator[Finding]:
+    for trait in traits:
+        time = "wrong or missing here" if trait.ratio is None else f"{trait.ratio:g} of the time"
+        detail = (
+            f"{trait.runtime.split()[0]}: {trait.name}: {time}, so {'faster' if trait.is_used else 'no gain'}"
+        )
+        if trait.differs_in_store:
+            fix = "The store's builds found otherwise. 'edgeq doctor --retake-profile' measures both again."
+            yield Finding("cpu", LIMITED, detail, fix)
+        else:
+            yield Finding("cpu", OK, detail)
 
 
 def _sensors(snapshot: Snapshot) -> Iterator[Finding]:

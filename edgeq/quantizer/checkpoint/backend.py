@@ -17,13 +17,13 @@ from edgeq.formats.checkpoint.packed import PACKED, packed_bytes, write_float, w
 from edgeq.formats.checkpoint.tensor import Checkpoint, StoredTensor
 from edgeq.notes import note
 from edgeq.progress import Progress
-from edgeq.quantizer.backend import Backend, Planner, Report, Variant
+from edgeq.quantizer.backend import Candidate, FormatBackend, Planner, Report, shares
 from edgeq.quantizer.checkpoint.errors import Error, error_between
 from edgeq.quantizer.checkpoint.plan import TensorPlanner, choices_of
 from edgeq.quantizer.description import Description, TensorRow, WeightsCard
 from edgeq.quantizer.jobs import Compared, Dequantized, DequantizeJob
-from edgeq.quantizer.layer import Layer, LayerInfo
-from edgeq.quantizer.model import Model
+from edgeq.quantizer.layer import LayerInfo
+from edgeq.quantizer.model import ModelFile
 from edgeq.quantizer.recipe import Recipe, RecipeFile, rules_text
 from edgeq.quantizer.request import Request
 from edgeq.spec import Spec
@@ -50,7 +50,7 @@ def _rounded(error: float) -> float | None:
     return float(f"{error:.4g}") if math.isfinite(error) else None
 
 
-class Weights(Model):
+class WeightsFile(ModelFile):
     def __init__(self, path: Path) -> None:
         self.path, self.checkpoint = path, open_checkpoint(path)
 
@@ -61,18 +61,18 @@ class Weights(Model):
     def save(self, path: Path) -> None:
         os.replace(self.path, path)
 
-    def shares(self) -> dict[str, float]:
+    def counts(self) -> Counter[str]:
         sizes: Counter[str] = Counter()
         for tensor in self.checkpoint.tensors.values():
             sizes[_stored_type(tensor)] += tensor.size * tensor.is_float
-        return {type: round(size / sizes.total(), 4) for type, size in (+sizes).most_common()}
+        return sizes
 
     @property
     def precision(self) -> str:
-        commonest = next(iter(self.shares()), FLOAT)
+        commonest = next(iter(shares(self.counts())), FLOAT)
         return {"float32": FLOAT, "float16": "fp16"}.get(commonest, commonest)
 
-    def card(self, name: str, source: Weights, progress: Report) -> WeightsCard:
+    def card(self, name: str, source: WeightsFile, progress: Report) -> WeightsCard:
         rows, total, count = [], Error(), _counting(progress, f"checking {name}", source.checkpoint)
         for done, (key, tensor) in enumerate(source.checkpoint.tensors.items()):
             count(done)
@@ -96,20 +96,17 @@ class CheckpointPlanner(Planner):
         planner = TensorPlanner(source, self.rules, request.effort, request.max_bytes, self.spec.strict)
         return Recipe(self.precision, request.effort, plan=planner.plan(self.precision))
 
-    def settle(self, name: str, layer: Layer) -> Layer:
-        return layer
-
     def recipe_text(self, recipe: Recipe) -> str:
         return rules_text({"precision": recipe.precision, "effort": recipe.effort}, recipe.plan, STORAGE_KEYS)
 
 
-class CheckpointBackend(Backend):
-    source: Weights
+class CheckpointBackend(FormatBackend):
+    source: WeightsFile
     weights_only = True
 
     def __init__(self, request: Request, folder: Path, progress: Report) -> None:
-        super().__init__(request, folder, progress)
-        self.source = Weights(Path(request.model))
+        super().__init__(request, progress)
+        self.source, self._folder = WeightsFile(Path(request.model)), folder
         if request.output:
             require_output(Path(request.output), *self.source.checkpoint.files)
         tensors = self.source.checkpoint.tensors.items()
@@ -117,13 +114,17 @@ class CheckpointBackend(Backend):
         unused = request.data or request.eval or request.calibrator
         self.notes = (NO_QUALITY, SAMPLES_UNUSED) if unused else (NO_QUALITY,)
 
+    @classmethod
+    def start(cls, request: Request, folder: Path, progress: Report) -> CheckpointBackend:
+        return cls(request, folder, progress)
+
     @staticmethod
-    def open(path: Path) -> Weights:
-        return Weights(path)
+    def open(path: Path) -> WeightsFile:
+        return WeightsFile(path)
 
     @staticmethod
     def describe(path: Path) -> Description:
-        weights = Weights(path)
+        weights = WeightsFile(path)
         rows = tuple(_row(name, tensor) for name, tensor in weights.checkpoint.tensors.items())
         sizes: Counter[str] = Counter()
         for row in rows:
@@ -141,7 +142,7 @@ class CheckpointBackend(Backend):
 
     @classmethod
     def compare(cls, request: Request, paths: Sequence[Path], progress: Report) -> Compared:
-        models = [Weights(path) for path in paths]
+        models = [WeightsFile(path) for path in paths]
         shapes = [{(name, t.shape) for name, t in each.checkpoint.tensors.items()} for each in models]
         for path, theirs in zip(paths, shapes, strict=True):
             if different := theirs ^ shapes[0]:
@@ -154,27 +155,23 @@ class CheckpointBackend(Backend):
         )
 
     def planner(self, spec: Spec, rules: RecipeFile) -> Planner:
+        if spec.scale != 1:
+            raise InputError("--scale is for models that can be run. Leave it out.")
         return CheckpointPlanner(self, spec, rules)
-
-    def auto_precision(self, spec: Spec, rules: RecipeFile) -> tuple[str, str]:
-        limit, planner = self.request.max_bytes, self.planner(replace(spec, precision="int8"), rules)
-        if limit and self.least_bytes(planner.first_recipe()) > limit:
-            return "mixed4_8", "int8 is over --max-size, so auto takes mixed4_8."
-        return "int8", "With no graph to measure, auto takes int8."
 
     def least_bytes(self, recipe: Recipe) -> int:
         return packed_bytes(self.source.checkpoint, choices_of(recipe.plan))
 
-    def verified(self, recipe: Recipe) -> Variant:
-        source, path = self.source.checkpoint, self.folder / "unpublished"
+    def verified(self, recipe: Recipe) -> Candidate:
+        source, path = self.source.checkpoint, self._folder / "packed"
         write_packed(path, source, choices_of(recipe.plan), _counting(self.progress, "quantizing", source))
-        return Variant(recipe, Weights(path), Quality.none())
+        return Candidate(recipe, WeightsFile(path), Quality.none())
 
-    def measure(self, variants: Mapping[Spec, Variant]) -> list[WeightsCard]:
+    def measure(self, candidates: Mapping[Spec, Candidate]) -> list[WeightsCard]:
         cards = [self.source.card(FLOAT, self.source, self.progress)]
-        for spec, variant in variants.items():
-            assert isinstance(variant.model, Weights)
-            card = variant.model.card(spec.name, self.source, self.progress)
+        for spec, candidate in candidates.items():
+            assert isinstance(candidate.model, WeightsFile)
+            card = candidate.model.card(spec.name, self.source, self.progress)
             if card.relative_error is None:
                 raise EdgeqError(
                     "The packed weights do not read back as finite values. Try a wider precision."
@@ -182,9 +179,9 @@ class CheckpointBackend(Backend):
             cards.append(replace(card, precision=spec.precision))
         return cards
 
-    def weight_shares(self, variant: Variant) -> dict[str, float]:
-        assert isinstance(variant.model, Weights)
-        return variant.model.shares()
+    def weight_counts(self, candidate: Candidate) -> Counter[str]:
+        assert isinstance(candidate.model, WeightsFile)
+        return candidate.model.counts()
 
 
 def dequantize(job: DequantizeJob, emit: Report) -> Dequantized:

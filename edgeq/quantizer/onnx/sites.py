@@ -1,18 +1,22 @@
-"""The nodes of an ONNX model that can be quantized, in its main graph and in branches and loops."""
+"""An ONNX graph's nodes, each with the bias and the clip that follow it, as ONNX Runtime fuses them."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from edgeq.formats.onnx import nested_nodes
+from edgeq.kernels.calibrators import Range
 from edgeq.kernels.linear import Floats
-from edgeq.quantizer.onnx.draft import FLOAT
+from edgeq.quantizer.network import UNBOUNDED
+from edgeq.quantizer.onnx.writer import FLOAT
 
 FEWEST_VALUES = 256
 # By input position. A new operator needs a row here, and one in lower.py's LOWERINGS.
@@ -29,33 +33,57 @@ WEIGHTS_AT = {
 # ONNX Runtime has integer kernels for these, so a value can stay an integer from one convolution to the next.
 JOINS = ("Add", "Mul", "Concat", "Sigmoid", "LeakyRelu")
 SAME_GRID = ("MaxPool",)
+TAKE_CLIPS = ("Conv", "Gemm", "MatMul", *JOINS, *SAME_GRID)
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A node with float weights."""
-
     node: Any
-    weights: Mapping[int, Floats]  # by input position
-    result: str  # its output, after a ReLU or clip that follows it
+    weights: Mapping[int, Floats]  # by input position; none where they are too few to quantize
+    followers: tuple[Any, ...] = ()
     bias: str | None = None  # a constant that is added to its output alone
-    is_inner: bool = False  # in a branch or a loop, where its activations cannot be observed
+    bounds: Range = UNBOUNDED
 
     def attribute(self, name: str, default: Any) -> Any:
         return next((helper.get_attribute_value(a) for a in self.node.attribute if a.name == name), default)
 
     @property
+    def kind(self) -> str:
+        return str(self.node.op_type) if not self.node.domain else f"{self.node.domain}.{self.node.op_type}"
+
+    @property
+    def outputs(self) -> list[str]:
+        return [name for name in (self.node, *self.followers)[-1].output if name]
+
+    @property
     def size(self) -> int:
         return sum(values.size for values in self.weights.values())
 
+    @property
+    def has_matrix(self) -> bool:
+        """Whether it is a convolution, or no more than a product and a sum."""
+        if not self.weights or self.kind not in ("Conv", "MatMul", "Gemm"):
+            return False
+        is_plain = not self.attribute("transA", 0) and self.attribute("beta", 1.0) == 1
+        return self.kind == "Conv" or (self.weights[1].ndim == 2 and is_plain and self.attribute("alpha", 1))
 
-@dataclass(frozen=True)
-class Join:
-    """A node with no weights that lies before a convolution."""
+    def matrix(self) -> Floats:
+        """Outputs × inputs. A convolution's inputs go tap by tap."""
+        stored = self.weights[1]
+        if self.kind == "Conv":
+            return np.moveaxis(stored, 1, -1).reshape(len(stored), -1)
+        matrix = stored if self.attribute("transB", 0) else stored.T
+        return matrix if (alpha := self.attribute("alpha", 1)) == 1 else matrix * np.float32(alpha)
 
-    kind: str
-    inputs: tuple[str, ...]
-    result: str
+    def in_stored_layout(self, matrix: NDArray[Any]) -> NDArray[Any]:
+        if self.kind == "Conv":
+            outputs, channels, *taps = self.weights[1].shape
+            return np.moveaxis(matrix.reshape(outputs, *taps, channels), -1, 1)
+        return matrix if self.attribute("transB", 0) else matrix.T
+
+    def with_matrix(self, matrix: Floats) -> Site:
+        alpha = np.float32(self.attribute("alpha", 1))
+        return replace(self, weights={1: self.in_stored_layout(matrix if alpha == 1 else matrix / alpha)})
 
 
 def node_names(graph: Any) -> list[str]:
@@ -66,52 +94,85 @@ def node_names(graph: Any) -> list[str]:
     return list(names)
 
 
-def _after_clipping(graph: Any) -> dict[str, str]:
-    return {node.input[0]: node.output[0] for node in graph.node if node.op_type in ("Relu", "Clip")}
+def _weights(node: Any, constants: Mapping[str, Any]) -> dict[int, Floats]:
+    given = {n: constants.get(node.input[n]) for n in WEIGHTS_AT.get(node.op_type, ()) if not node.domain}
+    weights = {
+        n: numpy_helper.to_array(t) for n, t in given.items() if t and t.data_type == FLOAT and t.dims[1:]
+    }
+    is_worthwhile = sum(values.size for values in weights.values()) >= FEWEST_VALUES
+    return weights if is_worthwhile and all(np.isfinite(w).all() for w in weights.values()) else {}
 
 
-def _biases(graph: Any) -> dict[str, str]:
-    """By the tensor that each is added to, or that it is a part of."""
-    readers = Counter(name for node in nested_nodes(graph) for name in node.input)
-    readers.update(port.name for port in graph.output)
-    vectors = {t.name for t in graph.initializer if t.data_type == FLOAT and len(t.dims) == 1}
-    found = {}
+def _bounds(node: Any, constants: Mapping[str, Any]) -> Range | None:
+    """None unless it is a ReLU, or a clip to constants on either side of zero."""
+    if node.op_type != "Clip":
+        return (0.0, math.inf) if node.op_type == "Relu" else None
+    bounds = list(UNBOUNDED)
+    for position, name in enumerate(node.input[1:]):
+        if name in constants:
+            bounds[position] = numpy_helper.to_array(constants[name]).item()
+        elif name:
+            return None
+    return (bounds[0], bounds[1]) if bounds[0] <= 0 <= bounds[1] else None
+
+
+def sites_of(graph: Any) -> tuple[list[Site], list[Site]]:
+    """Those of the main graph, in order, and those with weights inside its branches and loops.
+
+    Every node must have a name of its own.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    outer, ports = {node.name for node in graph.node}, {port.name for port in graph.output}
+    readers = defaultdict(list)
+    for node in nested_nodes(graph):
+        for name in node.input:
+            readers[name].append(node)
+
+    def sole_reader(name: str) -> Any:
+        is_sole = len(readers[name]) == 1 and name not in ports and readers[name][0].name in outer
+        return readers[name][0] if is_sole and not readers[name][0].domain else None
+
+    def own_bias(site: Site, names: Sequence[str]) -> str | None:
+        outputs = len(site.in_stored_layout(site.weights[1]) if site.kind != "Conv" else site.weights[1])
+        vectors = (name for name in names if name in constants and list(constants[name].dims) == [outputs])
+        return next((name for name in vectors if sole_reader(name)), None)
+
+    def fused(site: Site) -> Site:
+        if site.has_matrix and any(site.node.input[2:]):
+            site = replace(site, bias=own_bias(site, site.node.input[2:]))
+        elif site.has_matrix and site.kind != "Conv":
+            adder = sole_reader(site.outputs[0])
+            if adder and adder.op_type == "Add" and (bias := own_bias(site, adder.input)):
+                site = replace(site, followers=(adder,), bias=bias)
+        clip = sole_reader(site.outputs[0]) if site.kind in TAKE_CLIPS and len(site.outputs) == 1 else None
+        if clip and (bounds := _bounds(clip, constants)):
+            site = replace(site, followers=(*site.followers, clip), bounds=bounds)
+        return site
+
+    sites: list[Site] = []
+    followers: set[str] = set()
     for node in graph.node:
-        for name in (name for name in node.input if name in vectors and readers[name] == 1):
-            if node.op_type in ("Conv", "Gemm"):
-                found[node.output[0]] = name
-            elif node.op_type == "Add":
-                found |= {x: name for x in node.input if x not in found and x != name and readers[x] == 1}
-    return found
+        if node.name not in followers:
+            sites.append(fused(Site(node, _weights(node, constants))))
+            followers.update(follower.name for follower in sites[-1].followers)
+    inner = (Site(node, _weights(node, constants)) for node in nested_nodes(graph) if node.name not in outer)
+    return sites, [site for site in inner if site.weights]
 
 
-def sites_of(graph: Any) -> dict[str, Site]:
-    floats = {t.name: t for t in graph.initializer if t.data_type == FLOAT and len(t.dims) > 1}
-    clipped, biases = _after_clipping(graph), _biases(graph)
-    outer = {name for node in graph.node for name in node.output}
-    sites = {}
-    for name, node in zip(node_names(graph), nested_nodes(graph), strict=True):
-        if node.op_type in WEIGHTS_AT and not node.domain:
-            positions = [n for n in WEIGHTS_AT[node.op_type] if node.input[n] in floats]
-            weights = {n: numpy_helper.to_array(floats[node.input[n]]) for n in positions}
-            output = next(filter(None, node.output))
-            bias = biases.get(output) if node.op_type != "Conv" or node.input[2:] else None
-            site = Site(node, weights, clipped.get(output, output), bias, output not in outer)
-            if site.size >= FEWEST_VALUES and all(np.isfinite(w).all() for w in weights.values()):
-                sites[name] = site
-    return sites
-
-
-def joins_of(graph: Any, sites: Mapping[str, Site]) -> list[Join]:
-    """In graph order, those that read nothing but the results of convolutions and of each other."""
-    convolutions = [site for site in sites.values() if site.node.op_type == "Conv" and not site.is_inner]
+def joins_of(sites: Sequence[Site]) -> list[Site]:
+    """Those that lie before a convolution, and read only the results of convolutions and of each other."""
+    convolutions = [site for site in sites if site.kind == "Conv" and site.weights]
     wanted = {site.node.input[0] for site in convolutions}
-    for node in reversed(graph.node):
-        if not wanted.isdisjoint(node.output):
-            wanted.update(node.input)
-    clipped, made, joins = _after_clipping(graph), {site.result for site in convolutions}, []
-    for node in graph.node:
-        if node.op_type in (*JOINS, *SAME_GRID) and node.output[0] in wanted and made.issuperset(node.input):
-            joins.append(Join(node.op_type, tuple(node.input), clipped.get(node.output[0], node.output[0])))
-            made.add(joins[-1].result)
+    for site in reversed(sites):
+        if not wanted.isdisjoint(site.outputs):
+            wanted.update(site.node.input)
+    made, joins = {site.outputs[0] for site in convolutions}, []
+    for site in sites:
+        if (
+            site.kind in (*JOINS, *SAME_GRID)
+            and site.outputs[0] in wanted
+            and made.issuperset(site.node.input)
+        ):
+            joins.append(site)
+            made.add(site.outputs[0])
     return joins

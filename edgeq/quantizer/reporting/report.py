@@ -13,16 +13,17 @@ from edgeq.files import write_atomically
 from edgeq.notes import Note
 from edgeq.quality.target import just_misses
 from edgeq.quantizer import sensitivity
-from edgeq.quantizer.backend import Variant
+from edgeq.quantizer.backend import Candidate
 from edgeq.quantizer.graph_backend import GraphBackend
-from edgeq.quantizer.layer import FLOAT_LAYER, LayerInfo
+from edgeq.quantizer.layer import LayerInfo
 from edgeq.quantizer.model import RunnableModel
-from edgeq.quantizer.pipeline import make_variant
+from edgeq.quantizer.pipeline import make_candidate
 from edgeq.quantizer.recipe import Recipe, RecipeFile
 from edgeq.quantizer.reporting import charts
 from edgeq.quantizer.reporting.advice import advice
 from edgeq.quantizer.reporting.differences import differences_sections
 from edgeq.quantizer.reporting.markup import table
+from edgeq.quantizer.search import raisable
 from edgeq.spec import RAISED_INT8, Spec
 from edgeq.units import format_bytes
 
@@ -48,21 +49,21 @@ b.source, b.variant { background: #222; padding: 0 .3em }
 """
 
 
-def _ladder(backend: GraphBackend, spec: Spec, chosen: Variant) -> list[Card]:
-    variants = {spec: chosen}
+def _ladder(backend: GraphBackend, spec: Spec, chosen: Candidate) -> list[Card]:
+    candidates = {spec: chosen}
 
-    def build(precision: str) -> Variant | None:
+    def build(precision: str) -> Candidate | None:
         other = replace(spec, precision=precision, strict=spec.strict and precision == "int8")
-        if other not in variants:
+        if other not in candidates:
             with suppress(EdgeqError):  # a rung that cannot be built is not on the ladder
-                variants[other] = make_variant(backend.planner(other, RecipeFile()))
-        return variants.get(other)
+                candidates[other] = make_candidate(backend.planner(other, RecipeFile()))
+        return candidates.get(other)
 
     for precision in LADDER:
         build(precision)
     if (int8 := build("int8")) and just_misses(int8.quality, backend.request.target_quality):
         build(RAISED_INT8.precision)
-    return backend.measure(variants)
+    return backend.measure(candidates)
 
 
 def _ladder_cells(card: Card, chosen: str) -> dict[str, str]:
@@ -102,17 +103,22 @@ def _became(recipe: Recipe, name: str, info: LayerInfo) -> str:
 
 
 def _activations(backend: GraphBackend, recipe: Recipe, name: str) -> str:
-    found = backend.activations(recipe, name) if name in recipe.plan else None
-    if found is None or not found.statistics.weight:
+    ranges, layer = backend.calibration(recipe).equalised(recipe).ranges, recipe.plan.get(name)
+    node = backend.graph.network.by_name[name]
+    statistics = ranges.histograms.get(node.outputs[0]) if layer else None
+    if not (layer and statistics and statistics.weight):
         return ""
-    seen = f"{found.statistics.minimum:.3g} to {found.statistics.maximum:.3g}"
-    kept = found.clip and f"{found.calibrator} keeps {found.clip[0]:.3g} to {found.clip[1]:.3g}"
-    return f"{charts.histogram(found.statistics, found.clip)}<small>{seen}; {kept or 'not clipped'}</small>"
+    calibrator, clip = ranges.clip(recipe, node.outputs[0], layer) if layer.is_static else (None, None)
+    seen = f"{statistics.minimum:.3g} to {statistics.maximum:.3g}"
+    kept = f"{calibrator} keeps {clip[0]:.3g} to {clip[1]:.3g}" if clip else "not clipped"
+    return f"{charts.histogram(statistics, clip)}<small>{seen}; {kept}</small>"
 
 
 def _layers_section(backend: GraphBackend, recipe: Recipe) -> str:
-    changed = [name for name, layer in recipe.plan.items() if layer != FLOAT_LAYER]
-    measured = sensitivity.measure(backend, backend.search_reference, recipe, changed, activations=True)
+    changed = raisable(backend, recipe)
+    measured = sensitivity.measure(
+        backend, backend.search_reference(recipe), recipe, changed, activations=True
+    )
     noises = {name: noise.weights + noise.activations for name, noise in measured.items()}
     total = sum(noises.values()) or 1
 
@@ -133,12 +139,14 @@ def _layers_section(backend: GraphBackend, recipe: Recipe) -> str:
     return table(("layer", "became, and why", "share of error", "output values and clip points"), rows)
 
 
-def write_report(path: Path, backend: GraphBackend, spec: Spec, variant: Variant, notes: list[Note]) -> None:
+def write_report(
+    path: Path, backend: GraphBackend, spec: Spec, candidate: Candidate, notes: list[Note]
+) -> None:
     title = escape(f"{Path(backend.request.model).name} as {spec.name}")
-    layers = _layers_section(backend, variant.recipe)
-    cards, request = _ladder(backend, spec, variant), backend.request
+    layers = _layers_section(backend, candidate.recipe)
+    cards, request = _ladder(backend, spec, candidate), backend.request
     take, *otherwise = map(escape, advice(cards, request.target_quality, request.min_quality))
-    assert isinstance(variant.model, RunnableModel)
+    assert isinstance(candidate.model, RunnableModel)
     made_up = "" if backend.has_samples else " No samples were given, so both rest on made-up inputs."
     page = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -150,7 +158,7 @@ def write_report(path: Path, backend: GraphBackend, spec: Spec, variant: Variant
         "<h2>The ladder</h2><p>Measured on this device, on one thread. The advice rests on the estimate, "
         "which weighs the measured quality against the steadier divergence.</p>"
         f"{_ladder_section(cards, spec.name)}"
-        f"{differences_sections(backend.reference, variant.model, spec.name)}"
+        f"{differences_sections(backend.reference, candidate.model, spec.name)}"
         "<h2>Layers</h2><p>A layer's error is the noise on the outputs when it alone is quantized, before "
         f"compensation. Histograms are on a log scale, after equalisation.{made_up}</p>{layers}</html>"
     )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from edgeq.card import Card
 from edgeq.notes import Note, note, warning
-from edgeq.quantizer.backend import Planner, Variant
+from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.conditions import notes_on_condition
 from edgeq.quantizer.description import WeightsCard
 from edgeq.quantizer.layer import Reason, Why
-from edgeq.quantizer.recipe import Recipe
+from edgeq.quantizer.recipe import Recipe, unmet_settings
 from edgeq.units import format_bytes
 
 NAMED_LAYERS, NAMED_RAISED_LAYERS = 2, 12
@@ -37,12 +37,29 @@ def _exceptions(planner: Planner, recipe: Recipe) -> list[Note]:
     ]
 
 
-def _notes_on_checks(variant: Variant) -> list[Note]:
-    notes, quality, recipe = [], variant.quality, variant.recipe
+def _not_followed(planner: Planner, recipe: Recipe) -> list[Note]:
+    """What the user's recipe asks for and did not get. A changed type is among the exceptions."""
+    notes = []
+    by_change: dict[tuple[str, str, str], list[str]] = {}
+    if ignored := [key for key in planner.rules.settings if key not in planner.settings]:
+        text = "These keys of the recipe have no effect on this model, and are not saved: {keys}."
+        notes.append(note("keys_ignored", text, keys=", ".join(ignored)))
+    for name, layer in recipe.plan.items():
+        asked = planner.rules_for(name)
+        for key in unmet_settings(asked, layer, planner.backend.layers[name]):
+            by_change.setdefault((key, asked[key], getattr(layer, key)), []).append(name)
+    for (key, wanted, got), names in by_change.items():
+        text = "The recipe's '{key}: {wanted}' cannot be done for {layers}, so it is '{got}' there."
+        notes.append(note("setting_unmet", text, key=key, wanted=wanted, got=got, layers=_listed(names, "")))
+    return notes
+
+
+def _notes_on_checks(candidate: Candidate) -> list[Note]:
+    notes, quality, recipe = [], candidate.quality, candidate.recipe
     if recipe.widen and any(layer.is_static for layer in recipe.plan.values()):
         text = "To hold where the samples do not reach, {share:.0%} of calibration is altered or drawn."
         notes.append(note("widened", text, share=recipe.widen))
-    if variant.is_mended:
+    if candidate.is_mended:
         text = (
             "The first build missed the floor. Some of the samples that verify chose this one, "
             "and its figures are from the other {count}."
@@ -52,17 +69,18 @@ def _notes_on_checks(variant: Variant) -> list[Note]:
 
 
 def notes_on(
-    planner: Planner, variant: Variant, card: Card | WeightsCard, source: Card | WeightsCard
+    planner: Planner, candidate: Candidate, card: Card | WeightsCard, source: Card | WeightsCard
 ) -> list[Note]:
     """What the user would not expect from the precision's name alone."""
-    request, quality, source_bytes = planner.request, variant.quality, planner.backend.source.size_bytes
-    notes = [*_exceptions(planner, variant.recipe), *planner.notes(variant), *_notes_on_checks(variant)]
+    request, quality, source_bytes = planner.request, candidate.quality, planner.backend.source.size_bytes
+    notes = [*_exceptions(planner, candidate.recipe), *_not_followed(planner, candidate.recipe)]
+    notes += [*planner.notes(candidate), *_notes_on_checks(candidate)]
     if isinstance(card, Card) and isinstance(source, Card) and not card.gains_on(source):
         text = (
             "No bytes gained and no time: it is neither smaller nor faster than its source. Keep the source."
         )
         notes.append(warning("no_gain", text))
-    elif variant.model.size_bytes >= source_bytes:
+    elif candidate.model.size_bytes >= source_bytes:
         text = "No bytes gained: it is larger than its source, which is already {size}."
         notes.append(note("no_bytes_gained", text, size=format_bytes(source_bytes)))
     has_target = planner.precision in WIDER_THAN and not request.max_bytes and quality.samples

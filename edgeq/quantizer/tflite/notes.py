@@ -5,54 +5,52 @@ from __future__ import annotations
 from collections import Counter
 
 from edgeq.notes import Note, note, warning
-from edgeq.quantizer.backend import Variant
-from edgeq.quantizer.graph_backend import BRANCHES
+from edgeq.quantizer.backend import Candidate
 from edgeq.quantizer.layer import FLOAT_LAYER, Layer
-from edgeq.quantizer.tflite.builder import ModelBuilder
+from edgeq.quantizer.plan import BRANCHES
+from edgeq.quantizer.tflite.float_graph import TFLiteGraph
 from edgeq.quantizer.tflite.graph.operators import CONVERSIONS
-from edgeq.quantizer.tflite.graph.weights import weighted
 from edgeq.quantizer.tflite.lowering.folding import FOLDED_KINDS
 from edgeq.quantizer.tflite.model import TFLiteModel
 
 FOLDED = note(
     "folded",
     "The first layers take several pixels at once. Keep the input's height and width as they are, since "
-    "other sizes fail or give wrong answers. A --recipe file with 'fold: none' turns this off.",
+    "other sizes fail or give wrong answers. The recipe's 'fold' asks for this.",
 )
 
 
-def _is_folded(builder: ModelBuilder, variant: Variant) -> bool:
+def _is_folded(graph: TFLiteGraph, candidate: Candidate) -> bool:
     """Folding is the only step that adds a RESHAPE."""
-    assert isinstance(variant.model, TFLiteModel)
+    assert isinstance(candidate.model, TFLiteModel)
     before, after = (
-        sum(operator.kind == "RESHAPE" for graph in model.graphs for operator in graph.operators)
-        for model in (builder.context.model, variant.model.parsed)
+        sum(operator.kind == "RESHAPE" for each in model.graphs for operator in each.operators)
+        for model in (graph.signatures.model, candidate.model.parsed)
     )
     return after > before
 
 
 def notes_on(
-    builder: ModelBuilder, variant: Variant, default: Layer, strict: bool, ruled: bool
+    graph: TFLiteGraph, candidate: Candidate, default: Layer, strict: bool, ruled: bool
 ) -> list[Note]:
-    operators = [operator for operator in builder.whole.operators if operator.kind not in CONVERSIONS]
-    notes, recipe, plan = [], variant.recipe, variant.recipe.plan
+    operators = [operator for operator in graph.whole.operators if operator.kind not in CONVERSIONS]
+    notes, recipe, plan = [], candidate.recipe, candidate.recipe.plan
     if others := Counter(operator.label for operator in operators if operator.name not in plan):
         listed = ", ".join(f"{count} × {label}" for label, count in others.items())
         notes.append(note("unchanged", "Left as they are: {operators}.", operators=listed))
-    if ruled and weighted(builder.graph) and all(layer.weights != default.weights for layer in plan.values()):
+    if ruled and graph.network.weighted and all(layer.weights != default.weights for layer in plan.values()):
         text = "the recipe's rules leave no layer with {weights} weights. Edit or delete them."
         notes.append(warning("overruled", text, weights=default.weights))
-    signatures = builder.signatures
+    signatures = graph.signatures
     if copied := [each.key for each in signatures.model.signatures if each.graph not in signatures.indices]:
         text = "Copied unchanged, for having no weights or needing custom operators: the signature(s) {keys}."
         notes.append(note("signatures_copied", text, keys=", ".join(copied)))
     if any(operator.kind == "IF" for operator in operators):
         notes.append(BRANCHES)
-    notes += builder.passes.skipped.values()
     if recipe.ranges == "source":
         text = "The source's own activation ranges did better than calibration, and are kept."
         notes.append(note("source_ranges", text))
-    if recipe.fold in FOLDED_KINDS and _is_folded(builder, variant):
+    if recipe.fold in FOLDED_KINDS and _is_folded(graph, candidate):
         notes.append(FOLDED)
     elif recipe.fold in FOLDED_KINDS:
         notes.append(note("not_folded", "No int8 layer of this model gains by folding, so none is folded."))

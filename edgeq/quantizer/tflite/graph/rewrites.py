@@ -10,7 +10,7 @@ import tflite
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor, constant
 from edgeq.quantizer.tflite.graph.operators import RELU, RELU6, fused_activation, row_of
-from edgeq.quantizer.tflite.graph.weights import weights_of
+from edgeq.quantizer.tflite.graph.weights import window_of
 
 TAKES_ACTIVATION = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL")
 
@@ -59,20 +59,13 @@ def fuse_activations(graph: Graph) -> Graph:
 
 def window_reach(operator: Operator) -> list[tuple[int, int, int]]:
     """A convolution's kernel size, stride and dilation, for height and then width."""
-    options, sizes = operator.options, weights_of(operator).shape[1:3]
-    return [
-        (size, options.get(f"Stride{side}", 1), options.get(f"Dilation{side}Factor", 1))
-        for size, side in zip(sizes, "HW", strict=True)
-    ]
+    return [(axis.size, axis.stride, axis.dilation) for axis in window_of(operator)]
 
 
 def same_padding(operator: Operator, sides: tuple[int, ...]) -> list[list[int]]:
     """What SAME padding adds before and after the height and the width."""
-    totals = [
-        max((-(-side // stride) - 1) * stride + (size - 1) * dilation + 1 - side, 0)
-        for side, (size, stride, dilation) in zip(sides, window_reach(operator), strict=True)
-    ]
-    return [[total // 2, total - total // 2] for total in totals]
+    axes = (replace(axis, padding=None) for axis in window_of(operator))
+    return [list(axis.padding_for(side)) for axis, side in zip(axes, sides, strict=True)]
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tflite
 from numpy.typing import NDArray
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.weights import Weights, WindowAxis
 from edgeq.quantizer.tflite.graph.operators import ROWS, row_of
-
-
-@dataclass(frozen=True, eq=False)
-class Rounded:
-    codes: NDArray[np.int8]  # outputs × inputs
-    scale: Floats  # 1 × 1, outputs × 1 or outputs × groups
-    bias: Floats | None
-
-    def real(self) -> Floats:
-        grouped = self.codes.reshape(len(self.codes), self.scale.shape[1], -1)
-        return np.asarray(grouped * self.scale[..., None], np.float32).reshape(self.codes.shape)
 
 
 def has_weights(operator: Operator) -> bool:
     row = row_of(operator)
     return row is not None and row.weights is not None
+
+
+def is_table_lookup(operator: Operator) -> bool:
+    return (
+        operator.kind == "GATHER" and row_of(operator) is not None and operator.operands[0].data is not None
+    )
 
 
 def weighted(graph: Graph) -> list[Operator]:
@@ -43,11 +40,6 @@ def data_of(operator: Operator) -> Tensor:
     tensor = operator.input((ROWS[operator.kind].operands or (0,))[0])
     assert tensor is not None
     return tensor
-
-
-def bias_of(operator: Operator) -> Floats | None:
-    tensor = operator.input(ROWS[operator.kind].bias)
-    return None if tensor is None else tensor.values.reshape(-1)
 
 
 def matrix_shape(operator: Operator) -> tuple[int, int]:
@@ -73,15 +65,30 @@ def groups_of(operator: Operator) -> int:
     return data_of(operator).shape[-1] // weights_of(operator).shape[-1] if operator.kind == "CONV_2D" else 1
 
 
-def by_input_channel(operator: Operator) -> Floats | None:
-    """The weights as groups × outputs × taps × channels, if the input's last axis holds the channels."""
-    channels, groups = data_of(operator).shape[-1:], groups_of(operator)
-    if not ROWS[operator.kind].operands or not channels:
-        return None
+def window_of(operator: Operator) -> tuple[WindowAxis, ...]:
+    """A convolution's, for the height and then the width."""
+    options, sizes = operator.options, weights_of(operator).shape[1:3]
+    padding = (0, 0) if options.get("Padding") == tflite.Padding.VALID else None
+    return tuple(
+        WindowAxis(size, options.get(f"Stride{side}", 1), options.get(f"Dilation{side}Factor", 1), padding)
+        for size, side in zip(sizes, "HW", strict=True)
+    )
+
+
+def as_weights(graph: Graph, operator: Operator) -> Weights:
+    row, groups = ROWS[operator.kind], groups_of(operator)
     outputs, inputs = matrix_shape(operator)
-    if not groups or outputs % groups or inputs % (channels[0] // groups):
-        return None
-    return matrix_of(operator).reshape(groups, outputs // groups, -1, channels[0] // groups)
+    channels = (0, *data_of(operator).shape)[-1] if row.operands else 0
+    if not (groups and channels) or outputs % groups or inputs % (channels // groups):
+        channels = 0
+    window: tuple[WindowAxis, ...] | None = None
+    if operator.kind == "FULLY_CONNECTED" or is_pointwise(operator):
+        window = ()
+    elif operator.kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        window = window_of(operator)
+    stored_bias, is_shared = operator.input(row.bias), len(graph.consumers[weights_of(operator)]) > 1
+    bias = None if stored_bias is None else stored_bias.values.reshape(-1)
+    return Weights(matrix_of(operator), bias, channels, groups, window, is_shared)
 
 
 def with_constants(operator: Operator, matrix: Floats, bias: Floats | None) -> Operator:
@@ -91,10 +98,6 @@ def with_constants(operator: Operator, matrix: Floats, bias: Floats | None) -> O
     if bias is not None and row.bias is not None and (tensor := operator.input(row.bias)):
         changes[row.bias] = replace(tensor, data=bias.reshape(tensor.shape))
     return operator.with_inputs(changes)
-
-
-def shares_weights(graph: Graph, operator: Operator) -> bool:
-    return len(graph.consumers[weights_of(operator)]) > 1
 
 
 def is_pointwise(operator: Operator) -> bool:

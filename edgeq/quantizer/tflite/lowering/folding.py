@@ -195,7 +195,7 @@ def _padding_by_rows(pad: Operator, amounts: Padding) -> list[Operator]:
     ]
 
 
-def with_pixels_folded(graph: Graph, fold: str | None) -> Graph:
+def with_pixels_folded(graph: Graph, fold: str) -> Graph:
     if fold not in FOLDED_KINDS:
         return graph
     changes: dict[Operator, list[Operator]] = {}

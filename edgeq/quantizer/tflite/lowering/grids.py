@@ -104,7 +104,7 @@ class _Assigner:
                 low, high = min(low, -limit), max(high, limit)
             else:
                 low, high = max(low, -limit), min(high, limit)
-        return form_for((low, high), layer.activations, layer.scheme == "symmetric")
+        return form_for((low, high), layer.activations, layer.is_symmetric)
 
 
 def _keeps_range(operator: Operator) -> bool:

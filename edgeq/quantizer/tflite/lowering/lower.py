@@ -9,17 +9,12 @@ import numpy as np
 
 from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor, constant
 from edgeq.kernels.linear import Floats, Grid, code_range, quantize
+from edgeq.kernels.weights import Rounded
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Plan
 from edgeq.quantizer.tflite.graph.operators import ROWS, operand_positions, stored_weights
 from edgeq.quantizer.tflite.graph.restore import conversion
 from edgeq.quantizer.tflite.graph.rewrites import as_dense
-from edgeq.quantizer.tflite.graph.weights import (
-    Rounded,
-    has_weights,
-    in_stored_layout,
-    is_pointwise,
-    weights_of,
-)
+from edgeq.quantizer.tflite.graph.weights import has_weights, in_stored_layout, is_pointwise, weights_of
 from edgeq.quantizer.tflite.lowering.grids import LARGEST_RATIO, Form, Wiring
 from edgeq.quantizer.tflite.lowering.storage import as_int8, expansion, halved
 
@@ -33,7 +28,7 @@ class Lowering:
     wirings: Mapping[str, Wiring]
     rounded: Mapping[str, Rounded]
     pointwise_as_dense: bool = False
-    widen: bool = False  # hold int4 codes in int8, which gives the same numbers faster
+    as_int8: bool = False  # hold int4 codes in int8, which gives the same numbers faster
 
 
 def _form_of(tensor: Tensor) -> Form | None:
@@ -162,7 +157,7 @@ class _Lowerer:
             self.operators.append(operator.with_inputs({row.weights: self._expanded(stored)}))
 
     def _add_weighted(self, operator: Operator, layer: Layer, rounded: Rounded) -> None:
-        if self._lowering.widen and layer.granularity != "group":
+        if self._lowering.as_int8 and layer.granularity != "group":
             layer = replace(layer, weights="int8")
         weights = self._weights(operator, layer.weights, rounded)
         if self._lowering.pointwise_as_dense and is_pointwise(operator) and not weights.shape[-1] % 2:

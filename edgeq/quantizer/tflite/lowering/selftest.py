@@ -6,34 +6,28 @@ the float result. Answers are kept for each runtime version and CPU.
 
 from __future__ import annotations
 
-import hashlib
-import json
-import platform
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
-from edgeq import __version__
-from edgeq.errors import EdgeqError
-from edgeq.files import write_atomically
 from edgeq.formats.tflite.builder import GraphBuilder
-from edgeq.formats.tflite.graph import Model
+from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
 from edgeq.formats.tflite.writer import serialise
-from edgeq.quantizer.jobs import SelfTested, SelfTestJob
+from edgeq.kernels.calibrators import Range
+from edgeq.kernels.layer_rounding import round_alone
+from edgeq.kernels.weights import Rounded
+from edgeq.quantizer.float_graph import FloatGraph
 from edgeq.quantizer.layer import Layer
 from edgeq.quantizer.tflite.graph.operators import ROWS
-from edgeq.quantizer.tflite.graph.weights import with_constants
+from edgeq.quantizer.tflite.graph.weights import as_weights, with_constants
 from edgeq.quantizer.tflite.lowering.grids import assign_grids
 from edgeq.quantizer.tflite.lowering.lower import Lowering, lower
-from edgeq.quantizer.tflite.lowering.rounding import round_alone
-from edgeq.runtime.interpreter import ModelRefused, Session, runtime_version
-from edgeq.runtime.isolate import isolated
-from edgeq.runtime.job import Emit
+from edgeq.runtime.cpu_profile import StoredAnswers
+from edgeq.runtime.interpreter import Session, runtime_version
 from edgeq.runtime.outputs import agreement_db
 
-CACHE_VERSION = 1
 PASS_DB = 27.0
 CHANNELS = 64
 POINTWISE = "POINTWISE_AS_DENSE"
@@ -61,65 +55,49 @@ def _tiny_model(kind: str, rng: np.random.Generator) -> Model:
     return net.model(y=y)
 
 
+def _rounded(graph: Graph, operator: Operator, layer: Layer) -> Rounded:
+    return round_alone(as_weights(graph, operator), FloatGraph.scheme_for(layer), None, correct_bias=False)
+
+
+def plainly_lowered(
+    model: Model, layers: Sequence[Layer], range_of: Callable[[Tensor], Range], pointwise_as_dense: bool
+) -> Session:
+    """A made-up model, with one of `layers` for each of its operators."""
+    graph = model.main
+    plan = {operator.name: layer for operator, layer in zip(graph.operators, layers, strict=True)}
+    rounded = {operator.name: _rounded(graph, operator, plan[operator.name]) for operator in graph.operators}
+    wirings = assign_grids(graph, plan, lambda tensor, _: range_of(tensor))
+    lowered = lower(graph, Lowering(plan, wirings, rounded, pointwise_as_dense))
+    return Session(serialise(model.with_main(lowered)))
+
+
 def _computes(kind: str, layer: Layer) -> bool:
     rng = np.random.default_rng(0)
     model = _tiny_model(kind, rng)
     (operator,), (inlet,) = model.main.operators, model.main.inputs
-    rounded = round_alone(operator, layer, None, correct_bias=False)
-    graph = model.main.with_operators([with_constants(operator, rounded.real(), None)])
+    snapped = with_constants(operator, _rounded(model.main, operator, layer).real(), None)
     values = (
         rng.integers(CHANNELS, size=inlet.shape) if inlet.type == "int32" else rng.uniform(-1, 2, inlet.shape)
     )
     inputs = [values.astype(inlet.type)]
-    wanted = Session(serialise(model.with_main(graph))).run(inputs)
-    ranges = {inlet: (-1.0, 2.0), graph.outputs[0]: (float(wanted[0].min()), float(wanted[0].max()))}
-    plan = {operator.name: layer}
-    wirings = assign_grids(graph, plan, lambda tensor, _: ranges[tensor])
-    lowered = lower(graph, Lowering(plan, wirings, {operator.name: rounded}, kind == POINTWISE))
-    return agreement_db(wanted, Session(serialise(model.with_main(lowered))).run(inputs)) >= PASS_DB
-
-
-def _machine() -> str:
-    features = ""
-    with suppress(OSError), open("/proc/cpuinfo") as file:
-        features = next((line for line in file if line.lower().startswith(("flags", "features"))), "")
-    described = f"{__version__} {runtime_version()} {platform.machine()} {features}"
-    return hashlib.sha256(described.encode()).hexdigest()[:16]
+    wanted = Session(serialise(model.with_main(model.main.with_operators([snapped])))).run(inputs)
+    ranges = {inlet: (-1.0, 2.0), operator.outputs[0]: (float(wanted[0].min()), float(wanted[0].max()))}
+    session = plainly_lowered(model, [layer], ranges.__getitem__, kind == POINTWISE)
+    return bool(agreement_db(wanted, session.run(inputs)) >= PASS_DB)
 
 
 class SelfTest:
-    def __init__(self, cache_dir: str | Path | None) -> None:
-        self._path = Path(cache_dir, f"selftest-{_machine()}.json") if cache_dir else None
-        self.results: dict[str, bool] = {}
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            stored = json.loads(self._path.read_bytes()) if self._path else {}
-            if stored["version"] == CACHE_VERSION:
-                self.results = {form: works is True for form, works in stored["forms"].items()}
+    def __init__(self, cache_dir: str | None) -> None:
+        self._stored = StoredAnswers(cache_dir, "selftest", runtime_version())
 
     def runs(self, kind: str, layer: Layer) -> bool:
-        key = f"{kind} {layer.form}"
-        if key not in self.results:
-            try:
-                self.results[key] = isolated(
-                    lambda: _computes(kind, replace(layer, method="nearest", group_size=32))
-                )
-            except ModelRefused:
-                self.results[key] = False
-            self._save()
-        return self.results[key]
+        computes = partial(_computes, kind, replace(layer, method="nearest", group_size=32))
+        return self._stored.answer(f"{kind} {layer.form}", computes) is True
 
-    def _save(self) -> None:
-        if self._path:
-            with suppress(OSError, EdgeqError):  # it is only a cache
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(
-                    self._path, json.dumps({"version": CACHE_VERSION, "forms": self.results}).encode()
-                )
-
-
-def try_every_form(job: SelfTestJob, emit: Emit) -> SelfTested:
-    test = SelfTest(job.cache_dir)
-    for kind, row in ROWS.items():
-        for form in (*row.versions, "int8/float") if row.weights is not None else ():
-            test.runs(kind, Layer(*form.split("/")))  # type: ignore[arg-type]
-    return SelfTested(runtime_version(), test.results)
+    def every_form(self) -> dict[str, bool]:
+        weighted = {kind: row for kind, row in ROWS.items() if row.weights is not None}
+        return {
+            f"{kind} {form}": self.runs(kind, Layer(*form.split("/")))  # type: ignore[arg-type]
+            for kind, row in weighted.items()
+            for form in (*row.versions, "int8/float")
+        }

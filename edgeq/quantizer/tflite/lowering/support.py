@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from edgeq.formats.tflite.graph import Graph, Operator
+from edgeq.formats.tflite.graph import Operator
 from edgeq.quantizer.layer import FLOAT_LAYER, Layer
 from edgeq.quantizer.tflite.graph.operators import ROWS, Role, row_of, stored_weights
-from edgeq.quantizer.tflite.graph.patches import UNFOLDABLE
-from edgeq.quantizer.tflite.graph.weights import has_weights, matrix_of, matrix_shape, shares_weights
+from edgeq.quantizer.tflite.graph.weights import is_table_lookup, matrix_of, matrix_shape
 from edgeq.quantizer.tflite.lowering.selftest import SelfTest
 
 GROUP_MULTIPLE = 32  # XNNPACK's block
 LARGE_TABLE_BYTES = 256_000  # such as a transformer's positions, which are added to its input
 EVEN_CHANNELS = 1.2  # channels whose peaks are within this ratio gain nothing from scales of their own
 UNEVEN_GROUPS = 2.5  # a channel's peak over its typical group's, beyond which groups pay for their scales
-
-
-def is_table_lookup(operator: Operator) -> bool:
-    return (
-        operator.kind == "GATHER" and row_of(operator) is not None and operator.operands[0].data is not None
-    )
 
 
 def _chosen_granularity(operator: Operator, layer: Layer) -> str:
@@ -88,18 +81,7 @@ def _stored_only(operator: Operator, layer: Layer) -> Layer:
     return replace(found, why=layer.why if as_asked else why)
 
 
-def without_calibration(operator: Operator, layer: Layer, why: str) -> Layer:
-    """For an operator whose activations cannot be observed."""
-    method = "nearest" if layer.weights == "int8" else "mse"
-    layer = replace(layer, method=method) if layer.is_compensated else layer
-    if not layer.is_static:
-        return layer
-    if has_weights(operator) or stored_weights(operator):
-        return replace(layer, activations="dynamic", why=why)
-    return replace(layer, activations="float", why="")
-
-
-def supported(graph: Graph, operator: Operator, layer: Layer, selftest: SelfTest, has_samples: bool) -> Layer:
+def supported(operator: Operator, layer: Layer, selftest: SelfTest) -> Layer:
     row = row_of(operator)
     if row is None:
         return _stored_only(operator, layer) if stored_weights(operator) else FLOAT_LAYER
@@ -111,11 +93,6 @@ def supported(graph: Graph, operator: Operator, layer: Layer, selftest: SelfTest
         layer = replace(layer, activations="dynamic")
     if layer.granularity == "auto":
         layer = replace(layer, granularity=_chosen_granularity(operator, layer))
-    # Operators that share weights must round them alike, or the file would hold them twice.
-    if layer.is_compensated and (
-        not has_samples or operator.kind not in UNFOLDABLE or shares_weights(graph, operator)
-    ):
-        layer = replace(layer, method="mse")
     for option in _fallbacks(layer):
         if _is_allowed(operator, option) and selftest.runs(operator.kind, option):
             if (option.weights, option.activations) == (layer.weights, layer.activations):

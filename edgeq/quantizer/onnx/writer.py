@@ -1,8 +1,9 @@
-"""A quantized graph as it is being written."""
+"""An ONNX graph as it is being written."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -18,6 +19,7 @@ from edgeq.kernels.linear import Floats
 FLOAT = onnx.TensorProto.FLOAT
 MICROSOFT = "com.microsoft"  # ONNX Runtime's own operators
 FEWEST_HALVED_VALUES = 64
+LARGEST_HALVED_BIAS = 16.0
 
 
 def halved(values: Floats) -> NDArray[Any]:
@@ -25,13 +27,11 @@ def halved(values: Floats) -> NDArray[Any]:
         return values.astype(np.float16)
 
 
-class Draft:
-    def __init__(self, source: Any, biases: Mapping[str, Floats], signed_weights: bool) -> None:
-        """`biases` replace the source's constants of those names."""
-        self.source, self.opset, self.signed_weights = source, opset_of(source), signed_weights
-        self.initializers = {tensor.name: tensor for tensor in source.graph.initializer}
-        self.initializers |= {name: numpy_helper.from_array(values, name) for name, values in biases.items()}
-        self.snapped: dict[str, str] = {}  # the tensors that already lie on a grid, and its type
+class GraphWriter:
+    def __init__(self, source: Any, changed: Mapping[str, Floats]) -> None:
+        """`changed` replaces the source's constants of those names."""
+        self.source, self.opset, self._changed = source, opset_of(source), changed
+        self._initializers = {tensor.name: tensor for tensor in source.graph.initializer}
         self.nodes: list[Any] = []
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Any] = {}
         self._made: dict[str, list[str]] = {}
@@ -66,13 +66,12 @@ class Draft:
     def finish_as(self, output: str, kind: str, *inputs: str, **attributes: Any) -> None:
         self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
 
-    def copy(self, node: Any, inputs: Mapping[int, str]) -> Any:
+    def copy(self, node: Any, inputs: Mapping[int, str]) -> None:
         names = [inputs.get(position, name) for position, name in enumerate(node.input)]
         self.nodes.append(helper.make_node(node.op_type, names, node.output, domain=node.domain or None))
         self.nodes[-1].attribute.extend(node.attribute)
-        if node.name:
+        if node.name and "#" not in node.name:  # edgeq made that name, for recipes
             self.nodes[-1].name = node.name
-        return self.nodes[-1]
 
     def constant(self, values: NDArray[Any]) -> str:
         key = (values.dtype.str, values.shape, values.tobytes())
@@ -84,6 +83,15 @@ class Draft:
         """Stored in half the bytes; the runtime widens it once, on loading."""
         return self.add("Cast", self.constant(halved(values)), to=FLOAT)
 
+    def halved_bias(self, name: str) -> str:
+        """A vector of moderate values becomes float16. Any other operand stays as it is."""
+        tensor = self._initializers.get(name)
+        if not tensor or tensor.data_type != FLOAT or math.prod(tensor.dims) != max(tensor.dims, default=0):
+            return name
+        values = self._changed[name] if name in self._changed else numpy_helper.to_array(tensor)
+        fits = values.size >= FEWEST_HALVED_VALUES and 1e-3 < np.abs(values).max() < LARGEST_HALVED_BIAS
+        return self.float16(values) if fits else name
+
     def scales(self, values: Floats) -> str:
         """As float16 where that changes none. A silent channel's scale may be anything above zero."""
         values = np.where(values < 1e-30, np.float32(2**-14), values)
@@ -91,9 +99,19 @@ class Draft:
             return self.float16(values)
         return self.constant(values)
 
-    def serialised(self) -> bytes:
+    def whole(self) -> bytes:
+        return self._serialised(self.source.graph.input, self.source.graph.output)
+
+    def part(self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]) -> bytes:
+        """With other ports. Its inputs take arrays of these types and ranks."""
+        given = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.ndim)
+            for name, x in inputs.items()
+        ]
+        return self._serialised(given, [onnx.ValueInfoProto(name=name) for name in outputs])
+
+    def _serialised(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:
         source = self.source.graph
-        used = {name for node in self.nodes for name in node.input} | {port.name for port in source.output}
         model = onnx.ModelProto(
             **{field.name: value for field, value in self.source.ListFields() if field.name != "graph"}
         )
@@ -101,12 +119,15 @@ class Draft:
         graph.name = source.name
         graph.node.extend(self.nodes)
         every = list(nested_nodes(graph))
-        used |= {name for node in every for name in node.input}
-        graph.initializer.extend(
-            t for t in (*self.initializers.values(), *self._constants.values()) if t.name in used
-        )
-        for part in ("input", "output", "sparse_initializer"):
-            getattr(graph, part).extend(getattr(source, part))
+        used = {name for node in every for name in node.input} | {port.name for port in outputs}
+        for tensor in (*self._initializers.values(), *self._constants.values()):
+            if tensor.name in used and tensor.name in self._changed:
+                graph.initializer.append(numpy_helper.from_array(self._changed[tensor.name], tensor.name))
+            elif tensor.name in used:
+                graph.initializer.append(tensor)
+        graph.input.extend(inputs)
+        graph.output.extend(outputs)
+        graph.sparse_initializer.extend(source.sparse_initializer)
         if MICROSOFT in {node.domain for node in every} - {entry.domain for entry in model.opset_import}:
             model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
         if len(every) == len(graph.node) and not graph.sparse_initializer:

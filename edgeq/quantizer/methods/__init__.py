@@ -1,0 +1,1 @@
+"""The methods of calibrating and rounding. They work on a `Network`, and know no format."""
