@@ -7,6 +7,7 @@ import tarfile
 import threading
 from functools import reduce
 
+import psutil
 import pytest
 
 from edgeq.cli.main import main
@@ -15,7 +16,7 @@ from edgeq.device.capture import capture
 from edgeq.device.probe import Probe
 from edgeq.device.snapshot import Snapshot
 from edgeq.device.sysroot import Sysroot
-from tests.devices import BATTERY, COOL_BOARD, ZONE, lay_out
+from tests.devices import BATTERY, COOL_BOARD, ZONE, eventually, lay_out
 
 
 def read(folder, files):
@@ -151,18 +152,22 @@ def test_a_sensor_that_hangs_is_unknown_and_the_others_are_still_read(tmp_path, 
 def test_a_pipe_in_place_of_a_sensor_is_unknown(tmp_path):
     (lay_out(tmp_path, COOL_BOARD) / ZONE / "temp").unlink()
     os.mkfifo(tmp_path / ZONE / "temp")
+    before = set(threading.enumerate())
     assert Probe(tmp_path).read().thermal.celsius is None
+    assert set(threading.enumerate()) <= before  # no reader is left waiting on it
 
 
-def test_a_vendor_tool_that_hangs_gives_nothing(monkeypatch):
+def test_a_vendor_tool_that_hangs_gives_nothing_and_is_ended_with_its_child(monkeypatch):
     monkeypatch.setattr(commands, "TIME_LIMIT_S", 0.1)
-    assert commands.latest_output(("sh", "-c", "echo early; sleep 1000"), 1) is None
+    sleep = ["sleep", f"100.{os.getpid()}"]  # no other process has these words
+    assert commands.latest_output(("sh", "-c", f"echo early; {' '.join(sleep)}; true"), 1) is None
+    eventually(lambda: sleep not in [each.info["cmdline"] for each in psutil.process_iter(["cmdline"])])
     assert commands.latest_output(("echo", "throttled=0x0"), 1) == "throttled=0x0"
 
 
-@pytest.mark.parametrize("psutil", ["raise ImportError", "def __getattr__(name): raise PermissionError"])
-def test_the_probe_works_with_proc_closed_and_psutil_broken(tmp_path, psutil):
-    (tmp_path / "psutil.py").write_text(psutil)
+@pytest.mark.parametrize("broken", ["raise ImportError", "def __getattr__(name): raise PermissionError"])
+def test_the_probe_works_with_proc_closed_and_psutil_broken(tmp_path, broken):
+    (tmp_path / "psutil.py").write_text(broken)
     script = (
         "from edgeq.device.probe import Probe; probe = Probe(); probe.root._prefix = 'absent/';"
         "snapshot = probe.read(); print(snapshot.cpu.cores > 0, snapshot.memory.available_bytes)"

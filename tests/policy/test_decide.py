@@ -50,6 +50,10 @@ def test_each_strategy_trades_quality_for_the_cost_of_its_own_pressure(strategy,
 def test_no_strategy_goes_below_the_floor(strategy):
     everything = Snapshot(thermal=HOT.thermal, battery=EMPTY.battery, memory=SQUEEZED.memory)
     assert choice(everything, strategy=strategy, min_quality=0.95).card.quality >= 0.95
+    # The price of quality alone rules those out. This one is nearly free, so only the floor can.
+    tempting = card("tiny", 0.99, 0.01, 10, shifted_quality=0.94)
+    assert choice(everything, [*CARDS, tempting], strategy=strategy, min_quality=0.93).card == tempting
+    assert choice(everything, [*CARDS, tempting], strategy=strategy, min_quality=0.95).card != tempting
 
 
 def test_a_quantized_rung_that_is_slower_is_not_used_against_heat():

@@ -55,8 +55,9 @@ def test_the_choice_does_not_depend_on_names():
         Snapshot(memory=Memory(4 * 10**9, 50 * 10**6)),
     ],
 )
-def test_pressure_never_undoes_what_the_usual_rung_saves(snapshot):
-    cards = ladder("resnet18")
+@pytest.mark.parametrize("model", ["resnet18", "efficientnet-lite0"], ids=["saves half", "saves less"])
+def test_pressure_never_undoes_what_the_usual_rung_saves(snapshot, model):
+    cards = ladder(model)
     decision = choice(cards, snapshot)
     assert decision.card.cpu_ms <= choice(cards).card.cpu_ms and decision.rate_scale is None
 
