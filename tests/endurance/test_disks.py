@@ -13,7 +13,7 @@ from edgeq.agent.building import queue as job_queue
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of
 from edgeq.runtime.child import run_job
-from edgeq.store.quota import used_bytes
+from edgeq.store.quota import OverQuota, make_room, used_bytes
 from edgeq.store.records import EVICTED
 from edgeq.store.store import Store
 from tests.endurance.faults import exit_code, fail_from, fork
@@ -138,3 +138,9 @@ def test_at_its_quota_the_store_settles_and_keeps_source_active_rung_and_rollbac
     assert EVICTED in device.model()["refused"].values() and used_bytes(store) <= quota + 10_000
     assert {path: sha256_of(path) for path in kept} == kept
     assert not [event for event in catch_up(device) if event["kind"] in ("build", "refusal")]
+
+    # So far one spare variant was enough. Ask for one byte more, until nothing is left that may go.
+    with pytest.raises(OverQuota):
+        for _ in range(2 * len(WHOLE_LADDER) + 1):
+            make_room(store, 1, quota_bytes=used_bytes(store))
+    assert ladder(device) == {"float", "int8"} and {path: sha256_of(path) for path in kept} == kept

@@ -82,13 +82,15 @@ def test_a_clock_that_jumps_changes_no_decision_and_rebuilds_nothing(device, mon
 
     cards = device.cards()
     with forked_daemon(device, play_clock), edgeq.Model("m", device.state) as model:
+        device.sense(available_kb=40_000)  # a switch before the jump, from which the dwell time counts
+        eventually(lambda: not model.variant.startswith("float"))
         jumped.touch()
         for path in device.state.rglob("*"):
             os.utime(path, (real_time() - jump_s,) * 2, follow_symlinks=False)
-        device.sense(available_kb=40_000)
-        eventually(lambda: not model.variant.startswith("float"))
         device.sense(available_kb=3_000_000)
         eventually(lambda: model.variant.startswith("float"))
+        device.sense(available_kb=40_000)
+        eventually(lambda: not model.variant.startswith("float"))
         assert device.idle() and device.cards() == cards
 
 
