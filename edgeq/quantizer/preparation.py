@@ -11,7 +11,6 @@ from edgeq.errors import InputError
 from edgeq.formats.samples import Hints, Samples
 from edgeq.notes import Note, warning
 from edgeq.quality.judge import LABELS_IGNORED, Judge
-from edgeq.quality.task import Evidence
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.scenes.pixel_scale import FOR_ANY_COLOURS, USUAL
 from edgeq.quantizer.verify import Reference
@@ -28,7 +27,7 @@ BETTER_PREPARATION = (
 def _source_score(reference: Reference, samples: Samples, request: Request) -> float:
     """0 where the source does no better than chance."""
     answers = list(reference.answers(reference.source, samples))
-    evidence: Evidence = reference.evidence_from(answers, samples)
+    evidence = reference.evidence_from(answers, samples)
     try:
         judge = Judge(evidence, request.task)
     except InputError:  # a wrong preparation can make the outputs look like another layout, or like none

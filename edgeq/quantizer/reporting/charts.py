@@ -32,10 +32,8 @@ def scatter(
     left, right, top, bottom = MARGIN + 8, WIDTH - MARGIN, 12, HEIGHT - MARGIN + 12
 
     def place(across: float, up: float) -> tuple[float, float]:
-        x, y = (
-            np.interp(across, (xs[0], xs[-1]), (left, right)),
-            np.interp(up, (ys[0], ys[-1]), (bottom, top)),
-        )
+        x = np.interp(across, (xs[0], xs[-1]), (left, right))
+        y = np.interp(up, (ys[0], ys[-1]), (bottom, top))
         return round(float(x), 1), round(float(y), 1)
 
     parts = [f'<text x="{place(x, 0)[0]}" y="{bottom + 16}" text-anchor="middle">{x:,g}</text>' for x in xs]

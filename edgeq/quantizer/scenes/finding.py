@@ -41,8 +41,7 @@ class SceneFinder:
         if index not in self._wanted or self._known is not None:
             return
         if self._scale:
-            small = likeness.thumbnail(self._scale.channels_last(inputs[0]))
-            self._sketches[index] = [self._scale.to_planes(small)]
+            self._sketches[index] = [self._scale.thumbnail(inputs[0])]
         elif self._positions:
             self._sketches[index] = [likeness.excerpt(inputs[n]) for n in self._positions]
 

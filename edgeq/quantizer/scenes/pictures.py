@@ -10,7 +10,6 @@ from numpy.random import RandomState
 
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.stream import Inputs
-from edgeq.kernels.likeness import thumbnail
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.statistics import quantiles
 from edgeq.quantizer.scenes.alterations import Alter, Alterations, noise_like, shortfall
@@ -106,7 +105,7 @@ def _unlike(picture: Floats, seed: int) -> Floats:
 class Pictures(Alterations):
     def __init__(self, scale: PixelScale, samples: Samples) -> None:
         self.scale = scale
-        self._colours = len(self._thumbnails(samples.first(1))[0])
+        self._colours = len(scale.thumbnail(samples.inputs(0)[0])[:3])
         self._is_grey = self._contrast_and_colour(samples)[1] < COLOURS[1]
 
     @property
@@ -128,12 +127,8 @@ class Pictures(Alterations):
         picture[:3] = change(picture[:3].clip(0, 1), seed)  # a fourth channel is no light
         return [self.scale.values(picture, inputs[0]), *inputs[1:]]
 
-    def _thumbnails(self, samples: Samples) -> Floats:
-        smalls = (thumbnail(self.scale.channels_last(inputs[0])) for inputs in samples)
-        return np.array([self.scale.to_planes(small)[:3] for small in smalls])
-
     def _contrast_and_colour(self, samples: Samples) -> tuple[float, float]:
-        smalls = self._thumbnails(samples.first(LOOKED_AT))
+        smalls = np.array([self.scale.thumbnail(inputs[0])[:3] for inputs in samples.first(LOOKED_AT)])
         contrasts = np.array([np.ptp(quantiles(small, 0.01, 0.99)) for small in smalls])
         colours = np.abs(smalls - smalls.mean(1, keepdims=True)).mean((1, 2, 3))
         (contrast,), (colour,) = quantiles(contrasts, 0.75), quantiles(colours, 0.75)

@@ -12,6 +12,7 @@ from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples
 from edgeq.formats.samples.fitting import channel_axis
 from edgeq.formats.samples.stream import DEFAULT_NORMALISATION
+from edgeq.kernels import likeness
 from edgeq.kernels.linear import Floats
 
 IMAGENET = ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])
@@ -38,10 +39,7 @@ class PixelScale:
     black: Floats  # one value, or one for each channel
     white: Floats
 
-    def channels_last(self, values: NDArray[Any]) -> NDArray[Any]:
-        return _channels_last(values, self.port)
-
-    def to_planes(self, planes: NDArray[Any]) -> Floats:
+    def _to_planes(self, planes: NDArray[Any]) -> Floats:
         """From the port's values with the channels first, to values from 0 to 1."""
         result: Floats = np.subtract(planes, self.black[:, None, None], dtype=np.float32, order="C")
         result /= (self.white - self.black)[:, None, None]
@@ -49,7 +47,10 @@ class PixelScale:
 
     def picture(self, values: NDArray[Any]) -> Floats:
         """Channels × rows × columns, from 0 to 1. NumPy is slow along a last axis of three values."""
-        return self.to_planes(np.moveaxis(self.channels_last(values), -1, 0))
+        return self._to_planes(np.moveaxis(_channels_last(values, self.port), -1, 0))
+
+    def thumbnail(self, values: NDArray[Any]) -> Floats:
+        return self._to_planes(likeness.thumbnail(_channels_last(values, self.port)))
 
     def values(self, picture: Floats, like: NDArray[Any]) -> NDArray[Any]:
         planes = picture.clip(0, 1) * (self.white - self.black)[:, None, None] + self.black[:, None, None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor
+from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor, constant
 from edgeq.formats.tflite.schema import fields_of
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.linear import Floats
@@ -96,7 +96,7 @@ class _Restorer:
         for tensor in self._graph.outputs:
             if (found := self._as_it_was(tensor)) is not tensor:
                 sizes = [-1 if n in tensor.free_axes[:1] else size for n, size in enumerate(tensor.shape)]
-                shape = Tensor("", "int32", (len(sizes),), np.array(sizes, np.int32))
+                shape = constant(np.array(sizes, np.int32))
                 self._emit(Operator("RESHAPE", (found, shape), (tensor,), name=f"{tensor.name}#port"))
 
     def _emit(self, operator: Operator) -> None:

@@ -47,20 +47,15 @@ def _resized(tensor: Tensor, size: Size) -> Tensor:
 
 
 def _resize(source: Tensor, target: Tensor, aligns_corners: bool) -> Operator:
-    size, options = (
-        constant(np.array(_size(target), np.int32)),
-        {"AlignCorners" if aligns_corners else "HalfPixelCenters": True},
-    )
+    size = constant(np.array(_size(target), np.int32))
+    options = {"AlignCorners" if aligns_corners else "HalfPixelCenters": True}
     name = f"{source.name[-60:]}#resize"
     return Operator("RESIZE_BILINEAR", (source, size), (target,), "ResizeBilinearOptions", options, 3, name)
 
 
 def _pad(source: Tensor, target: Tensor) -> Operator:
-    widths = constant(
-        np.array(
-            [(0, full - small) for full, small in zip(target.shape, source.shape, strict=True)], np.int32
-        )
-    )
+    missing = [(0, full - small) for full, small in zip(target.shape, source.shape, strict=True)]
+    widths = constant(np.array(missing, np.int32))
     value = constant(np.array(NO_OBJECT, np.float32))
     return Operator("PADV2", (source, widths, value), (target,), name=f"{source.name[-60:]}#pad")
 
@@ -71,12 +66,11 @@ def _windowed_size(operator: Operator, size: Size) -> Size:
         (options.get(f"Filter{long}", 1), options.get(f"Stride{long[0]}", 1), 1)
         for long in ("Height", "Width")
     ]
+    reach = pooling if operator.kind in POOLS else window_reach(operator)
     is_same = options.get("Padding", tflite.Padding.SAME) == tflite.Padding.SAME
     height, width = (
         -(-(side if is_same else side - (window - 1) * dilation) // stride)
-        for side, (window, stride, dilation) in zip(
-            size, pooling if operator.kind in POOLS else window_reach(operator), strict=True
-        )
+        for side, (window, stride, dilation) in zip(size, reach, strict=True)
     )
     return height, width
 
@@ -107,11 +101,8 @@ class _Scaler:
             outputs = tuple(_resized(tensor, size) for tensor in operator.outputs)
             self._smaller |= zip(operator.outputs, outputs, strict=True)
             self._sizes.setdefault(_size(operator.outputs[0]), size)
-            small = (
-                small.with_inputs({1: constant(np.array(size, np.int32))})
-                if operator.kind in RESIZES
-                else small
-            )
+            if operator.kind in RESIZES:
+                small = small.with_inputs({1: constant(np.array(size, np.int32))})
             self.operators.append(replace(small, outputs=outputs))
         elif self._takes_any_size(operator):
             self.operators.append(small)

@@ -96,9 +96,6 @@ class Signatures:
         whole = Graph(operators, tuple(self.inputs), outputs, self.model.main.name)
         return whole.substituted(self._shared | dict(self._shared_weights()))
 
-    def key_of(self, index: int) -> str:
-        return next(signature.key for signature in self.model.signatures if signature.graph == index)
-
     def inputs_of(self, index: int) -> list[int]:
         """Where a signature's inputs lie among the joined graph's."""
         positions = {tensor: n for n, tensor in enumerate(self.inputs)}
