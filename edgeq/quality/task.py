@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -39,6 +39,7 @@ class Evidence:
     truths: Sequence[NDArray[Any]] = field(default=())  # the annotations of those samples
     made_up: bool = False
     set_aside: bool = False
+    metadata: Mapping[str, str] = field(default_factory=dict)  # what its exporter wrote about it
 
     @cached_property
     def stacks(self) -> list[NDArray[Any]]:

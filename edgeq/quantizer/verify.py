@@ -75,18 +75,19 @@ class Questions:
         return answers
 
     def evidence_from(self, answers: Sequence[Outputs], first: Samples) -> Evidence:
-        judged = self.source.for_judging()
+        judged, hints = self.source.for_judging(), self.source.hints()
         return Evidence(
             [[np.nan_to_num(output, posinf=0, neginf=0) for output in answer] for answer in answers],
             at_image_size(self.source.inputs, self.request.image_size),
             [" ".join((port.name, *port.aliases)) for port in self._without_state(judged.outputs)],
             self._without_state(judged.last_operators()),
-            self.source.hints().class_names,
+            hints.class_names,
             first.labels,
             first.annotations,
             [first.label(position) for position in range(len(first))] if first.annotations else (),
             first.made_up,
             first.set_aside,
+            hints.metadata,
         )
 
 

@@ -33,6 +33,7 @@ class Hints:
     resize: str = "stretch"
     channels: str = "rgb"
     sample_rate: int | None = None  # of the sound that the model takes
+    metadata: Mapping[str, str] = field(default_factory=dict)  # what its exporter wrote about it
 
     def pixel_range(self) -> tuple[float, float]:
         mean, deviation = self.normalisation or DEFAULT_NORMALISATION

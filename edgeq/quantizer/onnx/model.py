@@ -14,6 +14,7 @@ from onnx import helper
 
 from edgeq.card import FLOAT
 from edgeq.errors import TargetError
+from edgeq.formats.exporter_metadata import with_metadata
 from edgeq.formats.onnx import nested_nodes, port_of, rename
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints
@@ -73,7 +74,8 @@ class OnnxModel(RunnableModel):
         lookups = (node for node in graph.node if node.op_type == "Gather" and node.input[0] in heights)
         rows = {node.input[1]: heights[node.input[0]] for node in lookups}
         limits = {n: rows[port.name] for n, port in enumerate(self.inputs) if port.name in rows}
-        return Hints(classes=max(math.prod(self.outputs[0].shape), 2), index_limits=limits)
+        hints = Hints(classes=max(math.prod(self.outputs[0].shape), 2), index_limits=limits)
+        return with_metadata(hints, {entry.key: entry.value for entry in self.parsed.metadata_props})
 
     def _squashing_node(self, name: str) -> Any:
         producers = {output: node for node in self.parsed.graph.node for output in node.output}
