@@ -150,7 +150,7 @@ def test_a_damaged_file_is_restored_from_the_others(device, stocked, victim):
     assert sha256_of(source) == sha256_of(device.current()) == sha256_of(stocked.source)
 
 
-def test_the_quota_refuses_a_model_and_evicts_neither_source_nor_active_rung(device, tmp_path, capsys):
+def test_the_quota_refuses_a_model_that_cannot_fit(device, tmp_path, capsys):
     assert command(device, "pin", "m", "int8") == 0
     device.configure("store_quota: 400kB")
     other = write_classifier(tmp_path / "other.tflite", seed=1)
@@ -199,7 +199,7 @@ def test_doctor_finds_a_damaged_variant_and_changes_nothing(device):
 
 def test_no_command_of_the_agent_loads_numpy(device):
     script = (
-        "import sys; from edgeq.cli.main import main; main(sys.argv[1:]); sys.exit('numpy' in sys.modules)"
+        "import sys; from edgeq.cli.main import main; sys.exit(main(sys.argv[1:]) or 'numpy' in sys.modules)"
     )
     for words in (["run", "--once"], ["status"], ["probe"]):
         subprocess.run([sys.executable, "-c", script, *words, "--config", device.config], check=True)

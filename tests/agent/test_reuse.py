@@ -26,7 +26,8 @@ def reused(model, frames):
 
 
 def test_it_is_off_by_default(tmp_path):
-    assert not any(reused(brightness(tmp_path, reuse=False), [SCENE] * 5))
+    assert any(reused(brightness(tmp_path), [SCENE] * 5))
+    assert not any(reused(edgeq.Model(tmp_path / "m.tflite"), [SCENE] * 5))
 
 
 @pytest.mark.parametrize("scale", [1, 255])

@@ -67,7 +67,7 @@ def test_pictures_and_their_boxes_are_fitted_to_it_and_arrays_are_not(tmp_path):
 def test_the_judge_knows_the_size_by_which_boxes_in_pixels_are_read(tmp_path):
     model = open_model(path := write_free_size_tflite(tmp_path / "free.tflite"))
     request = Request(str(path), image_size=(20, 10))
-    reference = Reference(model, open_inputs(model, request).verification, request)
+    reference = Reference.of(model, open_inputs(model, request).verification, request)
     answers = list(reference.answers(model, reference.samples))
     assert reference.evidence_from(answers, reference.samples).picture_size == (10, 20)
 

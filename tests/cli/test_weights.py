@@ -1,5 +1,4 @@
 import json
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -80,8 +79,9 @@ def test_an_installed_reader_adds_a_format(edgeq, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("extra", "head"), [("onnx", b"\x08\x07\x12\x01a"), ("tensorflow", b"\x89HDF\r\n")])
-def test_a_missing_extra_names_its_install_command(edgeq, tmp_path, extra, head):
-    if find_spec(extra):
-        pytest.skip(f"{extra} is installed")
+def test_a_missing_extra_names_its_install_command(edgeq, tmp_path, monkeypatch, extra, head):
+    # The job runs in a child process, which must not find the package either.
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules[{extra!r}] = None\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     (tmp_path / "model").write_bytes(head)
     assert f"pip install 'edgeq[{extra}]'" in edgeq("inspect model", code=2)

@@ -87,6 +87,12 @@ def test_no_release_can_name_a_metric_or_a_path(fields):
         Desired.from_json(order)
 
 
+def test_a_models_name_is_no_path_even_in_a_release_whose_id_fits_it():
+    release = DesiredRelease("r", "../x", Blob("0" * 64, 1, ".tflite"), None, Gates())
+    with pytest.raises(Rejected):
+        Desired.from_json(Desired(1, (release,)).to_json())
+
+
 def test_a_profile_from_afar_cannot_extend_a_file(yard):
     box, wire = yard.box("a"), yard.broker.subscribe("none")
     profile = Setting("s", "profile", None, "sly", f"EXTENDS: {box.folder / 'quick.yaml'}")

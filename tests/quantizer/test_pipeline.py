@@ -55,10 +55,14 @@ def test_each_rounding_method_does_better_than_the_last(tmp_path):
     assert plain > rounded("mse") > 2 * rounded("gptq")
 
 
-def test_the_memory_budget_does_not_change_the_bytes(tmp_path):
-    roomy = quantize(tmp_path, METER, "int4", DIGITS)
-    tight = quantize(tmp_path, METER, "int4", DIGITS, rules=roomy.outcome.recipe, memory_bytes=1)
-    assert tight.path.read_bytes() == roomy.path.read_bytes()
+@pytest.mark.parametrize("effort", ["normal", "best"])
+def test_the_memory_budget_does_not_change_the_bytes(tmp_path, effort):
+    options = {"effort": effort, "strict": True, "min_quality": 0}
+    # With room for every sample's activations, for a few, and for none.
+    builds = [
+        quantize(tmp_path, classifier(), "int4", IMAGES, memory_bytes=n, **options) for n in (None, 10**6, 1)
+    ]
+    assert len({each.path.read_bytes() for each in builds}) == 1
 
 
 def test_bias_correction_helps_with_no_samples(tmp_path):

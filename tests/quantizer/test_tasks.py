@@ -65,4 +65,4 @@ def test_a_wake_word_that_never_fires_is_judged_by_what_enters_its_sigmoid(tmp_p
     x = net.dense(x, weights(rng, 64, 64)[:1] * 3, np.float32([-30]))
     result = quantize(tmp_path, net.model(heard=net.add("LOGISTIC", [x], x.shape)), "int4", min_quality=0)
     card = result.outcome.card
-    assert card.quality < 0.9995 and card.divergence > 0 and card.quality_low == 0
+    assert 0.95 < card.quality < 0.9995 and card.divergence > 0 and card.quality_low == 0

@@ -9,6 +9,9 @@ from edgeq.errors import TargetError
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.formats.tflite.graph import constant
 from edgeq.quantizer.tflite.lowering.selftest import SelfTest
+from edgeq.runtime.backends import XNNPACK
+from edgeq.runtime.interpreter import Session
+from edgeq.runtime.runner import delegated_share
 from tests.quantizing import quantize, random_samples, run
 from tests.tiny_models import bias, weights
 
@@ -39,10 +42,11 @@ def test_scores_joined_to_boxes_survive(tmp_path, rng, reshaped):
     x = net.input("x", (4, SIZE))
     parts = [dense(net, rng, x, gain=300), net.add("LOGISTIC", [dense(net, rng, x)], x.shape)]
     joined = net.add("CONCATENATION", parts, (4, 2 * SIZE), "ConcatenationOptions", Axis=1)
+    outputs = {"joined": joined}  # as an output, it cannot take the range of the scores alone
     if reshaped:  # a later layer reads the scores alone
         begin, size = np.array([0, SIZE], np.int32), np.array([4, SIZE], np.int32)
-        joined = dense(net, rng, net.add("SLICE", [joined, begin, size], (4, SIZE)))
-    assert_sound(tmp_path, net.model(y=joined))
+        outputs["y"] = dense(net, rng, net.add("SLICE", [joined, begin, size], (4, SIZE)))
+    assert_sound(tmp_path, net.model(**outputs))
 
 
 @pytest.mark.parametrize("mask_value", [-1e4, -1e9, -3e38, -np.inf])
@@ -74,7 +78,9 @@ def test_a_silent_branch_gives_legal_scales(tmp_path, rng, kind, gain):
     silent, live = dense(net, rng, x, shift=-100, activation="relu"), dense(net, rng, x, gain)
     joined = net.add(kind, [live, silent], x.shape, f"{kind.title()}Options")
     y = net.add("ADD", [joined, live], x.shape, "AddOptions")
-    assert_sound(tmp_path, net.model(y=y), strict=True)
+    path = assert_sound(tmp_path, net.model(y=y), strict=True).path
+    # XNNPACK leaves an operator with illegal scales to the slow kernels, which still answer rightly.
+    assert delegated_share(Session(path), path.read_bytes(), XNNPACK) == 1
 
 
 def test_branches_that_cancel_give_legal_scales(tmp_path, rng):
@@ -91,7 +97,7 @@ def test_a_layer_norm_keeps_its_small_variances(tmp_path, rng):
     variance = net.add("MEAN", [square, np.array([1], np.int32)], (1, 1), "ReducerOptions", KeepDims=True)
     normal = net.add("MUL", [x, net.add("RSQRT", [variance], (1, 1))], x.shape, "MulOptions")
     model = net.model(y=dense(net, rng, normal))
-    samples = {"x": random_samples(model)["x"] * np.geomspace(0.15, 1, 48, dtype=np.float32)[:, None, None]}
+    samples = {"x": random_samples(model)["x"] * np.geomspace(0.1, 1, 48, dtype=np.float32)[:, None, None]}
     assert_sound(tmp_path, model, samples)
 
 

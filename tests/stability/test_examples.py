@@ -38,6 +38,21 @@ def fields(value, names):
     return [getattr(value, name) for name in names.split()]
 
 
+@pytest.mark.parametrize("path", ["version-1/saved-recipe.yaml", "version-2/recipe.yaml"])
+def test_a_saved_recipe_gives_the_same_types(tmp_path, path):
+    recipe = EXAMPLES.parent / path
+    result = quantize(tmp_path, classifier(), "int4", recipe=str(recipe))
+    layers = [op for op in result.model.main.operators if len(op.inputs) == 3]
+    assert [(op.kind, op.inputs[1].type, op.inputs[0].type) for op in layers] == [
+        ("CONV_2D", "float32", "float32"),  # expanded from int8 as the model loads
+        ("DEPTHWISE_CONV_2D", "int8", "int8"),
+        ("FULLY_CONNECTED", "int8", "int8"),
+        ("CONV_2D", "int4", "int8"),
+        ("FULLY_CONNECTED", "int8", "float32"),
+    ]
+    assert result.recipe["version"] == 2 and result.worst_db() > 22
+
+
 def test_the_recipe_still_builds_what_it_says(tmp_path):
     result = quantize(tmp_path, classifier(), "int8", recipe=str(EXAMPLES / "recipe.yaml"), effort="fast")
     types = {op.kind: op.inputs[1].type for op in result.model.main.operators if len(op.inputs) == 3}
@@ -88,7 +103,8 @@ def test_the_scenario_and_the_trace_mean_the_same():
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_file_of_a_later_version_is_refused(tmp_path, name):
-    (tmp_path / name).write_text((EXAMPLES / name).read_text().replace("version: 1", "version: 2\nnew: 1"))
+    later = f"version: {3 if name == 'recipe.yaml' else 2}\nnew: 1"
+    (tmp_path / name).write_text((EXAMPLES / name).read_text().replace("version: 1", later))
     with pytest.raises(InputError, match="Upgrade edgeq"):
         READERS[name](tmp_path / name)
 
