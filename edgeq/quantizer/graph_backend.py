@@ -33,7 +33,6 @@ from edgeq.quantizer.scenes.widening import trust_at, widening_for
 from edgeq.quantizer.verify import Reference, card_for
 from edgeq.runtime.cpu_profile import CpuProfile
 from edgeq.runtime.interpreter import ModelRefused
-from edgeq.runtime.timing import Timing
 from edgeq.spec import SOURCE_SPEC, Spec
 
 NOISE_SAMPLES = 256
@@ -51,7 +50,6 @@ class OpenedSource:
     inputs: Inputs
     verifier: Verifier
     notes: tuple[Note, ...]
-    timings: tuple[Timing, ...]  # the source's, if it was timed ahead of the builds
 
 
 class GraphBackend(FormatBackend):
@@ -81,14 +79,12 @@ class GraphBackend(FormatBackend):
     @classmethod
     def start(cls, request: Request, folder: Path, progress: Report) -> GraphBackend:
         progress(Progress("reading samples"))
-        source, effort = cls.open(Path(request.model)), EFFORT[request.effort]
+        source = cls.open(Path(request.model))
         inputs = open_inputs(source, request)
         progress(Progress("running the source"))
         verifier = inputs.verifier(source, request)
         notes = with_preparation_checked(inputs.notes, verifier.reference, request)
-        # Taking turns with a variant is fairer. Timing the source now, while little is held, saves memory.
-        timings = tuple(verifier.reference.time([source], effort.timing_s)) if effort.is_hasty else ()
-        return cls(OpenedSource(request, progress, source, inputs, verifier, notes, timings), SOURCE_SPEC)
+        return cls(OpenedSource(request, progress, source, inputs, verifier, notes), SOURCE_SPEC)
 
     def for_spec(self, spec: Spec) -> GraphBackend:
         base = Spec(scale=spec.scale, source=spec.source)
@@ -200,8 +196,7 @@ class GraphBackend(FormatBackend):
         source = Candidate(Recipe(FLOAT), self.source, self.verifier.quality_of(self.source))
         rungs = [(SOURCE_SPEC, source), *candidates.items()]
         models = [candidate.model for _, candidate in rungs if isinstance(candidate.model, RunnableModel)]
-        early = self.opened.timings
-        timings = [*early, *self.reference.time(models[len(early) :], self.effort.timing_s)]
+        timings = self.reference.time(models, self.effort.timing_s)
         source_card, *cards = (
             card_for(spec.name, spec.precision, model, candidate.quality, timing)
             for (spec, candidate), model, timing in zip(rungs, models, timings, strict=True)

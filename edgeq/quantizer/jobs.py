@@ -177,7 +177,7 @@ class Trait:
     runtime: str
     name: str
     ratio: float | None  # its time over the simpler way's; None where it gives wrong numbers or none
-    is_used: bool
+    is_faster: bool
     differs_in_store: bool
 
 

@@ -91,10 +91,9 @@ def _runtime(self_test: RuntimeCheck) -> Iterator[Finding]:
 
 def _cpu_profile(traits: Sequence[Trait]) -> Iterator[Finding]:
     for trait in traits:
-        time = "wrong or missing here" if trait.ratio is None else f"{trait.ratio:g} of the time"
-        detail = (
-            f"{trait.runtime.split()[0]}: {trait.name}: {time}, so {'faster' if trait.is_used else 'no gain'}"
-        )
+        verdict = "a clear gain" if trait.is_faster else "no clear gain"
+        found = "wrong or missing here" if trait.ratio is None else f"{trait.ratio:g} of the time, {verdict}"
+        detail = f"{trait.runtime.split()[0]}, {trait.name}: {found}"
         if trait.differs_in_store:
             fix = "The store's builds found otherwise. 'edgeq doctor --retake-profile' measures both again."
             yield Finding("cpu", LIMITED, detail, fix)

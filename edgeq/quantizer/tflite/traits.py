@@ -16,6 +16,7 @@ from edgeq.runtime.cpu_profile import Measure, time_ratio
 DEPTHWISE = 0  # in place of a layer's count of outputs
 # The side and the channels of the input, and then each layer's outputs, window and stride.
 Stack = tuple[int, int, list[tuple[int, int, int]]]
+GREY_STEM: Stack = (96, 1, [(32, 3, 2)])
 STEM: Stack = (96, 3, [(32, 3, 2)])
 THIN: Stack = (96, 3, [(8, 3, 2), (DEPTHWISE, 3, 1), (16, 1, 1), (DEPTHWISE, 3, 2), (32, 1, 1)])
 WIDE: Stack = (12, 64, [(64, 3, 1)])
@@ -23,7 +24,11 @@ POINTWISE: Stack = (12, 128, [(128, 1, 1), (128, 1, 1)])
 DEPTHWISE_ONLY: Stack = (24, 64, [(DEPTHWISE, 3, 1)])
 
 # By the most channels that they read. Integer kernels take 8 or more at once, and rescale every output.
-FLOAT_FIRST_LAYERS = {3: "a float first layer, against int8", 16: "float thin first layers, against int8"}
+FLOAT_FIRST_LAYERS = {
+    1: "a float first layer on one channel, against int8",
+    3: "a float first layer on colours, against int8",
+    16: "float thin first layers, against int8",
+}
 FLOAT_DEPTHWISE = "float depthwise layers, against dynamic"
 DYNAMIC_4_BITS = "dynamic 4-bit dense layers, against int8 activations"
 
@@ -54,6 +59,7 @@ INT8, FLOAT = "int8/int8", "int8/float"
 TRAITS = {
     INTEGERS: _trait(WIDE, INT8, FLOAT),
     WIDE_INTEGERS: _trait(WIDE, "int8/int16", FLOAT),
+    FLOAT_FIRST_LAYERS[1]: _trait(GREY_STEM, FLOAT, INT8),
     FLOAT_FIRST_LAYERS[3]: _trait(STEM, FLOAT, INT8),
     FLOAT_FIRST_LAYERS[16]: _trait(THIN, FLOAT, INT8),
     FLOAT_DEPTHWISE: _trait(DEPTHWISE_ONLY, FLOAT, "int8/dynamic"),

@@ -22,7 +22,7 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
-class Row:
+class OperatorRow:
     role: Role
     versions: Mapping[str, int]  # by form: "int8" or "int16", or "weights/activations"; absent is not allowed
     operands: tuple[int, ...] | None = (0,)  # the inputs that carry values; None is all of them
@@ -39,46 +39,50 @@ def _versions(int8: int, int16: int | None) -> dict[str, int]:
     return {"int8": int8} | ({"int16": int16} if int16 else {})
 
 
-def _free(int8: int, int16: int | None, operands: tuple[int, ...] = (0,), channelwise: bool = False) -> Row:
-    return Row(Role.FREE, _versions(int8, int16), operands, channelwise=channelwise)
+def _free(
+    int8: int, int16: int | None, operands: tuple[int, ...] = (0,), channelwise: bool = False
+) -> OperatorRow:
+    return OperatorRow(Role.FREE, _versions(int8, int16), operands, channelwise=channelwise)
 
 
 def _same(
     int8: int, int16: int | None, operands: tuple[int, ...] | None = (0,), channelwise: bool = False
-) -> Row:
-    return Row(Role.SAME, _versions(int8, int16), operands, channelwise=channelwise)
+) -> OperatorRow:
+    return OperatorRow(Role.SAME, _versions(int8, int16), operands, channelwise=channelwise)
 
 
-def _fixed(int8: tuple[float, int], saturates_at: float | None) -> Row:
-    return Row(
+def _fixed(int8: tuple[float, int], saturates_at: float | None) -> OperatorRow:
+    return OperatorRow(
         Role.FIXED, _versions(2, 3), fixed={"int8": int8, "int16": (2**-15, 0)}, saturates_at=saturates_at
     )
 
 
-def _stored(positions: Iterable[int] | None, hybrid: int | None = None, axis: int = 0) -> Row:
+def _stored(positions: Iterable[int] | None, hybrid: int | None = None, axis: int = 0) -> OperatorRow:
     """`hybrid` is the version whose kernel multiplies by int8 weights itself."""
     versions = {"int8/dynamic": hybrid} if hybrid else {}
-    return Row(Role.STORED, versions, (), axis=axis, stored=None if positions is None else tuple(positions))
+    return OperatorRow(
+        Role.STORED, versions, (), axis=axis, stored=None if positions is None else tuple(positions)
+    )
 
 
 LSTM_WEIGHTS = (*range(1, 12), 16)
 
-ROWS: dict[str, Row] = {
-    "CONV_2D": Row(
+ROWS: dict[str, OperatorRow] = {
+    "CONV_2D": OperatorRow(
         Role.WEIGHTED,
         {"int8/int8": 3, "int8/int16": 4, "int8/dynamic": 5, "int4/int8": 7, "int4/dynamic": 7},
         weights=1,
         bias=2,
     ),
-    "DEPTHWISE_CONV_2D": Row(
+    "DEPTHWISE_CONV_2D": OperatorRow(
         Role.WEIGHTED,
         {"int8/int8": 3, "int8/int16": 5, "int8/dynamic": 6, "int4/int8": 7},
         weights=1,
         bias=2,
         axis=3,
     ),
-    "TRANSPOSE_CONV": Row(Role.WEIGHTED, {"int8/int8": 3, "int8/int16": 3}, (2,), weights=1, bias=3),
-    "FULLY_CONNECTED": Row(
+    "TRANSPOSE_CONV": OperatorRow(Role.WEIGHTED, {"int8/int8": 3, "int8/int16": 3}, (2,), weights=1, bias=3),
+    "FULLY_CONNECTED": OperatorRow(
         Role.WEIGHTED,
         {
             "int8/int8": 4,
@@ -92,7 +96,7 @@ ROWS: dict[str, Row] = {
         weights=1,
         bias=2,
     ),
-    "EMBEDDING_LOOKUP": Row(
+    "EMBEDDING_LOOKUP": OperatorRow(
         Role.LOOKUP, {"int8/dynamic": 4, "int8/dynamic/tensor": 3, "int4/dynamic": 4}, (), weights=1
     ),
     "CONV_3D": _stored([1], axis=4),
@@ -183,7 +187,7 @@ def has_known_shape(operator: Operator) -> bool:
     return plain_layout and (bias is None or (bias.data is not None and bias.size == weights.shape[row.axis]))
 
 
-def row_of(operator: Operator) -> Row | None:
+def row_of(operator: Operator) -> OperatorRow | None:
     """The operator's row, if it works on float values and so can be quantized."""
     if not has_known_shape(operator):
         return None

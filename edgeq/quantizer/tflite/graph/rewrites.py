@@ -10,7 +10,7 @@ import tflite
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor, constant
 from edgeq.quantizer.tflite.graph.operators import RELU, RELU6, fused_activation, row_of
-from edgeq.quantizer.tflite.graph.weights import window_of
+from edgeq.quantizer.tflite.graph.weights import padding_of
 
 TAKES_ACTIVATION = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL")
 
@@ -57,17 +57,6 @@ def fuse_activations(graph: Graph) -> Graph:
     return _replaced(graph, changes)
 
 
-def window_reach(operator: Operator) -> list[tuple[int, int, int]]:
-    """A convolution's kernel size, stride and dilation, for height and then width."""
-    return [(axis.size, axis.stride, axis.dilation) for axis in window_of(operator)]
-
-
-def same_padding(operator: Operator, sides: tuple[int, ...]) -> list[list[int]]:
-    """What SAME padding adds before and after the height and the width."""
-    axes = (replace(axis, padding=None) for axis in window_of(operator))
-    return [list(axis.padding_for(side)) for axis, side in zip(axes, sides, strict=True)]
-
-
 def fold_padding(graph: Graph) -> Graph:
     """A PAD that only spells out its convolution's SAME padding."""
     changes: dict[Operator, Operator | None] = {}
@@ -75,10 +64,10 @@ def fold_padding(graph: Graph) -> Graph:
         if pad.kind == "PAD" and row_of(pad) and pad.operands[-1].data is not None:
             x, conv = pad.operands[0], graph.sole_consumer(pad.outputs[0])
             if conv and conv.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") and row_of(conv) and not x.free_axes:
-                spelt_out = [[0, 0], *same_padding(conv, x.shape[1:3]), [0, 0]]
+                same = padding_of(conv.with_options(Padding=tflite.Padding.SAME), x)
                 if (
                     conv.options.get("Padding") == tflite.Padding.VALID
-                    and pad.operands[-1].values.tolist() == spelt_out
+                    and pad.operands[-1].values.tolist() == same
                 ):
                     changes[conv] = conv.with_inputs({0: x}).with_options(Padding=tflite.Padding.SAME)
                     changes[pad] = None

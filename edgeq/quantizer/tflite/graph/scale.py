@@ -11,9 +11,10 @@ import tflite
 
 from edgeq.errors import TargetError
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor, constant
+from edgeq.kernels.weights import WindowAxis
 from edgeq.quantizer.inner_size import Size, inner_size
 from edgeq.quantizer.tflite.graph.operators import row_of
-from edgeq.quantizer.tflite.graph.rewrites import window_reach
+from edgeq.quantizer.tflite.graph.weights import window_of
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
@@ -62,15 +63,15 @@ def _pad(source: Tensor, target: Tensor) -> Operator:
 
 def _windowed_size(operator: Operator, size: Size) -> Size:
     options = operator.options
-    pooling = [
-        (options.get(f"Filter{long}", 1), options.get(f"Stride{long[0]}", 1), 1)
-        for long in ("Height", "Width")
-    ]
-    reach = pooling if operator.kind in POOLS else window_reach(operator)
+    if operator.kind in POOLS:
+        sizes = options.get("FilterHeight", 1), options.get("FilterWidth", 1)
+        window = tuple(map(WindowAxis, sizes, (options.get("StrideH", 1), options.get("StrideW", 1))))
+    else:
+        window = window_of(operator)
     is_same = options.get("Padding", tflite.Padding.SAME) == tflite.Padding.SAME
     height, width = (
-        -(-(side if is_same else side - (window - 1) * dilation) // stride)
-        for side, (window, stride, dilation) in zip(size, reach, strict=True)
+        -(-(side if is_same else side - axis.span + 1) // axis.stride)
+        for side, axis in zip(size, window, strict=True)
     )
     return height, width
 

@@ -75,6 +75,12 @@ def window_of(operator: Operator) -> tuple[WindowAxis, ...]:
     )
 
 
+def padding_of(operator: Operator, source: Tensor) -> list[list[int]]:
+    """What a convolution adds before and after each of the four axes of `source`."""
+    sides = zip(window_of(operator), source.shape[1:3], strict=True)
+    return [[0, 0], *(list(axis.padding_for(side)) for axis, side in sides), [0, 0]]
+
+
 def as_weights(graph: Graph, operator: Operator) -> Weights:
     row, groups = ROWS[operator.kind], groups_of(operator)
     outputs, inputs = matrix_shape(operator)

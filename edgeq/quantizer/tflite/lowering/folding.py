@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from edgeq.formats.tflite.graph import Graph, Operator, Quantization, Tensor, constant
 from edgeq.quantizer.tflite.graph.operators import ROWS, fused_activation, has_known_shape
-from edgeq.quantizer.tflite.graph.rewrites import same_padding, window_reach
-from edgeq.quantizer.tflite.graph.weights import data_of, groups_of, weights_of
+from edgeq.quantizer.tflite.graph.weights import data_of, groups_of, padding_of, weights_of, window_of
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 FOLDED_KINDS = {"convolutions": ("CONV_2D",), "all": CONVOLUTIONS}  # by a recipe's `fold`
@@ -36,12 +35,12 @@ class Fold:
     outputs: int
 
 
-def is_thin(operator: Operator) -> bool:
-    """A convolution, in float or lowered, whose channels fill no more than one step of a kernel."""
+def _is_thin(operator: Operator) -> bool:
+    """A convolution whose channels fill no more than one step of a kernel."""
     if operator.kind not in CONVOLUTIONS or not has_known_shape(operator):
         return False
     source = data_of(operator)
-    is_plain = all(dilation == 1 for _, _, dilation in window_reach(operator)) and not source.free_axes
+    is_plain = all(axis.dilation == 1 for axis in window_of(operator)) and not source.free_axes
     is_grouped = operator.kind == "CONV_2D" and groups_of(operator) > 1
     most_outputs = READ_LANES if operator.kind == "DEPTHWISE_CONV_2D" else np.inf
     is_narrow = source.shape[-1] <= READ_LANES and operator.outputs[0].shape[-1] <= most_outputs
@@ -65,15 +64,15 @@ def _spatial_padding(operator: Operator | None) -> Padding | None:
 
 def _taps(operator: Operator, left: int, fold: Fold) -> range:
     """The folded pixels that a window covers, counted from the one where it would start unpadded."""
-    width, stride, _ = window_reach(operator)[1]
-    last = stride * (fold.outputs - 1) + width - 1 - left
+    across = window_of(operator)[1]
+    last = across.stride * (fold.outputs - 1) + across.size - 1 - left
     return range(-left // fold.inputs, last // fold.inputs + 1)
 
 
 def _best_fold(operator: Operator, source: Tensor, left: int) -> Fold:
     _, _, width, channels = source.shape
     _, _, output_width, outputs = operator.outputs[0].shape
-    stride = window_reach(operator)[1][1]
+    stride = window_of(operator)[1].stride
 
     def work(fold: Fold) -> float:
         read = READ_LANES * -(-fold.inputs * channels // READ_LANES)
@@ -105,7 +104,7 @@ def _as_convolution(operator: Operator) -> NDArray[Any]:
 def _spread_weights(operator: Operator, left: int, fold: Fold) -> NDArray[Any]:
     weights, taps = _as_convolution(operator), _taps(operator, left, fold)
     outputs, height, width, channels = weights.shape
-    stride = window_reach(operator)[1][1]
+    stride = window_of(operator)[1].stride
     spread = np.zeros((fold.outputs, outputs, height, len(taps) * fold.inputs, channels), weights.dtype)
     for pixel in range(fold.outputs):
         start = stride * pixel - left - taps.start * fold.inputs
@@ -145,7 +144,7 @@ def _padding(source: Tensor, amounts: Padding) -> Operator:
 
 def _folded_layer(operator: Operator, source: Tensor, padding: Padding, fold: Fold) -> list[Operator]:
     """`source` is the layer's input before any padding. XNNPACK merges the new PAD into the convolution."""
-    (_, row_stride, _), (_, stride, _) = window_reach(operator)
+    row_stride, stride = (axis.stride for axis in window_of(operator))
     left, stride = int(padding[2, 0]), stride * fold.outputs // fold.inputs
     inlet, outlet = _folded_tensor(source, fold.inputs), _folded_tensor(operator.outputs[0], fold.outputs)
     operators, taps = _reshaping(source, inlet), _taps(operator, left, fold)
@@ -171,9 +170,8 @@ def _folded_layer(operator: Operator, source: Tensor, padding: Padding, fold: Fo
 
 
 def _layer_changes(graph: Graph, operator: Operator) -> dict[Operator, list[Operator]]:
-    source, padding = data_of(operator), np.zeros((4, 2), np.int32)
-    if operator.options.get("Padding", tflite.Padding.SAME) == tflite.Padding.SAME:
-        padding[1:3] = same_padding(operator, source.shape[1:3])
+    source = data_of(operator)
+    padding = np.array(padding_of(operator, source), np.int32)
     pad, absorbed = graph.producers.get(source), {}
     if pad and graph.sole_consumer(source) and (amounts := _spatial_padding(pad)) is not None:
         source, padding, absorbed = pad.operands[0], padding + amounts, {pad: list[Operator]()}
@@ -200,7 +198,7 @@ def with_pixels_folded(graph: Graph, fold: str) -> Graph:
         return graph
     changes: dict[Operator, list[Operator]] = {}
     for operator in graph.operators:
-        if operator.kind in FOLDED_KINDS[fold] and is_thin(operator) and _is_int8(operator):
+        if operator.kind in FOLDED_KINDS[fold] and _is_thin(operator) and _is_int8(operator):
             changes |= _layer_changes(graph, operator)
         elif (amounts := _spatial_padding(operator)) is not None:
             reader = graph.sole_consumer(operator.outputs[0])
