@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import inliner
 
 from edgeq.errors import InputError
 from edgeq.files import require_file
+from edgeq.formats.extras import require_extra
 from edgeq.formats.port import Port
 
 MAX_MODEL_BYTES = 2**31 - 1  # a protobuf's own limit
@@ -36,6 +38,12 @@ def nested_nodes(graph: Any) -> Iterator[Any]:
         yield node
         for inner in inner_graphs(node):
             yield from nested_nodes(inner)
+
+
+def names_read(node: Any) -> list[str]:
+    """Its inputs, and whatever the nodes of its branches or its body read."""
+    inside = (each for graph in inner_graphs(node) for each in nested_nodes(graph))
+    return [name for each in (node, *inside) for name in each.input]
 
 
 def rename(graph: Any, names: Mapping[str, str]) -> None:
@@ -104,23 +112,63 @@ def _evaluated(model: Any, node: Any, constants: Mapping[str, Any]) -> Any:
     return ReferenceEvaluator(alone, opsets={"": opset_of(model)}).run(None, operands)[0]
 
 
+def node_names(graph: Any) -> list[str]:
+    """Unique, for recipes."""
+    names: dict[str, None] = {}
+    for position, node in enumerate(nested_nodes(graph)):
+        names[node.name if node.name and node.name not in names else f"{node.op_type}#{position}"] = None
+    return list(names)
+
+
+def gather_constants(model: Any) -> None:
+    """Make every constant an initializer of the main graph."""
+    _gather_constants(model.graph, model.graph, {tensor.name for tensor in model.graph.initializer})
+
+
+def _first_words(error: Exception) -> str:
+    return " ".join(str(error).split())[:160]
+
+
+def _require_whole(model: Any) -> None:
+    """ONNX Runtime runs files that the checker rejects, such as those that its own optimiser writes."""
+    if len(model.graph.node) > MAX_NODES:
+        raise ValueError(f"over the limit of {MAX_NODES:,} nodes")
+    try:
+        onnx.checker.check_model(model)
+    except onnx.checker.ValidationError:
+        require_extra("onnx", "onnxruntime")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
 def read_onnx(path: Path) -> Any:
-    """With every constant as an initializer of the main graph, and no initializer among the inputs."""
+    """With functions inlined, and every constant an initializer of the main graph but not an input."""
     require_file(path, MAX_MODEL_BYTES)
     try:
         model = onnx.load(str(path), format="protobuf")  # refuses external data outside the model's folder
-        if len(model.graph.node) > MAX_NODES:
-            raise ValueError(f"over the limit of {MAX_NODES:,} nodes")
-        onnx.checker.check_model(model)
-        if opset_of(model) < OLDEST_OPSET:
-            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        _require_whole(model)
     except MemoryError:
         raise
-    except Exception as error:  # protobuf's and the checker's errors have no common base
-        cause = " ".join(str(error).split())[:160]
-        raise InputError(f"{path}: is cut short or damaged ({cause}). Copy or export it again.") from None
+    except Exception as error:  # protobuf's and the runtime's errors have no common base
+        raise InputError(
+            f"{path}: is cut short or damaged ({_first_words(error)}). Copy or export it again."
+        ) from None
+    try:
+        if model.functions:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        if opset_of(model) < OLDEST_OPSET:
+            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, onnx.checker.ValidationError, onnx.version_converter.ConvertError) as error:
+        raise InputError(
+            f"{path}: ONNX cannot bring it to one opset of {OLDEST_OPSET} or later ({_first_words(error)}). "
+            "Export it with opset 13 or later."
+        ) from None
     graph, model.ir_version = model.graph, max(model.ir_version, 4)
-    _gather_constants(graph, graph, set())
+    gather_constants(model)
     _fold_layouts(model, graph, {tensor.name: tensor for tensor in graph.initializer})
     constants = {tensor.name for tensor in graph.initializer}
     for position in reversed(range(len(graph.input))):

@@ -27,7 +27,7 @@ def _runs(matrix: Floats, scheme: Scheme) -> Floats:
 
 def _grid(matrix: Floats, scheme: Scheme, importance: Floats | None) -> Grid:
     """With a column for each group of a row. `importance` says which weights' errors count most."""
-    if not scheme.symmetric:
+    if scheme.granularity == "group" and scheme.short_scales:  # such a row may end in a short group
         fitted = tensors.quantize(matrix, scheme)
         return Grid(fitted.scale, fitted.zero_point, *code_range(scheme.bits, scheme.signed))
     runs = _runs(matrix, scheme)

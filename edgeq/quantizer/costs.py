@@ -18,6 +18,7 @@ WIDE_INTEGERS = "int16 activations, against float"
 # four products for one of float. Loading and storing take some of that back.
 FLOAT_PRODUCT = 3.0
 OUTPUT_VALUE = 64  # rescaling and storing one, or all the taps of a depthwise one
+FLOAT_OUTPUT_VALUE = 80  # it takes four times the memory, but no rescaling
 CONVERTED_VALUE = 32
 
 
@@ -27,11 +28,12 @@ class Costs:
     integers_are_faster: bool
 
     def _work(self, node: Node, in_float: bool) -> float:
-        outputs = sum(map(self.network.size_of, node.outputs))
-        is_product = node.kind in (Kind.DENSE, Kind.CONVOLUTION)
+        outputs = 0 if node.kind is Kind.RESHAPE else sum(map(self.network.size_of, node.outputs))
+        is_product = node.kind not in (Kind.DEPTHWISE, Kind.LOOKUP)
         products = outputs * node.weights.inputs if node.weights and is_product else 0
-        each_product = FLOAT_PRODUCT if in_float and self.integers_are_faster else 1
-        return 0 if node.kind is Kind.RESHAPE else products * each_product + outputs * OUTPUT_VALUE
+        if in_float and self.integers_are_faster:
+            return products * FLOAT_PRODUCT + outputs * FLOAT_OUTPUT_VALUE
+        return products + outputs * OUTPUT_VALUE
 
     def work_of(self, plan: Plan) -> float:
         network = self.network

@@ -53,6 +53,12 @@ class Calibrated:
     is_trial: bool = False  # only its outputs matter, so it may be written in whatever way runs fastest
 
 
+def plain_scheme(layer: Layer) -> Scheme:
+    method = {"nearest": "linear", "gptq": "mse"}.get(layer.method, layer.method)
+    bits = WEIGHT_BITS[layer.weights]
+    return Scheme(bits, granularity=layer.granularity, group_size=layer.group_size, method=method)
+
+
 class FloatGraph(ABC):
     @property
     @abstractmethod
@@ -77,12 +83,9 @@ class FloatGraph(ABC):
     def as_model(self) -> RunnableModel:
         """In float."""
 
-    @staticmethod
-    def scheme_for(layer: Layer) -> Scheme:
-        """The grid on which the format stores such a layer's weights, and how it is fitted."""
-        method = {"nearest": "linear", "gptq": "mse"}.get(layer.method, layer.method)
-        bits = WEIGHT_BITS[layer.weights]
-        return Scheme(bits, granularity=layer.granularity, group_size=layer.group_size, method=method)
+    def scheme_for(self, recipe: Recipe, name: str, layer: Layer) -> Scheme:
+        """The grid on which the format stores a layer's weights, and how it is fitted."""
+        return plain_scheme(layer)
 
     def weights_to_round(self, node: Node) -> Weights:
         """Less any that the format keeps exact."""

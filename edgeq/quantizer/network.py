@@ -27,6 +27,7 @@ class Kind(Enum):
     LOOKUP = auto()  # picks rows of a constant table
     PRODUCT = auto()  # of two matrices, neither of them weights
     SOFTMAX = auto()
+    ATTENTION = auto()  # both products and the softmax in one operator
     NORM = auto()  # a layer norm, or the mean that begins one
     STEEP = auto()  # near zero, in its last input: a logarithm, root or division
     MEAN = auto()

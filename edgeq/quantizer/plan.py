@@ -35,6 +35,7 @@ Reasons = Iterable[tuple[Node, Why]]
 class GraphPlanner(Planner):
     backend: GraphBackend
     four_bit_activations = "int8"  # those that the format's 4-bit kernels take, given samples
+    learns_from_weights = False  # whether the grids of its groups can be learned with no samples
 
     def __init__(self, backend: GraphBackend, spec: Spec, rules: RecipeFile) -> None:
         if spec.precision in NEEDS_SAMPLES and not backend.has_samples:
@@ -104,8 +105,8 @@ class GraphPlanner(Planner):
         layer = self.nearest_form(name, layer)
         if not (layer.has_integer_weights and layer.is_compensated) or name in self._compensable:
             return layer
-        if layer.method == "learned" and not self.backend.graph.scheme_for(layer).symmetric:
-            return layer  # scales and zero points can be learned from the weights alone
+        if layer.method == "learned" and layer.granularity == "group" and self.learns_from_weights:
+            return layer
         return replace(layer, method="nearest" if layer.weights == "int8" else "mse")
 
     def changed(self, recipe: Recipe, reasons: Mapping[str, Why], **changes: str) -> Recipe:

@@ -42,7 +42,9 @@ class Recipe:
     correct_bias: bool = True
     pointwise_as_dense: bool = False
     fold: str = "none"  # which thin int8 layers run on several pixels at once
-    signed_weights: bool = False  # of ONNX convolutions
+    signed_weights: bool = False  # in ONNX
+    reduce_range: bool = False  # signed weights take 7 bits, so that no x86 CPU saturates on their sums
+    leaky_as_sum: bool = False  # in ONNX, an int8 LeakyRelu is a share of its input plus a share of its ReLU
     ranges: str = "calibrated"  # or "source": an already quantized model's own
     io: str | None = None
     percentile: float = 99.99
@@ -77,6 +79,7 @@ class RecipeFile:
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
+    version: int = RECIPE_VERSION
 
     def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
         """Later rules win."""
@@ -126,6 +129,8 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "pointwise_as_dense": parse_flag,
     "fold": _word_or_off(*FOLDS),
     "signed_weights": parse_flag,
+    "reduce_range": parse_flag,
+    "leaky_as_sum": parse_flag,
     "ranges": one_of("calibrated", "source"),
     "io": one_of(*PORT_TYPES),
     "scale": parse_scale,
@@ -166,12 +171,15 @@ def _rule(section: Section, weights_only: bool) -> Rule:
 
 def read_recipe(path: Path, weights_only: bool = False) -> RecipeFile:
     document = read_document(path)
-    document.require_version(RECIPE_VERSION)
+    version = document.require_version(RECIPE_VERSION)
     document.allow("version", "layers", *SETTINGS)
     sections = document.sections("layers")
     if len(sections) > MAX_RULES:
         raise document.error("layers", f"more rules than the limit of {MAX_RULES:,}. Use name patterns.")
-    recipe = RecipeFile(_given(document, SETTINGS), tuple(_rule(each, weights_only) for each in sections))
+    rules = tuple(_rule(each, weights_only) for each in sections)
+    recipe = RecipeFile(
+        _given(document, SETTINGS), rules, version if "version" in document else RECIPE_VERSION
+    )
     if not recipe.settings and not recipe.rules:
         raise InputError(f"{path}: the recipe is empty. Save one with --save-recipe and edit that.")
     return recipe

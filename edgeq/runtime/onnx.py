@@ -20,7 +20,7 @@ TYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def refusing() -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -44,7 +44,7 @@ class OnnxSession:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would waste energy
-        with _refusing():
+        with refusing():
             self._session = onnxruntime.InferenceSession(model, options, providers=[provider or CPU_PROVIDER])
             # It falls back to the CPU, with no error, where a provider cannot start.
             if provider and provider not in self._session.get_providers():
@@ -55,7 +55,7 @@ class OnnxSession:
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         feed = {port.name: values for port, values in zip(self.inputs, inputs, strict=True)}
-        with _refusing():
+        with refusing():
             return list(self._session.run(None, feed))
 
     def invoke(self, inputs: Sequence[NDArray[Any]]) -> None:

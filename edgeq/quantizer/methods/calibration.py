@@ -96,7 +96,7 @@ class Calibration:
         if layer.is_compensated and node.name in self._compensable:  # then this only stands in for a while
             layer = replace(layer, method="mse" if layer.weights == "int4" else "nearest")
         equalised = self.equalised(recipe)
-        key = node.name, equalised.graph.scheme_for(layer), recipe.correct_bias
+        key = node.name, equalised.graph.scheme_for(recipe, node.name, layer), recipe.correct_bias
         if key not in equalised.rounded:
             weights, channels = equalised.graph.weights_to_round(node), None
             wants_inputs = recipe.correct_bias or (layer.method != "nearest" and not self.samples.made_up)

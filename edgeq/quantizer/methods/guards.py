@@ -108,9 +108,9 @@ def transformer(network: Network) -> list[Node]:
     Convolutions are left out, unless they are a small part, as a speech encoder's first two are.
     """
     nodes = network.nodes
+    kinds, norms = {node.kind for node in nodes}, [node for node in nodes if node.kind is Kind.NORM]
     multiplies = any(node.kind is Kind.PRODUCT and len(node.inputs) == 2 for node in nodes)
-    norms = [node for node in nodes if node.kind is Kind.NORM]
-    if not (multiplies and norms and any(node.kind is Kind.SOFTMAX for node in nodes)):
+    if not norms or not (Kind.ATTENTION in kinds or (multiplies and Kind.SOFTMAX in kinds)):
         return []
     if _is_small_part(network, [node for node in network.weighted if node.is_convolution]):
         return list(nodes)

@@ -114,7 +114,10 @@ def round_in_order(
     work = [network.weighted[node].matrix.size + LAYER_OVERHEAD for node in chosen]
     for position, node in enumerate(chosen):
         context.progress(Progress("rounding weights", sum(work[:position]), sum(work)))
-        weights, scheme = graph.weights_to_round(node), graph.scheme_for(recipe.plan[node.name])
+        weights, scheme = (
+            graph.weights_to_round(node),
+            graph.scheme_for(recipe, node.name, recipe.plan[node.name]),
+        )
         centred = recipe.correct_bias and weights.bias is not None
         moments = _moments(context, graph, node, weights, replays, samples, fewest, centred)
         if weights.matrix.size > LAYER_OVERHEAD:

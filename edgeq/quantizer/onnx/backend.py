@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import onnx
 import onnxruntime  # loaded once here, and not again in every fork
 
 from edgeq.errors import InputError
 from edgeq.formats.onnx import nested_nodes, read_onnx
 from edgeq.notes import Note, note
 from edgeq.quantizer.backend import Candidate
+from edgeq.quantizer.costs import INTEGERS
 from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import Layer
 from edgeq.quantizer.onnx.float_graph import OnnxGraph
 from edgeq.quantizer.onnx.lower import supported
 from edgeq.quantizer.onnx.model import OnnxModel
-from edgeq.quantizer.onnx.traits import SIGNED_WEIGHTS, TRAITS
+from edgeq.quantizer.onnx.sites import FEWEST_VALUES
+from edgeq.quantizer.onnx.traits import LEAKY_AS_SUM, SIGNED_WEIGHTS, TRAITS
 from edgeq.quantizer.plan import BRANCHES, GraphPlanner
 from edgeq.quantizer.recipe import Recipe, RecipeFile
 from edgeq.runtime.cpu_profile import CpuProfile
 from edgeq.spec import Spec
 
 INFERENCES_A_PROBE = 12  # each probe writes and loads the whole model, which takes about as long as so many
+WEIGHT_TYPES, FEWEST_COUNTED = ("float32", "int8", "uint8"), 64
 GROUP_SIZES = (16, 32, 64, 128, 256)
 SIGNED = note(
     "signed_weights",
-    "Convolutions have signed weights, which an x86 CPU without VNNI computes less exactly. "
-    "For such a CPU, quantize on it, or put 'signed_weights: false' in a recipe.",
+    "The weights are signed, which an x86 CPU without VNNI computes less exactly. "
+    "For such a CPU, quantize on it, or put 'reduce_range: true' in a recipe.",
 )
 
 
 class OnnxBackend(GraphBackend):
-    recipe_keys = (*GraphBackend.recipe_keys, "signed_weights")
+    recipe_keys = (*GraphBackend.recipe_keys, "signed_weights", "reduce_range", "leaky_as_sum")
 
     @property
     def most_probes(self) -> int:
@@ -59,7 +65,7 @@ class OnnxBackend(GraphBackend):
     @cached_property
     def graph(self) -> OnnxGraph:
         assert isinstance(self.unquantized, OnnxModel)
-        return OnnxGraph.of(self.unquantized, self.inputs.calibration.inputs(0))
+        return OnnxGraph.of(self.unquantized, self.inputs.calibration.inputs(0), self.context.passes)
 
     def planner(self, spec: Spec, rules: RecipeFile) -> OnnxPlanner:
         return OnnxPlanner(self, spec, rules)
@@ -70,14 +76,28 @@ class OnnxBackend(GraphBackend):
             site = self.graph.by_name[name]
             planned |= {site.node.input[position]: layer.weights for position in site.weights}
         counts: Counter[str] = Counter()
-        for name, (type, size) in self.graph.model.weight_sizes().items():
-            counts[planned.get(name, type)] += size
+        for tensor in self.graph.plain.graph.initializer:
+            type, size = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name, math.prod(tensor.dims)
+            if tensor.dims[1:] and size >= FEWEST_COUNTED and type in WEIGHT_TYPES:
+                counts[planned.get(tensor.name, type)] += size
         return counts
 
 
 class OnnxPlanner(GraphPlanner):
     backend: OnnxBackend
-    four_bit_activations = "dynamic"
+    four_bit_activations, learns_from_weights = "dynamic", True
+
+    @cached_property
+    def default(self) -> Layer:
+        """Arm's fast 4-bit kernel takes no zero points."""
+        layer = super().default
+        return replace(layer, scheme="symmetric") if layer.weights == "int4" else layer
+
+    def rules_for(self, name: str) -> dict[str, Any]:
+        """A recipe of version 1 left a small convolution float by not naming it."""
+        rules, info = super().rules_for(name), self.backend.layers[name]
+        is_left_out = self.rules.version == 1 and self.rules.rules and not rules
+        return {"weights": "float32"} if is_left_out and 0 < info.weights < FEWEST_VALUES else rules
 
     def nearest_form(self, name: str, layer: Layer) -> Layer:
         layer = supported(self.backend.graph.by_name[name], layer)
@@ -86,15 +106,26 @@ class OnnxPlanner(GraphPlanner):
         return layer
 
     def for_this_cpu(self, recipe: Recipe) -> Recipe:
-        convolutions = (node for node in self.network.weighted if node.is_convolution)
-        if "signed_weights" in self.settings or all(
-            recipe.plan[n.name].activations != "int8" for n in convolutions
-        ):
+        is_faster, layers = self.backend.profile.is_faster, recipe.plan.items()
+        kinds = {self.backend.layers[name].operator for name, layer in layers if layer.activations == "int8"}
+        if "LeakyRelu" in kinds and "leaky_as_sum" not in self.settings:
+            recipe = replace(recipe, leaky_as_sum=is_faster(LEAKY_AS_SUM))
+        multiplies = any(x.weights == "int8" and x.activations in ("int8", "dynamic") for _, x in layers)
+        if "signed_weights" in self.settings or not multiplies:
             return recipe
-        return replace(recipe, signed_weights=self.backend.profile.is_faster(SIGNED_WEIGHTS))
+        if is_faster(SIGNED_WEIGHTS):
+            return replace(recipe, signed_weights=True)
+        # Kernels that saturate do so to be faster, and they are exact at 7 bits.
+        saturates = self.backend.profile.ratio(SIGNED_WEIGHTS) is None
+        is_reduced = saturates and self.settings.get("reduce_range", True) and is_faster(INTEGERS)
+        return replace(recipe, signed_weights=is_reduced, reduce_range=is_reduced)
 
     def notes(self, candidate: Candidate) -> list[Note]:
         graph = self.backend.graph
-        has_branches = any(node.op_type == "If" for node in nested_nodes(graph.model.parsed.graph))
+        has_branches = any(node.op_type == "If" for node in nested_nodes(graph.plain.graph))
         notes = super().notes(candidate) + ([BRANCHES] if has_branches and graph.inner else [])
-        return [*notes, SIGNED] if candidate.recipe.signed_weights else notes
+        return (
+            [*notes, SIGNED]
+            if candidate.recipe.signed_weights and not candidate.recipe.reduce_range
+            else notes
+        )

@@ -11,17 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from edgeq.formats.onnx import nested_nodes
 from edgeq.kernels.linear import Floats
+from edgeq.kernels.scheme import Scheme
 from edgeq.kernels.weights import Weights
 from edgeq.quantizer.float_graph import Arrays, Calibrated, FloatGraph, OpenPart, Part
-from edgeq.quantizer.layer import LayerInfo
+from edgeq.quantizer.layer import Layer, LayerInfo
 from edgeq.quantizer.network import Kind, Network, Node
-from edgeq.quantizer.onnx.lower import Lowering, outlying_inputs, scheme_for
+from edgeq.quantizer.onnx.lower import Lowering, has_signed_weights, outlying_inputs, scheme_for
 from edgeq.quantizer.onnx.model import OnnxModel
 from edgeq.quantizer.onnx.network import Layout, NetworkReader
-from edgeq.quantizer.onnx.sites import Site, joins_of, node_names, sites_of
+from edgeq.quantizer.onnx.plain import plain_form
+from edgeq.quantizer.onnx.sites import Site, joins_of, sites_of
 from edgeq.quantizer.onnx.writer import GraphWriter
+from edgeq.quantizer.optional import OptionalPasses
+from edgeq.quantizer.recipe import Recipe
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.onnx import OnnxSession
 
@@ -35,14 +38,14 @@ class WatchedSession(OnnxSession):
         return self._last[position]
 
 
-def _layout(model: OnnxModel, sites: Sequence[Site], example: Arrays) -> Layout:
+def _layout(model: Any, sites: Sequence[Site], example: Arrays) -> Layout:
     """Found by running it, as shape inference gives up on many real models."""
-    inputs = dict(zip((port.name for port in model.inputs), example, strict=True))
+    inputs = dict(zip((port.name for port in model.graph.input), example, strict=True))
     made = [name for site in sites for name in site.outputs]
 
     def described() -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
-        writer = GraphWriter(model.parsed, {})
-        writer.nodes.extend(model.parsed.graph.node)
+        writer = GraphWriter(model, {})
+        writer.nodes.extend(model.graph.node)
         found = inputs | dict(zip(made, OnnxSession(writer.part(inputs, made)).run(example), strict=True))
         return {name: (x.dtype, x.shape) for name, x in found.items() if isinstance(x, np.ndarray)}
 
@@ -52,6 +55,7 @@ def _layout(model: OnnxModel, sites: Sequence[Site], example: Arrays) -> Layout:
 @dataclass(frozen=True, eq=False)
 class OnnxGraph(FloatGraph):
     model: OnnxModel
+    plain: Any  # the same, parsed and in its plain form
     sites: Sequence[Site]
     inner: Sequence[Site]
     layout: Layout
@@ -59,17 +63,14 @@ class OnnxGraph(FloatGraph):
     changed_weights: Mapping[str, Floats]
     _exact_inputs: dict[str, NDArray[np.intp]] = field(default_factory=dict, init=False)
 
-    scheme_for = staticmethod(scheme_for)
-
     @classmethod
-    def of(cls, model: OnnxModel, example: Arrays) -> OnnxGraph:
-        graph = model.parsed.graph
-        for node, name in zip(nested_nodes(graph), node_names(graph), strict=True):
-            node.name = name
+    def of(cls, model: OnnxModel, example: Arrays, passes: OptionalPasses) -> OnnxGraph:
+        plain = plain_form(model.content(), passes)
+        graph = plain.graph
         sites, inner = sites_of(graph)
         wanted = {site.bias for site in sites}
         biases = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name in wanted}
-        return cls(model, sites, inner, _layout(model, sites, example), biases, {})
+        return cls(model, plain, sites, inner, _layout(plain, sites, example), biases, {})
 
     @cached_property
     def by_name(self) -> dict[str, Site]:
@@ -77,9 +78,7 @@ class OnnxGraph(FloatGraph):
 
     @cached_property
     def network(self) -> Network:
-        return NetworkReader(self.model.parsed.graph, self.sites, self.layout, self.biases).network(
-            self.inner
-        )
+        return NetworkReader(self.plain.graph, self.sites, self.layout, self.biases).network(self.inner)
 
     @cached_property
     def layers(self) -> dict[str, LayerInfo]:
@@ -103,14 +102,38 @@ class OnnxGraph(FloatGraph):
             sites.append(site)
         return replace(self, sites=sites, biases=biases, changed_weights=stored)
 
+    def scheme_for(self, recipe: Recipe, name: str, layer: Layer) -> Scheme:
+        scheme = scheme_for(layer)
+        is_depthwise = self.network.by_name[name].kind is Kind.DEPTHWISE  # its kernels widen each product
+        is_reduced = (
+            recipe.reduce_range and has_signed_weights(recipe, self.by_name[name]) and not is_depthwise
+        )
+        is_integer = layer.activations == "int8" or (
+            layer.activations == "dynamic" and self._is_product(name)
+        )
+        return replace(scheme, bits=7) if is_reduced and is_integer and scheme.bits == 8 else scheme
+
+    def _is_product(self, name: str) -> bool:
+        """Only such a layer has a fast kernel that scales its input at run time."""
+        site = self.by_name[name]
+        if site.kind != "Conv":
+            return True
+        sides = self.layout.float_shapes.get(site.node.input[0], (0, 0, 0))[2:] + site.weights[1].shape[2:]
+        is_one_position = (
+            set(sides) == {1} and self.network.pool_before(self.network.by_name[name]) is not None
+        )
+        return is_one_position and site.attribute("group", 1) == 1 and not any(site.attribute("pads", ()))
+
     def exact_inputs(self, name: str) -> NDArray[np.intp]:
         if name not in self._exact_inputs:
-            self._exact_inputs[name] = outlying_inputs(self.by_name[name].matrix())
+            site = self.by_name[name]
+            may_split = site.kind in ("MatMul", "Gemm") and not site.is_tied
+            self._exact_inputs[name] = outlying_inputs(site.matrix()) if may_split else np.zeros(0, np.intp)
         return self._exact_inputs[name]
 
     def weights_to_round(self, node: Node) -> Weights:
         assert node.weights
-        if node.kind is not Kind.DENSE or not len(exact := self.exact_inputs(node.name)):
+        if not len(exact := self.exact_inputs(node.name)):
             return node.weights
         rest = node.weights.matrix.copy()
         rest[:, exact] = 0
@@ -125,14 +148,16 @@ class OnnxGraph(FloatGraph):
     def _writer(self, calibrated: Calibrated | None, part: Part) -> GraphWriter:
         constants, sites = {**self.biases, **self.changed_weights}, self.sites[part.start : part.end]
         if calibrated is None:
-            writer = GraphWriter(self.model.parsed, constants)
+            writer = GraphWriter(self.plain, constants)
             writer.nodes.extend(node for site in sites for node in (site.node, *site.followers))
             return writer
         for name, rounded in calibrated.rounded.items():
             if (bias := self.by_name[name].bias) and rounded.bias is not None:
                 constants[bias] = rounded.bias.astype(np.float32)
-        writer = GraphWriter(self.model.parsed, constants)
-        Lowering(writer, calibrated, self.by_name, self.exact_inputs).write(sites, part.inputs)
+        writer = GraphWriter(self.plain, constants)
+        Lowering(writer, calibrated, self.by_name, self.exact_inputs, self._is_product).write(
+            sites, part.inputs
+        )
         return writer
 
     def parts(self, calibrated: Calibrated | None = None) -> OpenPart:

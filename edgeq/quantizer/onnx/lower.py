@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TensorProto
 
 from edgeq.formats.onnx import inner_graphs
 from edgeq.kernels.linear import Floats, grid_for_range
 from edgeq.kernels.scheme import Scheme
 from edgeq.kernels.tensors import quantize
 from edgeq.kernels.weights import per_weight
-from edgeq.quantizer.float_graph import Calibrated, FloatGraph
+from edgeq.quantizer.float_graph import Calibrated, plain_scheme
 from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
-from edgeq.quantizer.onnx.sites import SAME_GRID, Site
+from edgeq.quantizer.onnx.sites import ATTENTION, EMBEDDING_AND_NORM, SAME_GRID, Site
 from edgeq.quantizer.onnx.writer import FLOAT, MICROSOFT, GraphWriter, halved
+from edgeq.quantizer.recipe import Recipe
 
 TAKE_BIASES = ("Add", "Mul", "LSTM", "GRU", "LayerNormalization")
 OUTLIER_OVER_PEAKS, OUTLIER_OVER_MEDIAN, MOST_OUTLYING_INPUTS = 4, 64, 8
-# Unsigned codes: without VNNI, x86 saturates on unsigned activations times signed weights.
-MIDDLE = np.array(128, np.uint8)
+MIDDLE = np.array(128, np.uint8)  # of unsigned weights
 
 Codes = NDArray[np.int8]
+Grid = tuple[str, Layer]  # the tensor whose range it has, and the layer that it is for
 
 
 def scheme_for(layer: Layer) -> Scheme:
-    """Scales are short, so that float16 holds them. The 4-bit kernel takes a zero point for each group."""
-    scheme = replace(FloatGraph.scheme_for(layer), short_scales=True)
-    return replace(scheme, signed=False, symmetric=False) if layer.weights == "int4" else scheme
+    """Scales are short, so that float16 holds them. Only the 4-bit kernel can take zero points."""
+    scheme = replace(plain_scheme(layer), short_scales=True)
+    return replace(scheme, signed=False, symmetric=False) if _has_zero_points(layer) else scheme
+
+
+def _has_zero_points(layer: Layer) -> bool:
+    return layer.weights == "int4" and not layer.is_symmetric
+
+
+def has_signed_weights(recipe: Recipe, site: Site) -> bool:
+    """A tied matrix keeps all 8 bits for its table."""
+    return recipe.signed_weights and not (site.is_tied and recipe.reduce_range)
 
 
 def outlying_inputs(matrix: Floats) -> NDArray[np.intp]:
@@ -50,7 +61,9 @@ def supported(site: Site, layer: Layer) -> Layer:
     if not site.weights:
         join = Layer(activations="int8", calibrator=layer.calibrator, scheme=layer.scheme, why=layer.why)
         return join if layer.activations == "int8" else Layer(why=layer.why)
-    if layer.weights == "int4" and (site.kind == "Conv" or not site.has_matrix):
+    if layer.weights == "int4" and site.is_tied:
+        layer = replace(layer, weights="int8", why="it shares its weights with a table")
+    if layer.weights == "int4" and not (site.kind in ("MatMul", "Gemm") and site.has_matrix):
         layer = replace(layer, weights="int8", why="only dense layers have a 4-bit kernel")
     if layer.weights == "float16" and not all(np.isfinite(halved(w)).all() for w in site.weights.values()):
         layer = replace(layer, weights="float32", why="its weights are too large for float16")
@@ -60,14 +73,14 @@ def supported(site: Site, layer: Layer) -> Layer:
         layer = replace(layer, granularity="group")
     elif layer.granularity != "tensor":
         layer = replace(layer, granularity="channel")
-    if site.has_matrix:
+    if site.has_matrix and site.kind != ATTENTION:
         return layer
-    is_hybrid = site.kind == "LSTM" and layer.activations in ("int8", "dynamic")
+    is_hybrid = (site.kind == "LSTM" or site.has_matrix) and layer.activations in ("int8", "dynamic")
     return replace(layer, activations="dynamic" if is_hybrid else "float")
 
 
 def _unsigned(codes: Codes) -> NDArray[np.uint8]:
-    return codes.view(np.uint8) ^ MIDDLE
+    return np.asarray(codes.view(np.uint8) ^ MIDDLE)
 
 
 def _stored_codes(values: Floats, layer: Layer, axis: int) -> tuple[Codes, Floats]:
@@ -82,32 +95,65 @@ class Lowering:
     calibrated: Calibrated
     sites: Mapping[str, Site]  # by name, inner ones too
     exact_inputs: Callable[[str], NDArray[np.intp]]  # of a dense layer, by its name
+    is_product: Callable[[str], bool]  # whether a layer is no more than a dense one
+    _held_codes: dict[str, str] = field(default_factory=dict)  # by the source's name for the tensor
 
     def write(self, sites: Sequence[Site], inputs: Collection[str]) -> None:
         """`inputs` may be inner tensors of the whole model, which then get the grids that they have there."""
-        snapped = {
-            name: self._snapped(name, *self._results[name]) for name in inputs if name in self._results
-        }
+        snapped = {name: self._result(name, name) for name in inputs if name in self._results}
         for site in sites:
-            for node in (site.node, *site.followers):
+            if self._is_leaky_sum(site):
+                self._leaky_sum(site)
+            for node in () if self._is_leaky_sum(site) else (site.node, *site.followers):
                 self._add(node, snapped)
-            if site.outputs[0] in self._results:
-                self.writer.nodes[-1].output[0] = unrounded = self.writer.name()
-                self._snapped(unrounded, *self._results[site.outputs[0]])
-                self.writer.nodes[-1].output[0] = site.outputs[0]
+            last = self.writer.nodes[-1]
+            for position, name in enumerate(last.output):
+                if name in self._results:
+                    last.output[position] = unrounded = self.writer.name()
+                    self._result(name, unrounded)
+                    self.writer.nodes[-1].output[0] = name
 
     @cached_property
-    def _results(self) -> dict[str, tuple[str, Layer]]:
-        """Those to quantize, so that the runtime computes them in integers, and whose range each takes."""
-        results: dict[str, tuple[str, Layer]] = {}
+    def _results(self) -> dict[str, Grid]:
+        """The tensors to quantize, so that the runtime computes them in integers."""
+        results: dict[str, Grid] = {}
         for name, site in self.sites.items():
             layer = self.calibrated.recipe.plan.get(name, FLOAT_LAYER)
-            given = [results.get(operand) for operand in site.node.input]
+            given = [results.get(operand) for operand in site.operands]
             has_integer_inputs = all(each and each[1].activations == "int8" for each in given)
             if layer.is_static and (site.kind == "Conv" or has_integer_inputs):
                 shared = given[0] if site.kind in SAME_GRID else None
-                results[site.outputs[0]] = shared or (site.outputs[0], layer)
+                results |= {output: shared or (output, layer) for output in site.outputs}
         return results
+
+    def _result(self, name: str, unrounded: str) -> str:
+        snapped = self._snapped(unrounded, *self._results[name])
+        self._held_codes[name] = self.writer.nodes[-1].input[0]
+        return snapped
+
+    def _is_leaky_sum(self, site: Site) -> bool:
+        if site.kind != "LeakyRelu" or site.followers or site.outputs[0] not in self._results:
+            return False
+        is_possible = 0 < site.attribute("alpha", 0.01) < 1 and self.writer.opset >= 12
+        is_symmetric = self._results[site.node.input[0]][1].is_symmetric
+        return self.calibrated.recipe.leaky_as_sum and is_possible and not is_symmetric
+
+    def _leaky_sum(self, site: Site) -> None:
+        """The runtime looks each value up in a table, but clips and adds many at once."""
+        writer, alpha, x = self.writer, site.attribute("alpha", 0.01), site.node.input[0]
+        (scale, zero_point), codes = self._grid_values(*self._results[x]), self._held_codes[x]
+        zero, domain = writer.constant(zero_point), self._domain(self._results[x][1])
+        parts = [
+            writer.add(
+                "DequantizeLinear",
+                each,
+                writer.constant(np.asarray(scale * share, np.float32)),
+                zero,
+                domain=domain,
+            )
+            for each, share in ((codes, alpha), (writer.add("Clip", codes, zero), 1 - alpha))
+        ]
+        writer.finish_as(site.outputs[0], "Add", *parts)
 
     def _add(self, source: Any, renamed: Mapping[str, str]) -> None:
         node, site = type(source)(), self.sites.get(source.name)
@@ -126,10 +172,14 @@ class Lowering:
         else:
             self.writer.copy(node, {})
 
-    def _grid(self, tensor: str, layer: Layer) -> tuple[str, str]:
+    def _grid_values(self, tensor: str, layer: Layer) -> tuple[Floats, NDArray[Any]]:
+        """Symmetric codes are signed, with a zero point of 0, as TensorRT needs them."""
         span, bits = self.calibrated.range_of(tensor, layer), ACTIVATION_BITS[layer.activations]
-        grid = grid_for_range(*span, bits, layer.is_symmetric, signed=False)
-        return self.writer.constant(grid.scale), self.writer.constant(grid.zero_point.astype(grid.dtype))
+        grid = grid_for_range(*span, bits, layer.is_symmetric, signed=layer.is_symmetric)
+        return grid.scale, grid.zero_point.astype(grid.dtype)
+
+    def _grid(self, tensor: str, layer: Layer) -> list[str]:
+        return [self.writer.constant(values) for values in self._grid_values(tensor, layer)]
 
     def _domain(self, layer: Layer) -> str | None:
         return MICROSOFT if self.writer.opset < (21 if layer.activations == "int16" else 13) else None
@@ -148,6 +198,23 @@ class Lowering:
         rounded = self.calibrated.rounded[site.node.name]
         return rounded.codes, np.broadcast_to(rounded.scale.reshape(-1), len(rounded.codes))
 
+    def _integer_weights(self, site: Site, codes: Codes, channels: int = 0) -> tuple[str, str]:
+        """The codes as the integer kernel takes them, and their zero point: one, or one for each channel."""
+        writer, zero = self.writer, np.zeros(channels or (), np.int8)
+        if has_signed_weights(self.calibrated.recipe, site):
+            return writer.constant(codes), writer.constant(zero)
+        if not site.is_tied:
+            return writer.constant(_unsigned(codes)), writer.constant(_unsigned(zero))
+        # The file then holds the table's signed codes alone, and the runtime shifts them on loading.
+        wide = writer.add("Cast", writer.constant(codes), to=TensorProto.INT32)
+        shifted = writer.add("Add", wide, writer.constant(MIDDLE.astype(np.int32)))
+        return writer.add("Cast", shifted, to=TensorProto.UINT8), writer.constant(_unsigned(zero))
+
+    def _dequantized_weights(self, site: Site, layer: Layer, codes: Codes, scale: Floats, axis: int) -> str:
+        stored, zero_points = self._integer_weights(site, codes, len(scale))
+        scales, domain = self.writer.scales(scale), self._domain(layer)
+        return self.writer.add("DequantizeLinear", stored, scales, zero_points, axis=axis, domain=domain)
+
     def _widened(self, codes: Codes, scale: Floats, axis: int) -> str:
         """Float weights that the runtime rebuilds once, on loading."""
         shape = [-1 if n == axis % codes.ndim else 1 for n in range(codes.ndim)]
@@ -165,18 +232,21 @@ class Lowering:
     def _in_4_bits(self, x: str, site: Site, layer: Layer) -> str:
         rounded, writer = self.calibrated.rounded[site.node.name], self.writer
         (outputs, inputs), groups = rounded.codes.shape, rounded.scale.shape[1]
-        codes = rounded.codes + per_weight(rounded.zero_point.astype(np.int8), layer.group_size, inputs)
+        # With no zero points, the kernel takes 8 for each.
+        zero_point = rounded.zero_point + (0 if _has_zero_points(layer) else 8)
+        codes = rounded.codes + per_weight(zero_point.astype(np.int8), layer.group_size, inputs)
 
         def in_pairs(nibbles: NDArray[Any], length: int) -> NDArray[np.uint8]:
             padded = np.pad(nibbles, ((0, 0), (0, length - nibbles.shape[1]))).astype(np.uint8)
             return np.asarray(padded[:, ::2] | padded[:, 1::2] << 4)
 
+        points = in_pairs(zero_point, groups + groups % 2).reshape(-1)
         return writer.add(
             "MatMulNBits",
             x,
             writer.constant(in_pairs(codes, groups * layer.group_size).reshape(outputs, groups, -1)),
             writer.scales(rounded.scale.reshape(-1)),
-            writer.constant(in_pairs(rounded.zero_point, groups + groups % 2).reshape(-1)),
+            *([writer.constant(points)] if _has_zero_points(layer) else []),
             domain=MICROSOFT,
             K=inputs,
             N=outputs,
@@ -185,28 +255,34 @@ class Lowering:
             accuracy_level=4 if layer.activations in ("dynamic", "int8") else 0,
         )
 
-    def _product(self, site: Site, layer: Layer) -> str:
-        x, writer = site.node.input[0], self.writer
-        if layer.activations == "int16":
+    def _product(self, x: str, site: Site, layer: Layer) -> str:
+        writer, is_paired = (
+            self.writer,
+            layer.activations == "int16" or (layer.is_static and layer.is_symmetric),
+        )
+        if is_paired:
             x = self._snapped(x, self._source_input(site), layer)
         if layer.weights == "int4":
             return self._in_4_bits(x, site, layer)
         weights, weight_scale = self._codes(site)
         if layer.activations in ("float", "int16"):
             return writer.add("MatMul", x, self._widened(weights.T, weight_scale, 1))
+        if is_paired:
+            return writer.add("MatMul", x, self._dequantized_weights(site, layer, weights.T, weight_scale, 1))
         if layer.activations == "dynamic":
             codes, scale, zero_point = writer.add_many("DynamicQuantizeLinear", [x], 3)
         else:
             scale, zero_point = self._grid(self._source_input(site), layer)
             codes = writer.add("QuantizeLinear", x, scale, zero_point)
-        unsigned, middle = writer.constant(_unsigned(weights.T)), writer.constant(MIDDLE)
-        sums = writer.add("Cast", writer.add("MatMulInteger", codes, unsigned, zero_point, middle), to=FLOAT)
+        stored, middle = self._integer_weights(site, weights.T)
+        sums = writer.add("Cast", writer.add("MatMulInteger", codes, stored, zero_point, middle), to=FLOAT)
         return writer.add("Mul", sums, writer.add("Mul", scale, writer.scales(weight_scale)))
 
     def dense(self, site: Site, layer: Layer) -> None:
         if not site.has_matrix or layer.weights == "float16":
             return self.stored_only(site, layer, -1)
-        node, writer, product = site.node, self.writer, self._product(site, layer)
+        node, writer = site.node, self.writer
+        product = self._product(node.input[0], site, layer)
         if len(exact := self.exact_inputs(node.name)):
             picked = writer.add("Gather", node.input[0], writer.constant(exact.astype(np.int64)), axis=-1)
             rest = writer.add("MatMul", picked, writer.constant(site.matrix().T[exact]))
@@ -218,21 +294,36 @@ class Lowering:
         """Only static ones are integer: ONNX Runtime's run-time-scaled kernel is slower than float."""
         if layer.weights == "float16":
             return self.stored_only(site, layer)
-        (matrix, scale), writer = self._codes(site), self.writer
-        codes: NDArray[Any] = site.in_stored_layout(matrix)
+        if layer.activations == "dynamic" and self.is_product(site.node.name):
+            return self._pooled_convolution(site, layer)
+        (matrix, scale), x, source = self._codes(site), site.node.input[0], self._source_input(site)
+        codes = site.in_stored_layout(matrix)
         if not layer.is_static:
-            return writer.copy(site.node, {1: self._widened(codes, scale, 0)})
-        zero_points: NDArray[Any] = np.zeros(len(scale), np.int8)
-        if not self.calibrated.recipe.signed_weights:
-            codes, zero_points = _unsigned(codes), _unsigned(zero_points)
-        grid = writer.scales(scale), writer.constant(zero_points)
-        weights = writer.add(
-            "DequantizeLinear", writer.constant(codes), *grid, axis=0, domain=self._domain(layer)
-        )
-        x, source = site.node.input[0], self._source_input(site)
+            return self.writer.copy(site.node, {1: self._widened(codes, scale, 0)})
         if source not in self._results or self._results[source][1].activations != layer.activations:
             x = self._snapped(x, source, layer)
-        return writer.copy(site.node, {0: x, 1: weights})
+        return self.writer.copy(site.node, {0: x, 1: self._dequantized_weights(site, layer, codes, scale, 0)})
+
+    def _pooled_convolution(self, site: Site, layer: Layer) -> None:
+        """On one position it is a dense layer. Moving the channels last and back then moves no data."""
+        node, writer, rank = site.node, self.writer, site.weights[1].ndim
+        product = self._product(
+            writer.add("Transpose", node.input[0], perm=[0, *range(2, rank), 1]), site, layer
+        )
+        sums = writer.add("Add", product, node.input[2]) if any(node.input[2:]) else product
+        writer.finish_as(node.output[0], "Transpose", sums, perm=[0, rank - 1, *range(1, rank - 1)])
+
+    def attention(self, site: Site, layer: Layer) -> None:
+        if not site.has_matrix or layer.weights == "float16":
+            return self.stored_only(site, layer)
+        (matrix, scale), writer = self._codes(site), self.writer
+        if layer.activations != "dynamic":
+            return writer.copy(site.node, {1: self._widened(matrix.T, scale, 1)})
+        x, _, bias, mask, past = (*site.node.input, "", "")[:5]
+        codes, x_scale, x_zero = writer.add_many("DynamicQuantizeLinear", [x], 3)
+        weights, middles = self._integer_weights(site, matrix.T, len(scale))
+        inputs = codes, weights, bias, x_scale, writer.scales(scale), mask, x_zero, middles, past
+        return writer.replace_operator(site.node, "QAttention", inputs)
 
     def table(self, site: Site, layer: Layer) -> None:
         """Only the rows that are asked for are widened."""
@@ -260,13 +351,10 @@ class Lowering:
                 "Expand", writer.constant(MIDDLE), writer.constant(np.array(values.shape[:2], np.int64))
             )
             grids += [writer.scales(scale.reshape(values.shape[:2])), middles]
-        writer.copy(site.node, weights)
-        node = writer.nodes[-1]
-        node.op_type, node.domain = "DynamicQuantizeLSTM", MICROSOFT
-        node.input.extend([""] * (8 - len(node.input)) + grids)
-        del node.attribute[:]
-        node.attribute.extend(each for each in site.node.attribute if each.name != "layout")
-        return None
+        inputs = [
+            weights.get(position, name) for position, name in enumerate((*site.node.input, *[""] * 5)[:8])
+        ]
+        return writer.replace_operator(site.node, "DynamicQuantizeLSTM", (*inputs, *grids), without="layout")
 
 
 LOWERINGS: dict[str, Callable[[Lowering, Site, Layer], None]] = {
@@ -278,4 +366,6 @@ LOWERINGS: dict[str, Callable[[Lowering, Site, Layer], None]] = {
     "LSTM": Lowering.lstm,
     "GRU": Lowering.stored_only,
     "RNN": Lowering.stored_only,
+    ATTENTION: Lowering.attention,
+    EMBEDDING_AND_NORM: partial(Lowering.stored_only, axis=0),
 }

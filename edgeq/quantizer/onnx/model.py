@@ -15,18 +15,16 @@ from onnx import helper
 from edgeq.card import FLOAT
 from edgeq.errors import TargetError
 from edgeq.formats.exporter_metadata import with_metadata
-from edgeq.formats.onnx import nested_nodes, port_of, rename
+from edgeq.formats.onnx import nested_nodes, node_names, port_of, rename
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints
 from edgeq.formats.samples.fitting import channel_axis
 from edgeq.quantizer.description import Description, LayerRow
 from edgeq.quantizer.inner_size import FINEST_STEP, inner_size
 from edgeq.quantizer.model import RunnableModel, port_row
-from edgeq.quantizer.onnx.sites import node_names
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 GLOBAL_POOLS = {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
-WEIGHT_TYPES = ("float32", "float16", "int8", "uint8")
 SQUASHING = ("Sigmoid", "Softmax", "Tanh")
 
 
@@ -136,18 +134,6 @@ class OnnxModel(RunnableModel):
     @property
     def is_one_file(self) -> bool:
         return self.path is None or len(self._content) < 2 * self.path.stat().st_size
-
-    def weight_sizes(self) -> dict[str, tuple[str, int]]:
-        """The type and the count of each matrix that a node reads."""
-        graph = self.parsed.graph
-        read = {name for node in nested_nodes(graph) for name in node.input}
-        matrices = (tensor for tensor in graph.initializer if tensor.name in read and tensor.dims[1:])
-        found = {
-            t.name: (helper.tensor_dtype_to_np_dtype(t.data_type).name, math.prod(t.dims)) for t in matrices
-        }
-        return {
-            name: (type, size) for name, (type, size) in found.items() if type in WEIGHT_TYPES and size >= 64
-        }
 
     def describe(self) -> Description:
         graph, constants = self.parsed.graph, self._constants()

@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from edgeq.formats.onnx import inner_graphs, nested_nodes
+from edgeq.formats.onnx import names_read, nested_nodes
 from edgeq.kernels.linear import Floats
 from edgeq.kernels.weights import Weights, WindowAxis
 from edgeq.quantizer.network import Kind, Network, Node
 from edgeq.quantizer.onnx.model import RESHAPES
-from edgeq.quantizer.onnx.sites import JOINS, Site
+from edgeq.quantizer.onnx.sites import ATTENTION, JOINS, SAME_GRID, Site
+from edgeq.quantizer.onnx.writer import MICROSOFT
 
 KINDS = {
     "MatMul": Kind.PRODUCT,
     "Softmax": Kind.SOFTMAX,
-    "LayerNormalization": Kind.NORM,
+    **dict.fromkeys(("LayerNormalization", f"{MICROSOFT}.SkipLayerNormalization"), Kind.NORM),
     "Concat": Kind.JOIN,
     **dict.fromkeys(("GlobalAveragePool", "AveragePool", "ReduceMean"), Kind.MEAN),
     **dict.fromkeys(("Log", "Sqrt", "Reciprocal", "Div"), Kind.STEEP),
@@ -87,13 +88,10 @@ class NetworkReader:
         )
 
     def _node(self, site: Site) -> Node:
-        inside = (
-            name for graph in inner_graphs(site.node) for node in nested_nodes(graph) for name in node.input
-        )
-        inputs = tuple(name for name in (*site.node.input, *inside) if name in self._activations)
+        inputs = tuple(name for name in names_read(site.node) if name in self._activations)
         weights = self._weights(site) if site.has_matrix else None
         kind, is_channelwise = self._kind(site, weights, inputs), self._is_channelwise(site, inputs)
-        has_last_channels = site.outputs[0] not in self._layout.channels_first
+        is_dense = kind is Kind.DENSE and site.outputs[0] not in self._layout.channels_first
         return Node(
             site.node.name,
             kind,
@@ -101,16 +99,20 @@ class NetworkReader:
             tuple(site.outputs),
             weights,
             bounds=site.bounds,
-            is_observed=kind is not Kind.OTHER or is_channelwise or site.kind in (*JOINS, *SATURATES_AT),
+            is_observed=kind is not Kind.OTHER
+            or is_channelwise
+            or site.kind in (*JOINS, *SAME_GRID, *SATURATES_AT),
             is_channelwise=is_channelwise,
-            is_scalable=site.bounds[0] in RECTIFIED and (site.kind == "Conv" or has_last_channels),
-            keeps_range=kind in (Kind.RESHAPE, Kind.MOVE, Kind.JOIN) or site.kind == "MaxPool",
+            is_scalable=site.bounds[0] in RECTIFIED and (site.kind == "Conv" or is_dense),
+            keeps_range=kind in (Kind.RESHAPE, Kind.MOVE, Kind.JOIN) or site.kind in SAME_GRID,
             saturates_at=SATURATES_AT.get(site.kind),
         )
 
     def _kind(self, site: Site, weights: Weights | None, inputs: tuple[str, ...]) -> Kind:
         if weights and site.kind == "Conv":
             return Kind.DEPTHWISE if weights.groups == weights.channels > 1 else Kind.CONVOLUTION
+        if site.kind in (ATTENTION, f"{MICROSOFT}.MultiHeadAttention"):
+            return Kind.ATTENTION
         if weights:
             return Kind.DENSE
         operands = site.node.input if site.kind in ("Div", "MatMul") else site.node.input[:1]
@@ -155,8 +157,8 @@ class NetworkReader:
     def _weights(self, site: Site) -> Weights:
         stored, source = site.weights[1], site.node.input[0]
         bias = self._biases[site.bias] if site.bias else None
-        has_foreign_bias = site.bias is None and any(site.node.input[2:])
-        is_shared = self._readings[site.node.input[1]] > 1 or has_foreign_bias
+        has_foreign_bias = site.bias is None and any(site.node.input[2:3])
+        is_shared = self._readings[site.node.input[1]] > 1 or has_foreign_bias or site.is_tied
         if site.kind == "Conv":
             groups = site.attribute("group", 1)
             return Weights(site.matrix(), bias, stored.shape[1] * groups, groups, _window(site), is_shared)

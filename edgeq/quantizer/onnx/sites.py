@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from edgeq.formats.onnx import nested_nodes
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.linear import Floats
 from edgeq.quantizer.network import UNBOUNDED
-from edgeq.quantizer.onnx.writer import FLOAT
+from edgeq.quantizer.onnx.writer import FLOAT, MICROSOFT
 
 FEWEST_VALUES = 256
+ATTENTION, EMBEDDING_AND_NORM = f"{MICROSOFT}.Attention", f"{MICROSOFT}.EmbedLayerNormalization"
 # By input position. A new operator needs a row here, and one in lower.py's LOWERINGS.
 WEIGHTS_AT = {
     "MatMul": (1,),
@@ -29,20 +30,26 @@ WEIGHTS_AT = {
     "LSTM": (1, 2),
     "GRU": (1, 2),
     "RNN": (1, 2),
+    ATTENTION: (1,),
+    EMBEDDING_AND_NORM: (2, 3, 4),
 }
 # ONNX Runtime has integer kernels for these, so a value can stay an integer from one convolution to the next.
 JOINS = ("Add", "Mul", "Concat", "Sigmoid", "LeakyRelu")
-SAME_GRID = ("MaxPool",)
-TAKE_CLIPS = ("Conv", "Gemm", "MatMul", *JOINS, *SAME_GRID)
+SAME_GRID = ("MaxPool", "Resize", "Slice", "Split")
+TAKE_CLIPS = ("Conv", "Gemm", "MatMul", *JOINS)
+INTEGER_ATTENTION_TAKES = {"num_heads", "unidirectional", "scale", "mask_filter_value"}
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
     node: Any
-    weights: Mapping[int, Floats]  # by input position; none where they are too few to quantize
+    weights: Mapping[int, Floats] = field(
+        default_factory=dict
+    )  # by input position; none where they are too few to quantize
     followers: tuple[Any, ...] = ()
     bias: str | None = None  # a constant that is added to its output alone
     bounds: Range = UNBOUNDED
+    is_tied: bool = False  # its matrix is also a table that is gathered from
 
     def attribute(self, name: str, default: Any) -> Any:
         return next((helper.get_attribute_value(a) for a in self.node.attribute if a.name == name), default)
@@ -50,6 +57,11 @@ class Site:
     @property
     def kind(self) -> str:
         return str(self.node.op_type) if not self.node.domain else f"{self.node.domain}.{self.node.op_type}"
+
+    @property
+    def operands(self) -> list[str]:
+        """The inputs that carry a join's values."""
+        return list(self.node.input[:1] if self.kind in SAME_GRID else self.node.input)
 
     @property
     def outputs(self) -> list[str]:
@@ -61,11 +73,16 @@ class Site:
 
     @property
     def has_matrix(self) -> bool:
-        """Whether it is a convolution, or no more than a product and a sum."""
-        if not self.weights or self.kind not in ("Conv", "MatMul", "Gemm"):
-            return False
-        is_plain = not self.attribute("transA", 0) and self.attribute("beta", 1.0) == 1
-        return self.kind == "Conv" or (self.weights[1].ndim == 2 and is_plain and self.attribute("alpha", 1))
+        """Whether it is a convolution, or begins with no more than a product and a sum."""
+        if not self.weights or self.kind == "Conv":
+            return bool(self.weights)
+        if self.kind == ATTENTION:
+            is_plain = {each.name for each in self.node.attribute} <= INTEGER_ATTENTION_TAKES
+            return is_plain and any(self.node.input[2:3]) and not any(self.node.input[5:])
+        is_plain = (
+            not self.attribute("transA", 0) and self.attribute("beta", 1) == 1 and self.attribute("alpha", 1)
+        )
+        return self.kind in ("MatMul", "Gemm") and self.weights[1].ndim == 2 and bool(is_plain)
 
     def matrix(self) -> Floats:
         """Outputs × inputs. A convolution's inputs go tap by tap."""
@@ -86,21 +103,18 @@ class Site:
         return replace(self, weights={1: self.in_stored_layout(matrix if alpha == 1 else matrix / alpha)})
 
 
-def node_names(graph: Any) -> list[str]:
-    """Unique, for recipes."""
-    names: dict[str, None] = {}
-    for position, node in enumerate(nested_nodes(graph)):
-        names[node.name if node.name and node.name not in names else f"{node.op_type}#{position}"] = None
-    return list(names)
-
-
-def _weights(node: Any, constants: Mapping[str, Any]) -> dict[int, Floats]:
-    given = {n: constants.get(node.input[n]) for n in WEIGHTS_AT.get(node.op_type, ()) if not node.domain}
+def _with_weights(site: Site, constants: Mapping[str, Any], fewest: int = FEWEST_VALUES) -> Site:
+    inputs = dict(enumerate(site.node.input))
+    given = {n: constants.get(inputs.get(n, "")) for n in WEIGHTS_AT.get(site.kind, ())}
     weights = {
         n: numpy_helper.to_array(t) for n, t in given.items() if t and t.data_type == FLOAT and t.dims[1:]
     }
-    is_worthwhile = sum(values.size for values in weights.values()) >= FEWEST_VALUES
-    return weights if is_worthwhile and all(np.isfinite(w).all() for w in weights.values()) else {}
+    is_worthwhile = sum(values.size for values in weights.values()) >= fewest
+    return (
+        replace(site, weights=weights)
+        if is_worthwhile and all(np.isfinite(w).all() for w in weights.values())
+        else site
+    )
 
 
 def _bounds(node: Any, constants: Mapping[str, Any]) -> Range | None:
@@ -138,8 +152,8 @@ def sites_of(graph: Any) -> tuple[list[Site], list[Site]]:
         return next((name for name in vectors if sole_reader(name)), None)
 
     def fused(site: Site) -> Site:
-        if site.has_matrix and any(site.node.input[2:]):
-            site = replace(site, bias=own_bias(site, site.node.input[2:]))
+        if site.has_matrix and any(site.node.input[2:3]):
+            site = replace(site, bias=own_bias(site, site.node.input[2:3]))
         elif site.has_matrix and site.kind != "Conv":
             adder = sole_reader(site.outputs[0])
             if adder and adder.op_type == "Add" and (bias := own_bias(site, adder.input)):
@@ -151,12 +165,27 @@ def sites_of(graph: Any) -> tuple[list[Site], list[Site]]:
 
     sites: list[Site] = []
     followers: set[str] = set()
+    after_convolution: set[str] = set()
     for node in graph.node:
+        # Left float, a small convolution among integer ones would cost two conversions.
+        is_among_others = node.op_type == "Conv" and node.input[0] in after_convolution
         if node.name not in followers:
-            sites.append(fused(Site(node, _weights(node, constants))))
+            sites.append(fused(_with_weights(Site(node), constants, 1 if is_among_others else FEWEST_VALUES)))
             followers.update(follower.name for follower in sites[-1].followers)
-    inner = (Site(node, _weights(node, constants)) for node in nested_nodes(graph) if node.name not in outer)
-    return sites, [site for site in inner if site.weights]
+        if not after_convolution.isdisjoint(node.input) or (node.op_type == "Conv" and sites[-1].weights):
+            after_convolution.update(node.output)
+    inner = (_with_weights(Site(node), constants) for node in nested_nodes(graph) if node.name not in outer)
+    return _with_ties(sites), [site for site in inner if site.weights]
+
+
+def _with_ties(sites: Sequence[Site]) -> list[Site]:
+    tables = [site.weights[0] for site in sites if site.kind == "Gather" and site.weights]
+
+    def is_tied(site: Site) -> bool:
+        is_dense = site.has_matrix and site.kind != "Conv"
+        return is_dense and any(np.array_equal(table, site.matrix()) for table in tables)
+
+    return [replace(site, is_tied=True) if is_tied(site) else site for site in sites]
 
 
 def joins_of(sites: Sequence[Site]) -> list[Site]:
@@ -168,11 +197,14 @@ def joins_of(sites: Sequence[Site]) -> list[Site]:
             wanted.update(site.node.input)
     made, joins = {site.outputs[0] for site in convolutions}, []
     for site in sites:
+        has_kernel = site.kind in (*JOINS, *SAME_GRID) and site.attribute("mode", b"nearest") == b"nearest"
+        has_one_kind_of_output = site.kind == "Split" or len(site.outputs) == 1
         if (
-            site.kind in (*JOINS, *SAME_GRID)
-            and site.outputs[0] in wanted
-            and made.issuperset(site.node.input)
+            has_kernel
+            and has_one_kind_of_output
+            and made.issuperset(site.operands)
+            and wanted & {*site.outputs}
         ):
             joins.append(site)
-            made.add(site.outputs[0])
+            made.update(site.outputs)
     return joins

@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from edgeq.formats.onnx import nested_nodes, opset_of
+from edgeq.formats.onnx import inner_graphs, names_read, nested_nodes, opset_of
 from edgeq.kernels.linear import Floats
 
 FLOAT = onnx.TensorProto.FLOAT
@@ -25,6 +25,24 @@ LARGEST_HALVED_BIAS = 16.0
 def halved(values: Floats) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         return values.astype(np.float16)
+
+
+def _store_transposes_once(graph: Any) -> None:
+    """A table and the matrix that is tied to it. The runtime transposes it again on loading."""
+    gathered = {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    for table in [
+        tensor for tensor in graph.initializer if tensor.name in gathered and len(tensor.dims) == 2
+    ]:
+        for position, other in enumerate(graph.initializer):
+            is_alike = other.data_type == table.data_type and other.dims[::-1] == table.dims[:]
+            if is_alike and other.name not in gathered and _is_transpose(other, table):
+                graph.node.insert(0, helper.make_node("Transpose", [table.name], [other.name]))
+                del graph.initializer[position]
+                break
+
+
+def _is_transpose(one: Any, other: Any) -> bool:
+    return np.array_equal(numpy_helper.to_array(one).T, numpy_helper.to_array(other))
 
 
 class GraphWriter:
@@ -73,6 +91,11 @@ class GraphWriter:
         if node.name and "#" not in node.name:  # edgeq made that name, for recipes
             self.nodes[-1].name = node.name
 
+    def replace_operator(self, node: Any, kind: str, inputs: Sequence[str], without: str = "") -> None:
+        """With one of ONNX Runtime's own, which takes the same attributes."""
+        self.nodes.append(helper.make_node(kind, inputs, node.output, domain=MICROSOFT))
+        self.nodes[-1].attribute.extend(each for each in node.attribute if each.name != without)
+
     def constant(self, values: NDArray[Any]) -> str:
         key = (values.dtype.str, values.shape, values.tobytes())
         if key not in self._constants:
@@ -117,20 +140,24 @@ class GraphWriter:
         )
         graph = model.graph
         graph.name = source.name
-        graph.node.extend(self.nodes)
-        every = list(nested_nodes(graph))
-        used = {name for node in every for name in node.input} | {port.name for port in outputs}
+        read = {name for node in self.nodes for name in names_read(node)}
+        used = read | {port.name for port in outputs}
+        # The runtime would compute a DequantizeLinear that nothing reads.
+        graph.node.extend(n for n in self.nodes if n.op_type != "DequantizeLinear" or n.output[0] in used)
         for tensor in (*self._initializers.values(), *self._constants.values()):
             if tensor.name in used and tensor.name in self._changed:
                 graph.initializer.append(numpy_helper.from_array(self._changed[tensor.name], tensor.name))
             elif tensor.name in used:
                 graph.initializer.append(tensor)
+        _store_transposes_once(graph)
         graph.input.extend(inputs)
         graph.output.extend(outputs)
         graph.sparse_initializer.extend(source.sparse_initializer)
-        if MICROSOFT in {node.domain for node in every} - {entry.domain for entry in model.opset_import}:
+        if MICROSOFT in {node.domain for node in nested_nodes(graph)} - {
+            entry.domain for entry in model.opset_import
+        }:
             model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
-        if len(every) == len(graph.node) and not graph.sparse_initializer:
+        if not any(map(inner_graphs, graph.node)) and not graph.sparse_initializer:
             self._shorten_names(graph)
         return bytes(model.SerializeToString())
 

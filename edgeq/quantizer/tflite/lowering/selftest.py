@@ -18,7 +18,7 @@ from edgeq.formats.tflite.writer import serialise
 from edgeq.kernels.calibrators import Range
 from edgeq.kernels.layer_rounding import round_alone
 from edgeq.kernels.weights import Rounded
-from edgeq.quantizer.float_graph import FloatGraph
+from edgeq.quantizer.float_graph import plain_scheme
 from edgeq.quantizer.layer import Layer
 from edgeq.quantizer.tflite.graph.operators import ROWS
 from edgeq.quantizer.tflite.graph.weights import as_weights, with_constants
@@ -56,7 +56,7 @@ def _tiny_model(kind: str, rng: np.random.Generator) -> Model:
 
 
 def _rounded(graph: Graph, operator: Operator, layer: Layer) -> Rounded:
-    return round_alone(as_weights(graph, operator), FloatGraph.scheme_for(layer), None, correct_bias=False)
+    return round_alone(as_weights(graph, operator), plain_scheme(layer), None, correct_bias=False)
 
 
 def plainly_lowered(
