@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from edgeq.formats.detect import WEIGHTS, format_of
 from edgeq.notes import Note, note, warning
 from edgeq.options.groups import QuantizeOptions, default_threads
 from edgeq.quantizer.description import WeightsCard
-from edgeq.quantizer.jobs import BuildJob, Built, Refused
+from edgeq.quantizer.jobs import BuildJob, Built, InspectJob, Refused
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
 from edgeq.quantizer.request import Request
 from edgeq.records import record_to_json
@@ -131,19 +132,16 @@ def quantize(
         )
         _check_paths(request, target, report, save_recipe)
         notes = _check_format(request, format, bool(report), given)
-        asks_profile = spec.precision == "auto" and format != WEIGHTS
-        settings = (
-            load_config(config, profile, state_dir, sysroot) if config or profile or asks_profile else None
-        )
-        if settings and (config or profile):
-            request = _with_profile_qualities(request, settings, given)
+        settings = cache(partial(load_config, config, profile, state_dir, sysroot))
+        if config or profile:
+            request = _with_profile_qualities(request, settings(), given)
         request = replace(request, model=str(converted(source, files, progress)))
         if request.model != str(source):
             text = "The source's figures are those of the {format} model as float TFLite."
             notes.append(note("converted", text, format=format))
         with scratch_beside(target) as folder:
             job = BuildJob(request, (spec,), folder, bool(report))
-            built, reason, source_notes = _build(job, settings if asks_profile else None, progress)
+            built, reason, source_notes = _build(job, settings, progress)
             if report and built.report:
                 write_atomically(Path(report), built.report.read_bytes())
             publish(built.path, target)
@@ -203,23 +201,22 @@ def _with_profile_qualities(request: Request, settings: Config, given: dict[str,
 
 
 def _build(
-    job: BuildJob, settings: Config | None, progress: OnProgress
+    job: BuildJob, settings: Callable[[], Config], progress: OnProgress
 ) -> tuple[Built, str | None, tuple[Note, ...]]:
     """With the reason for its precision, where that was left to edgeq, and the notes on the source."""
     (spec,), request, choice = job.specs, job.request, None
     if spec.precision == "auto":
-        from edgeq.agent.deciding.auto import choice_for_model, choice_for_weights
+        from edgeq.agent.deciding.auto import auto_choice
 
-        choice = choice_for_model(settings, request, spec.strict) if settings else choice_for_weights(request)
+        inspecting = InspectJob(Path(request.model))
+        choice = auto_choice(request, spec.strict, settings, lambda: wait_for(inspecting, progress).operators)
         specs = tuple(replace(spec, precision=precision) for precision in choice.order)
         job = replace(job, specs=specs, enough=choice.enough)
     result = wait_for(job, progress, request.memory_bytes)
     built = {outcome.card.precision: outcome for outcome in result.outcomes if isinstance(outcome, Built)}
     if not built:
-        # For weights, the last that was tried is the smallest.
-        refusal = [outcome for outcome in result.outcomes if isinstance(outcome, Refused)][
-            0 if settings else -1
-        ]
+        refusals = [outcome for outcome in result.outcomes if isinstance(outcome, Refused)]
+        refusal = refusals[-1 if request.max_bytes else 0]  # under a size limit, the smallest is tried last
         error = error_for(refusal.exit_code, refusal.reason)
         error.warnings = tuple(each for each in result.notes if each.is_warning)
         raise error

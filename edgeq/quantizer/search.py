@@ -128,7 +128,8 @@ def _with_fragile_layers_float(planner: GraphPlanner, recipe: Recipe) -> Recipe:
     allowed_loss = 1 - backend.request.target_quality
 
     noise = first.noise_of(backend.draft(replace(recipe_8, io=None)), FIRST_LOOK_SAMPLES)
-    if first.expected_loss(noise) < FAR_MISS * allowed_loss:
+    # Where float costs next to no time, any miss is worth mending.
+    if first.expected_loss(noise) < (FAR_MISS if backend.costs.integers_are_faster else 1) * allowed_loss:
         return recipe
     noises = sensitivity.of_whole_layers(backend, first, recipe_8, free)
     most_layers, most_slowdown = FRAGILE_AT_8_BITS if planner.precision == "int8" else FRAGILE_AT_4_BITS

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from edgeq.agent.config import Config
 from edgeq.agent.monitor import Monitor
 from edgeq.card import Card
+from edgeq.formats.detect import ONNX, WEIGHTS, format_of
 from edgeq.policy.building import tier, wanted_precisions
 from edgeq.policy.decide import decide, pressures_for_strategy
 from edgeq.quantizer.description import WeightsCard
@@ -23,7 +25,21 @@ class AutoChoice:
     choose: Callable[[Cards], tuple[str, str]]  # a precision among those built, and the reason
 
 
-def choice_for_weights(request: Request) -> AutoChoice:
+def auto_choice(
+    request: Request, strict: bool, settings: Callable[[], Config], operators: Callable[[], Collection[str]]
+) -> AutoChoice:
+    """The device's settings and the model's operators are each read only where they bear on the choice."""
+    format = format_of(Path(request.model))
+    if format == WEIGHTS:
+        return _for_weights(request)
+    if format == ONNX:
+        precision = "int8" if request.data and "Conv" in operators() else "dynamic"
+        reason = "auto takes int8 for a convolutional model with samples, and dynamic for any other."
+        return AutoChoice([precision], None, lambda cards: (precision, reason))
+    return _by_profile(settings(), request, strict)
+
+
+def _for_weights(request: Request) -> AutoChoice:
     """With no graph there is nothing to measure, so only a size limit can speak against int8."""
     reasons = {
         "int8": "With no graph to measure, auto takes int8.",
@@ -33,7 +49,7 @@ def choice_for_weights(request: Request) -> AutoChoice:
     return AutoChoice(order, 0.0, lambda cards: (cards[0].precision, reasons[cards[0].precision]))
 
 
-def choice_for_model(config: Config, request: Request, strict: bool) -> AutoChoice:
+def _by_profile(config: Config, request: Request, strict: bool) -> AutoChoice:
     """What the profile's strategy picks for this device now.
 
     Under no pressure the best quality would always be fp16, so the tier's own order decides then.
