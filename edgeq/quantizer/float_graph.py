@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from edgeq.kernels.calibrators import Range
+from edgeq.kernels.linear import Floats
 from edgeq.kernels.scheme import Scheme
 from edgeq.kernels.weights import Rounded, Weights
 from edgeq.quantizer.layer import WEIGHT_BITS, Layer, LayerInfo
@@ -70,7 +71,8 @@ class FloatGraph(ABC):
         """All that a recipe can name, in the order in which they run."""
 
     @abstractmethod
-    def with_weights(self, changed: Mapping[str, Weights]) -> FloatGraph: ...
+    def with_weights(self, changed: Mapping[str, Weights], scaled: Mapping[Activation, Floats]) -> FloatGraph:
+        """`scaled` has factors for some of the network's `scalable` activations."""
 
     @abstractmethod
     def parts(self, calibrated: Calibrated | None = None) -> OpenPart:
@@ -92,7 +94,8 @@ class FloatGraph(ABC):
         assert node.weights
         return node.weights
 
-    def channels_last(self, tensor: Activation, values: NDArray[Any]) -> NDArray[Any]:
+    def as_read(self, tensor: Activation, values: NDArray[Any]) -> NDArray[Any]:
+        """An activation as its weighted readers see it, with the channels last."""
         return values
 
     def release_memory(self) -> None:  # noqa: B027 (a format need not hold any)

@@ -67,6 +67,7 @@ class Network:
     shapes: Mapping[Activation, tuple[int, ...]]  # of the float activations, with the channels last
     portable: frozenset[Activation]  # those that one part of the network can hand to the next
     has_state: bool = False
+    scalable: tuple[Activation, ...] = ()  # the format can scale these on their way into weighted layers
     called: tuple[Node, ...] = ()  # inside loops and branches, where nothing can be observed
     source_ranges: Mapping[Activation, Range] = field(default_factory=dict)  # of a quantized source
     fixed_ranges: frozenset[Activation] = frozenset()  # those among them that a port holds to

@@ -87,8 +87,8 @@ class Calibration:
         observed = self.observed() if kind in EQUALISED_ON_SAMPLES else None
         if kind != "none":
             with self.context.passes.trying("equalise"):
-                weights, grown = equalise(graph.network, observed, 4 if kind == "int4" else 8, self.trust)
-                graph, factors = graph.with_weights(weights), grown
+                found = equalise(graph.network, observed, 4 if kind == "int4" else 8, self.trust)
+                graph, factors = graph.with_weights(found.weights, found.scaled), found.grown
         self.graph.release_memory()
         return Equalised(graph, Ranges(self.context, graph, self.samples, self.trust, self.observed, factors))
 

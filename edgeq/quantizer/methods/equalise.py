@@ -17,6 +17,8 @@ from edgeq.kernels.weights import Weights
 from edgeq.quantizer.methods.observe import Observed
 from edgeq.quantizer.network import Activation, Network, Node
 
+WORTH_A_PRODUCT = 10.0  # factors that need a product on every call must cut the noise this far
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -64,16 +66,32 @@ def _measured(network: Network, stream: Stream, observed: Observed, bits: int, t
     reaches = {tensor: reach_of(observed[tensor], trust) for tensor in stream.tensors}
     readers = [NextLayer.of(network.weighted[n], observed[n.inputs[0]], trust) for n in stream.readers]
     rooms = [writer.bounds[1] / reaches[writer.outputs[0]] for writer in stream.clipping]
-    return measured_factors(list(reaches.values()), readers, rooms, bits)
+    factors = measured_factors(list(reaches.values()), readers, rooms, bits)
+    if stream.writers:
+        return factors
+    before, after = (
+        sum(reader.noise(x, bits) for reader in readers) for x in (np.ones_like(factors), factors)
+    )
+    return factors if before > WORTH_A_PRODUCT * after else None
 
 
-def equalise(
-    network: Network, observed: Observed | None, weight_bits: int, trust: float
-) -> tuple[dict[str, Weights], dict[Activation, Floats]]:
-    """The new weights by layer, and the factors by which activations grew."""
+@dataclass(frozen=True)
+class Equalisation:
+    weights: dict[str, Weights]  # the changed ones, by layer
+    grown: dict[Activation, Floats]  # the factors of each activation, as its weighted readers see it
+    scaled: dict[Activation, Floats]  # those among them that no layer applies, so that the format must
+
+
+def equalise(network: Network, observed: Observed | None, weight_bits: int, trust: float) -> Equalisation:
     current = dict(network.weighted)
     grown: dict[Activation, Floats] = {}
-    for stream in _streams(network):
+    scaled: dict[Activation, Floats] = {}
+    streams = list(_streams(network))
+    closed = {tensor for stream in streams for tensor in stream.tensors}
+    for tensor in network.scalable if observed else ():
+        if tensor not in closed:  # no layer before can take its factors, as after a layer norm or a GELU
+            streams.append(Stream([tensor], [], [node for node in network.consumers[tensor] if node.weights]))
+    for stream in streams:
         if observed:
             factors = _measured(network, stream, observed, weight_bits, trust)
         elif stream.clipping:
@@ -85,6 +103,8 @@ def equalise(
         if factors is None or (factors == 1).all():
             continue
         grown |= dict.fromkeys(stream.tensors, factors)
+        if not stream.writers:
+            scaled[stream.tensors[0]] = factors
         for writer in stream.writers:
             weights = current[writer]
             bias = None if weights.bias is None else weights.bias * factors
@@ -93,4 +113,5 @@ def equalise(
             weights = current[reader]
             shrunk = weights.by_channel() / factors.reshape(weights.groups, 1, 1, -1)
             current[reader] = replace(weights, matrix=shrunk.reshape(weights.matrix.shape))
-    return {node.name: weights for node, weights in current.items() if weights is not node.weights}, grown
+    changed = {node.name: weights for node, weights in current.items() if weights is not node.weights}
+    return Equalisation(changed, grown, scaled)

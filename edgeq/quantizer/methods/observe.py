@@ -66,8 +66,8 @@ def _run_samples(
 
     def look(tensor: Activation) -> Floats:
         if tensor in network.inputs:
-            return graph.channels_last(tensor, inputs[network.inputs.index(tensor)])
-        return graph.channels_last(tensor, session.peek(outputs[tensor]))
+            return graph.as_read(tensor, inputs[network.inputs.index(tensor)])
+        return graph.as_read(tensor, session.peek(outputs[tensor]))
 
     for number in range(len(samples)):
         context.progress(Progress(stage, number, len(samples)))

@@ -75,7 +75,7 @@ def _moments(
 
     def rows_from(replay: Replay) -> Iterator[Floats]:
         for seed, values in enumerate(replay.values(watched, len(samples))):
-            yield unfold(graph.channels_last(watched, values), weights, -(-rows // len(samples)), seed)
+            yield unfold(graph.as_read(watched, values), weights, -(-rows // len(samples)), seed)
 
     matrices = np.ascontiguousarray(weights.matrix.reshape(weights.groups, -1, weights.inputs))
     moments = Moments(matrices, centred, context.threads)

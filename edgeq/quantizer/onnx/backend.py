@@ -89,9 +89,10 @@ class OnnxPlanner(GraphPlanner):
 
     @cached_property
     def default(self) -> Layer:
-        """Arm's fast 4-bit kernel takes no zero points."""
+        """Arm's fast 4-bit kernel takes no zero points, and compensated rounding makes up for them."""
         layer = super().default
-        return replace(layer, scheme="symmetric") if layer.weights == "int4" else layer
+        is_compensated = layer.is_compensated and self.backend.has_samples
+        return replace(layer, scheme="symmetric") if layer.weights == "int4" and is_compensated else layer
 
     def rules_for(self, name: str) -> dict[str, Any]:
         """A recipe of version 1 left a small convolution float by not naming it."""

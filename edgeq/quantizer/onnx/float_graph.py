@@ -17,7 +17,7 @@ from edgeq.kernels.weights import Weights
 from edgeq.quantizer.float_graph import Arrays, Calibrated, FloatGraph, OpenPart, Part
 from edgeq.quantizer.layer import Layer, LayerInfo
 from edgeq.quantizer.network import Kind, Network, Node
-from edgeq.quantizer.onnx.lower import Lowering, has_signed_weights, outlying_inputs, scheme_for
+from edgeq.quantizer.onnx.lower import Lowering, has_signed_weights, outlying_inputs, scaled_input, scheme_for
 from edgeq.quantizer.onnx.model import OnnxModel
 from edgeq.quantizer.onnx.network import Layout, NetworkReader
 from edgeq.quantizer.onnx.plain import plain_form
@@ -56,12 +56,14 @@ def _layout(model: Any, sites: Sequence[Site], example: Arrays) -> Layout:
 class OnnxGraph(FloatGraph):
     model: OnnxModel
     plain: Any  # the same, parsed and in its plain form
-    sites: Sequence[Site]
+    source_sites: Sequence[Site]
+    sites: Sequence[Site]  # with the changed weights
     inner: Sequence[Site]
     layout: Layout
     biases: Mapping[str, Floats]  # by the constant's name
-    changed_weights: Mapping[str, Floats]
-    _exact_inputs: dict[str, NDArray[np.intp]] = field(default_factory=dict, init=False)
+    changed_weights: Mapping[str, Floats] = field(default_factory=dict)
+    input_factors: Mapping[str, Floats] = field(default_factory=dict)  # by which dense layers scale an input
+    _exact_inputs: dict[str, NDArray[np.intp]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: OnnxModel, example: Arrays, passes: OptionalPasses) -> OnnxGraph:
@@ -70,7 +72,7 @@ class OnnxGraph(FloatGraph):
         sites, inner = sites_of(graph)
         wanted = {site.bias for site in sites}
         biases = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name in wanted}
-        return cls(model, plain, sites, inner, _layout(plain, sites, example), biases, {})
+        return cls(model, plain, sites, sites, inner, _layout(plain, sites, example), biases)
 
     @cached_property
     def by_name(self) -> dict[str, Site]:
@@ -91,7 +93,7 @@ class OnnxGraph(FloatGraph):
                 layers[name] = LayerInfo(site.kind, follows_inputs=True)
         return layers
 
-    def with_weights(self, changed: Mapping[str, Weights]) -> OnnxGraph:
+    def with_weights(self, changed: Mapping[str, Weights], scaled: Mapping[str, Floats]) -> OnnxGraph:
         sites, biases, stored = [], dict(self.biases), dict(self.changed_weights)
         for site in self.sites:
             if weights := changed.get(site.node.name):
@@ -100,7 +102,7 @@ class OnnxGraph(FloatGraph):
                 if site.bias and weights.bias is not None:
                     biases[site.bias] = weights.bias
             sites.append(site)
-        return replace(self, sites=sites, biases=biases, changed_weights=stored)
+        return replace(self, sites=sites, biases=biases, changed_weights=stored, input_factors=scaled)
 
     def scheme_for(self, recipe: Recipe, name: str, layer: Layer) -> Scheme:
         scheme = scheme_for(layer)
@@ -125,8 +127,9 @@ class OnnxGraph(FloatGraph):
         return is_one_position and site.attribute("group", 1) == 1 and not any(site.attribute("pads", ()))
 
     def exact_inputs(self, name: str) -> NDArray[np.intp]:
+        """By the source's weights, since scaling an input makes some weights large on purpose."""
         if name not in self._exact_inputs:
-            site = self.by_name[name]
+            site = next(site for site in (*self.source_sites, *self.inner) if site.node.name == name)
             may_split = site.kind in ("MatMul", "Gemm") and not site.is_tied
             self._exact_inputs[name] = outlying_inputs(site.matrix()) if may_split else np.zeros(0, np.intp)
         return self._exact_inputs[name]
@@ -139,7 +142,9 @@ class OnnxGraph(FloatGraph):
         rest[:, exact] = 0
         return replace(node.weights, matrix=rest)
 
-    def channels_last(self, tensor: str, values: NDArray[Any]) -> NDArray[Any]:
+    def as_read(self, tensor: str, values: NDArray[Any]) -> NDArray[Any]:
+        if tensor in self.input_factors:
+            return np.asarray(values * self.input_factors[tensor])
         return np.moveaxis(values, 1, -1) if tensor in self.layout.channels_first else values
 
     def as_model(self) -> OnnxModel:
@@ -149,15 +154,17 @@ class OnnxGraph(FloatGraph):
         constants, sites = {**self.biases, **self.changed_weights}, self.sites[part.start : part.end]
         if calibrated is None:
             writer = GraphWriter(self.plain, constants)
-            writer.nodes.extend(node for site in sites for node in (site.node, *site.followers))
+            for site in sites:
+                writer.copy(site.node, scaled_input(writer, site, self.input_factors))
+                writer.nodes.extend(site.followers)
             return writer
         for name, rounded in calibrated.rounded.items():
             if (bias := self.by_name[name].bias) and rounded.bias is not None:
                 constants[bias] = rounded.bias.astype(np.float32)
         writer = GraphWriter(self.plain, constants)
-        Lowering(writer, calibrated, self.by_name, self.exact_inputs, self._is_product).write(
-            sites, part.inputs
-        )
+        Lowering(
+            writer, calibrated, self.by_name, self.exact_inputs, self._is_product, self.input_factors
+        ).write(sites, part.inputs)
         return writer
 
     def parts(self, calibrated: Calibrated | None = None) -> OpenPart:

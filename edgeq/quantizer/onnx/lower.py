@@ -79,6 +79,13 @@ def supported(site: Site, layer: Layer) -> Layer:
     return replace(layer, activations="dynamic" if is_hybrid else "float")
 
 
+def scaled_input(writer: GraphWriter, site: Site, factors: Mapping[str, Floats]) -> dict[int, str]:
+    """What a dense layer reads in place of its first input, if equalisation has left that to be scaled."""
+    if not site.has_matrix or (x := site.node.input[0]) not in factors:
+        return {}
+    return {0: writer.add("Mul", x, writer.constant(factors[x]))}
+
+
 def _unsigned(codes: Codes) -> NDArray[np.uint8]:
     return np.asarray(codes.view(np.uint8) ^ MIDDLE)
 
@@ -96,6 +103,7 @@ class Lowering:
     sites: Mapping[str, Site]  # by name, inner ones too
     exact_inputs: Callable[[str], NDArray[np.intp]]  # of a dense layer, by its name
     is_product: Callable[[str], bool]  # whether a layer is no more than a dense one
+    input_factors: Mapping[str, Floats]
     _held_codes: dict[str, str] = field(default_factory=dict)  # by the source's name for the tensor
 
     def write(self, sites: Sequence[Site], inputs: Collection[str]) -> None:
@@ -167,6 +175,8 @@ class Lowering:
         if node.op_type in TAKE_BIASES and (is_lowered or not has_weights):
             node.input[:] = map(self.writer.halved_bias, node.input)
         node.input[:] = [renamed.get(name, name) for name in node.input]
+        if site and (scaled := scaled_input(self.writer, site, self.input_factors)):
+            node.input[0] = scaled[0]
         if site and is_lowered:
             LOWERINGS[site.kind](self, replace(site, node=node), layer)
         else:

@@ -78,14 +78,25 @@ class NetworkReader:
 
     def network(self, inner: Sequence[Site]) -> Network:
         layout = self._layout
+        nodes, called = tuple(map(self._node, self._sites)), tuple(map(self._node, inner))
         return Network(
-            tuple(map(self._node, self._sites)),
+            nodes,
             tuple(port.name for port in self._graph.input),
             tuple(port.name for port in self._graph.output),
             shapes={name: layout.with_channels_last(name) for name in layout.float_shapes},
             portable=layout.numeric,
-            called=tuple(map(self._node, inner)),
+            scalable=self._scalable(nodes, called),
+            called=called,
         )
+
+    def _scalable(self, nodes: Sequence[Node], called: Sequence[Node]) -> tuple[str, ...]:
+        """The inputs that no other weighted layers read than dense ones with weights of their own."""
+        found: dict[str, bool] = {}
+        for node in (*nodes, *called):
+            if node.weights and node.inputs:
+                is_free = node.weights.channels > 0 and not (node.is_convolution or node.weights.is_shared)
+                found[node.inputs[0]] = found.get(node.inputs[0], True) and is_free and node not in called
+        return tuple(name for name, is_free in found.items() if is_free)
 
     def _node(self, site: Site) -> Node:
         inputs = tuple(name for name in names_read(site.node) if name in self._activations)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.formats.tflite.writer import serialise
+from edgeq.kernels.linear import Floats
 from edgeq.kernels.weights import Weights
 from edgeq.quantizer.float_graph import Arrays, Calibrated, FloatGraph, OpenPart, Part
 from edgeq.quantizer.layer import Layer, LayerInfo
@@ -82,7 +83,7 @@ class TFLiteGraph(FloatGraph):
     def layers(self) -> dict[str, LayerInfo]:
         return {operator.name: _layer_info(operator) for operator in self.whole.operators}
 
-    def with_weights(self, changed: Mapping[str, Weights]) -> TFLiteGraph:
+    def with_weights(self, changed: Mapping[str, Weights], scaled: Mapping[Tensor, Floats]) -> TFLiteGraph:
         def updated(operator: Operator) -> Operator:
             weights = changed.get(operator.name)
             return with_constants(operator, weights.matrix, weights.bias) if weights else operator
