@@ -144,8 +144,7 @@ class GraphPlanner(Planner):
             recipe = self._guarded(recipe)
             with backend.context.passes.trying("the source's ranges"):
                 recipe = self._with_better_ranges(recipe)
-        # A strict model is for an accelerator, whose speed the CPU says nothing about.
-        return recipe if self.spec.strict else self.for_this_cpu(recipe)
+        return self.for_this_cpu(recipe)
 
     def tidied(self, recipe: Recipe) -> Recipe:
         """After layers were raised."""

@@ -5,7 +5,7 @@ import psutil
 from edgeq.quantizer.jobs import InspectJob
 from edgeq.runtime.child import run_job
 from edgeq.runtime.spawning import worker_in_advance
-from tests.quantizer.test_shortcuts import small_model
+from tests.quantizer.test_efforts import small_model
 from tests.tiny_models import save
 
 

@@ -21,9 +21,9 @@ from edgeq.quantizer.description import Description
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.layer import Layer
 from edgeq.quantizer.onnx.float_graph import OnnxGraph
-from edgeq.quantizer.onnx.lower import supported
 from edgeq.quantizer.onnx.model import OnnxModel
 from edgeq.quantizer.onnx.sites import FEWEST_VALUES
+from edgeq.quantizer.onnx.support import supported
 from edgeq.quantizer.onnx.traits import LEAKY_AS_SUM, SIGNED_WEIGHTS, TRAITS
 from edgeq.quantizer.plan import BRANCHES, GraphPlanner
 from edgeq.quantizer.recipe import Recipe, RecipeFile

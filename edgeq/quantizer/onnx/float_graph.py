@@ -17,11 +17,12 @@ from edgeq.kernels.weights import Weights
 from edgeq.quantizer.float_graph import Arrays, Calibrated, FloatGraph, OpenPart, Part
 from edgeq.quantizer.layer import Layer, LayerInfo
 from edgeq.quantizer.network import Kind, Network, Node
-from edgeq.quantizer.onnx.lower import Lowering, has_signed_weights, outlying_inputs, scaled_input, scheme_for
+from edgeq.quantizer.onnx.lower import Lowering, scaled_input
 from edgeq.quantizer.onnx.model import OnnxModel
 from edgeq.quantizer.onnx.network import Layout, NetworkReader
 from edgeq.quantizer.onnx.plain import plain_form
 from edgeq.quantizer.onnx.sites import Site, joins_of, sites_of
+from edgeq.quantizer.onnx.support import has_signed_weights, outlying_inputs, scheme_for
 from edgeq.quantizer.onnx.writer import GraphWriter
 from edgeq.quantizer.optional import OptionalPasses
 from edgeq.quantizer.recipe import Recipe
@@ -105,26 +106,22 @@ class OnnxGraph(FloatGraph):
         return replace(self, sites=sites, biases=biases, changed_weights=stored, input_factors=scaled)
 
     def scheme_for(self, recipe: Recipe, name: str, layer: Layer) -> Scheme:
-        scheme = scheme_for(layer)
+        scheme, activations = scheme_for(layer), layer.activations
+        is_integer = activations == "int8" or (activations == "dynamic" and self._is_product(name))
         is_depthwise = self.network.by_name[name].kind is Kind.DEPTHWISE  # its kernels widen each product
-        is_reduced = (
-            recipe.reduce_range and has_signed_weights(recipe, self.by_name[name]) and not is_depthwise
+        may_saturate = is_integer and has_signed_weights(recipe, self.by_name[name]) and not is_depthwise
+        return (
+            replace(scheme, bits=7) if recipe.reduce_range and may_saturate and scheme.bits == 8 else scheme
         )
-        is_integer = layer.activations == "int8" or (
-            layer.activations == "dynamic" and self._is_product(name)
-        )
-        return replace(scheme, bits=7) if is_reduced and is_integer and scheme.bits == 8 else scheme
 
     def _is_product(self, name: str) -> bool:
-        """Only such a layer has a fast kernel that scales its input at run time."""
+        """A dense layer, or a convolution that is one. Only those can scale their input at run time."""
         site = self.by_name[name]
         if site.kind != "Conv":
             return True
-        sides = self.layout.float_shapes.get(site.node.input[0], (0, 0, 0))[2:] + site.weights[1].shape[2:]
-        is_one_position = (
-            set(sides) == {1} and self.network.pool_before(self.network.by_name[name]) is not None
-        )
-        return is_one_position and site.attribute("group", 1) == 1 and not any(site.attribute("pads", ()))
+        is_plain = site.attribute("group", 1) == 1 and not any(site.attribute("pads", ()))
+        is_pooled = self.network.pool_before(self.network.by_name[name]) is not None
+        return is_plain and is_pooled and set(site.weights[1].shape[2:]) == {1}
 
     def exact_inputs(self, name: str) -> NDArray[np.intp]:
         """By the source's weights, since scaling an input makes some weights large on purpose."""
@@ -162,9 +159,10 @@ class OnnxGraph(FloatGraph):
             if (bias := self.by_name[name].bias) and rounded.bias is not None:
                 constants[bias] = rounded.bias.astype(np.float32)
         writer = GraphWriter(self.plain, constants)
-        Lowering(
+        lowering = Lowering(
             writer, calibrated, self.by_name, self.exact_inputs, self._is_product, self.input_factors
-        ).write(sites, part.inputs)
+        )
+        lowering.write(sites, part.inputs)
         return writer
 
     def parts(self, calibrated: Calibrated | None = None) -> OpenPart:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,71 +12,21 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from edgeq.formats.onnx import inner_graphs
-from edgeq.kernels.linear import Floats, grid_for_range
-from edgeq.kernels.scheme import Scheme
+from edgeq.kernels.linear import Floats
 from edgeq.kernels.tensors import quantize
 from edgeq.kernels.weights import per_weight
-from edgeq.quantizer.float_graph import Calibrated, plain_scheme
-from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer
-from edgeq.quantizer.onnx.sites import ATTENTION, EMBEDDING_AND_NORM, SAME_GRID, Site
+from edgeq.quantizer.float_graph import Calibrated
+from edgeq.quantizer.layer import FLOAT_LAYER, Layer
+from edgeq.quantizer.onnx.grids import Grids
+from edgeq.quantizer.onnx.sites import ATTENTION, EMBEDDING_AND_NORM, Site
+from edgeq.quantizer.onnx.support import has_signed_weights, has_zero_points, scheme_for
 from edgeq.quantizer.onnx.writer import FLOAT, MICROSOFT, GraphWriter, halved
-from edgeq.quantizer.recipe import Recipe
 
 TAKE_BIASES = ("Add", "Mul", "LSTM", "GRU", "LayerNormalization")
-OUTLIER_OVER_PEAKS, OUTLIER_OVER_MEDIAN, MOST_OUTLYING_INPUTS = 4, 64, 8
+LSTM_INPUTS = 8
 MIDDLE = np.array(128, np.uint8)  # of unsigned weights
 
 Codes = NDArray[np.int8]
-Grid = tuple[str, Layer]  # the tensor whose range it has, and the layer that it is for
-
-
-def scheme_for(layer: Layer) -> Scheme:
-    """Scales are short, so that float16 holds them. Only the 4-bit kernel can take zero points."""
-    scheme = replace(plain_scheme(layer), short_scales=True)
-    return replace(scheme, signed=False, symmetric=False) if _has_zero_points(layer) else scheme
-
-
-def _has_zero_points(layer: Layer) -> bool:
-    return layer.weights == "int4" and not layer.is_symmetric
-
-
-def has_signed_weights(recipe: Recipe, site: Site) -> bool:
-    """A tied matrix keeps all 8 bits for its table."""
-    return recipe.signed_weights and not (site.is_tied and recipe.reduce_range)
-
-
-def outlying_inputs(matrix: Floats) -> NDArray[np.intp]:
-    """The inputs of the few huge weights that transformers learn, which would take their output's codes."""
-    sizes = np.abs(matrix)
-    limit = np.maximum(
-        OUTLIER_OVER_PEAKS * np.median(sizes.max(1)), OUTLIER_OVER_MEDIAN * np.median(sizes, 1)
-    )
-    excess = (sizes / np.maximum(limit, 1e-30)[:, None]).max(0)
-    inputs = np.argsort(-excess, kind="stable")[:MOST_OUTLYING_INPUTS]
-    return np.asarray(inputs[excess[inputs] > 1])
-
-
-def supported(site: Site, layer: Layer) -> Layer:
-    """The nearest form that the site's operator has."""
-    if not site.weights:
-        join = Layer(activations="int8", calibrator=layer.calibrator, scheme=layer.scheme, why=layer.why)
-        return join if layer.activations == "int8" else Layer(why=layer.why)
-    if layer.weights == "int4" and site.is_tied:
-        layer = replace(layer, weights="int8", why="it shares its weights with a table")
-    if layer.weights == "int4" and not (site.kind in ("MatMul", "Gemm") and site.has_matrix):
-        layer = replace(layer, weights="int8", why="only dense layers have a 4-bit kernel")
-    if layer.weights == "float16" and not all(np.isfinite(halved(w)).all() for w in site.weights.values()):
-        layer = replace(layer, weights="float32", why="its weights are too large for float16")
-    if not layer.has_integer_weights:
-        return Layer(layer.weights, why=layer.why)
-    if layer.weights == "int4":
-        layer = replace(layer, granularity="group")
-    elif layer.granularity != "tensor":
-        layer = replace(layer, granularity="channel")
-    if site.has_matrix and site.kind != ATTENTION:
-        return layer
-    is_hybrid = (site.kind == "LSTM" or site.has_matrix) and layer.activations in ("int8", "dynamic")
-    return replace(layer, activations="dynamic" if is_hybrid else "float")
 
 
 def scaled_input(writer: GraphWriter, site: Site, factors: Mapping[str, Floats]) -> dict[int, str]:
@@ -104,64 +54,21 @@ class Lowering:
     exact_inputs: Callable[[str], NDArray[np.intp]]  # of a dense layer, by its name
     is_product: Callable[[str], bool]  # whether a layer is no more than a dense one
     input_factors: Mapping[str, Floats]
-    _held_codes: dict[str, str] = field(default_factory=dict)  # by the source's name for the tensor
+
+    @cached_property
+    def grids(self) -> Grids:
+        return Grids(self.writer, self.calibrated, self.sites)
 
     def write(self, sites: Sequence[Site], inputs: Collection[str]) -> None:
         """`inputs` may be inner tensors of the whole model, which then get the grids that they have there."""
-        snapped = {name: self._result(name, name) for name in inputs if name in self._results}
+        snapped = self.grids.snap_inputs(inputs)
         for site in sites:
-            if self._is_leaky_sum(site):
-                self._leaky_sum(site)
-            for node in () if self._is_leaky_sum(site) else (site.node, *site.followers):
-                self._add(node, snapped)
-            last = self.writer.nodes[-1]
-            for position, name in enumerate(last.output):
-                if name in self._results:
-                    last.output[position] = unrounded = self.writer.name()
-                    self._result(name, unrounded)
-                    self.writer.nodes[-1].output[0] = name
-
-    @cached_property
-    def _results(self) -> dict[str, Grid]:
-        """The tensors to quantize, so that the runtime computes them in integers."""
-        results: dict[str, Grid] = {}
-        for name, site in self.sites.items():
-            layer = self.calibrated.recipe.plan.get(name, FLOAT_LAYER)
-            given = [results.get(operand) for operand in site.operands]
-            has_integer_inputs = all(each and each[1].activations == "int8" for each in given)
-            if layer.is_static and (site.kind == "Conv" or has_integer_inputs):
-                shared = given[0] if site.kind in SAME_GRID else None
-                results |= {output: shared or (output, layer) for output in site.outputs}
-        return results
-
-    def _result(self, name: str, unrounded: str) -> str:
-        snapped = self._snapped(unrounded, *self._results[name])
-        self._held_codes[name] = self.writer.nodes[-1].input[0]
-        return snapped
-
-    def _is_leaky_sum(self, site: Site) -> bool:
-        if site.kind != "LeakyRelu" or site.followers or site.outputs[0] not in self._results:
-            return False
-        is_possible = 0 < site.attribute("alpha", 0.01) < 1 and self.writer.opset >= 12
-        is_symmetric = self._results[site.node.input[0]][1].is_symmetric
-        return self.calibrated.recipe.leaky_as_sum and is_possible and not is_symmetric
-
-    def _leaky_sum(self, site: Site) -> None:
-        """The runtime looks each value up in a table, but clips and adds many at once."""
-        writer, alpha, x = self.writer, site.attribute("alpha", 0.01), site.node.input[0]
-        (scale, zero_point), codes = self._grid_values(*self._results[x]), self._held_codes[x]
-        zero, domain = writer.constant(zero_point), self._domain(self._results[x][1])
-        parts = [
-            writer.add(
-                "DequantizeLinear",
-                each,
-                writer.constant(np.asarray(scale * share, np.float32)),
-                zero,
-                domain=domain,
-            )
-            for each, share in ((codes, alpha), (writer.add("Clip", codes, zero), 1 - alpha))
-        ]
-        writer.finish_as(site.outputs[0], "Add", *parts)
+            if self.grids.is_leaky_sum(site):
+                self.grids.write_leaky_sum(site)
+            else:
+                for node in (site.node, *site.followers):
+                    self._add(node, snapped)
+            self.grids.snap_outputs(self.writer.nodes[-1])
 
     def _add(self, source: Any, renamed: Mapping[str, str]) -> None:
         node, site = type(source)(), self.sites.get(source.name)
@@ -181,23 +88,6 @@ class Lowering:
             LOWERINGS[site.kind](self, replace(site, node=node), layer)
         else:
             self.writer.copy(node, {})
-
-    def _grid_values(self, tensor: str, layer: Layer) -> tuple[Floats, NDArray[Any]]:
-        """Symmetric codes are signed, with a zero point of 0, as TensorRT needs them."""
-        span, bits = self.calibrated.range_of(tensor, layer), ACTIVATION_BITS[layer.activations]
-        grid = grid_for_range(*span, bits, layer.is_symmetric, signed=layer.is_symmetric)
-        return grid.scale, grid.zero_point.astype(grid.dtype)
-
-    def _grid(self, tensor: str, layer: Layer) -> list[str]:
-        return [self.writer.constant(values) for values in self._grid_values(tensor, layer)]
-
-    def _domain(self, layer: Layer) -> str | None:
-        return MICROSOFT if self.writer.opset < (21 if layer.activations == "int16" else 13) else None
-
-    def _snapped(self, tensor: str, ranged_as: str, layer: Layer) -> str:
-        grid, domain = self._grid(ranged_as, layer), self._domain(layer)
-        codes = self.writer.add("QuantizeLinear", tensor, *grid, domain=domain)
-        return self.writer.add("DequantizeLinear", codes, *grid, domain=domain)
 
     def _source_input(self, site: Site) -> str:
         """Its first input, by the name that it has in the source."""
@@ -222,7 +112,7 @@ class Lowering:
 
     def _dequantized_weights(self, site: Site, layer: Layer, codes: Codes, scale: Floats, axis: int) -> str:
         stored, zero_points = self._integer_weights(site, codes, len(scale))
-        scales, domain = self.writer.scales(scale), self._domain(layer)
+        scales, domain = self.writer.scales(scale), self.grids.domain(layer)
         return self.writer.add("DequantizeLinear", stored, scales, zero_points, axis=axis, domain=domain)
 
     def _widened(self, codes: Codes, scale: Floats, axis: int) -> str:
@@ -243,7 +133,7 @@ class Lowering:
         rounded, writer = self.calibrated.rounded[site.node.name], self.writer
         (outputs, inputs), groups = rounded.codes.shape, rounded.scale.shape[1]
         # With no zero points, the kernel takes 8 for each.
-        zero_point = rounded.zero_point + (0 if _has_zero_points(layer) else 8)
+        zero_point = rounded.zero_point + (0 if has_zero_points(layer) else 8)
         codes = rounded.codes + per_weight(zero_point.astype(np.int8), layer.group_size, inputs)
 
         def in_pairs(nibbles: NDArray[Any], length: int) -> NDArray[np.uint8]:
@@ -256,7 +146,7 @@ class Lowering:
             x,
             writer.constant(in_pairs(codes, groups * layer.group_size).reshape(outputs, groups, -1)),
             writer.scales(rounded.scale.reshape(-1)),
-            *([writer.constant(points)] if _has_zero_points(layer) else []),
+            *([writer.constant(points)] if has_zero_points(layer) else []),
             domain=MICROSOFT,
             K=inputs,
             N=outputs,
@@ -266,12 +156,11 @@ class Lowering:
         )
 
     def _product(self, x: str, site: Site, layer: Layer) -> str:
-        writer, is_paired = (
-            self.writer,
-            layer.activations == "int16" or (layer.is_static and layer.is_symmetric),
-        )
+        writer = self.writer
+        # As pairs of quantizing and dequantizing, which is all that other runtimes take.
+        is_paired = layer.activations == "int16" or (layer.is_static and layer.is_symmetric)
         if is_paired:
-            x = self._snapped(x, self._source_input(site), layer)
+            x = self.grids.snapped(x, self._source_input(site), layer)
         if layer.weights == "int4":
             return self._in_4_bits(x, site, layer)
         weights, weight_scale = self._codes(site)
@@ -282,7 +171,7 @@ class Lowering:
         if layer.activations == "dynamic":
             codes, scale, zero_point = writer.add_many("DynamicQuantizeLinear", [x], 3)
         else:
-            scale, zero_point = self._grid(self._source_input(site), layer)
+            scale, zero_point = self.grids.constants(self._source_input(site), layer)
             codes = writer.add("QuantizeLinear", x, scale, zero_point)
         stored, middle = self._integer_weights(site, weights.T)
         sums = writer.add("Cast", writer.add("MatMulInteger", codes, stored, zero_point, middle), to=FLOAT)
@@ -310,16 +199,15 @@ class Lowering:
         codes = site.in_stored_layout(matrix)
         if not layer.is_static:
             return self.writer.copy(site.node, {1: self._widened(codes, scale, 0)})
-        if source not in self._results or self._results[source][1].activations != layer.activations:
-            x = self._snapped(x, source, layer)
+        if self.grids.type_of(source) != layer.activations:
+            x = self.grids.snapped(x, source, layer)
         return self.writer.copy(site.node, {0: x, 1: self._dequantized_weights(site, layer, codes, scale, 0)})
 
     def _pooled_convolution(self, site: Site, layer: Layer) -> None:
         """On one position it is a dense layer. Moving the channels last and back then moves no data."""
         node, writer, rank = site.node, self.writer, site.weights[1].ndim
-        product = self._product(
-            writer.add("Transpose", node.input[0], perm=[0, *range(2, rank), 1]), site, layer
-        )
+        channels_last = writer.add("Transpose", node.input[0], perm=[0, *range(2, rank), 1])
+        product = self._product(channels_last, site, layer)
         sums = writer.add("Add", product, node.input[2]) if any(node.input[2:]) else product
         writer.finish_as(node.output[0], "Transpose", sums, perm=[0, rank - 1, *range(1, rank - 1)])
 
@@ -345,25 +233,21 @@ class Lowering:
             return writer.finish_as(node.output[0], "Cast", rows, to=FLOAT)
         codes, scale = _stored_codes(table, layer, 0)
         rows = writer.add("Cast", writer.add("Gather", writer.constant(codes), node.input[1]), to=FLOAT)
-        scales = writer.add(
-            "Gather", writer.scales(scale.reshape(-1, *[1] * (table.ndim - 1))), node.input[1]
-        )
+        column = writer.scales(scale.reshape(-1, *[1] * (table.ndim - 1)))
+        scales = writer.add("Gather", column, node.input[1])
         return writer.finish_as(node.output[0], "Mul", rows, scales)
 
     def lstm(self, site: Site, layer: Layer) -> None:
         if layer.activations != "dynamic" or len(site.weights) < 2 or site.attribute("layout", 0):
             return self.stored_only(site, layer)
-        writer, weights, grids = self.writer, {}, []
+        writer, grids = self.writer, []
+        inputs = [*site.node.input, *[""] * (LSTM_INPUTS - len(site.node.input))]
         for position, values in site.weights.items():  # directions × gates × inputs
             codes, scale = _stored_codes(values.reshape(-1, values.shape[2]), layer, 0)
-            weights[position] = writer.constant(_unsigned(codes).reshape(values.shape).swapaxes(1, 2))
-            middles = writer.add(
-                "Expand", writer.constant(MIDDLE), writer.constant(np.array(values.shape[:2], np.int64))
-            )
+            inputs[position] = writer.constant(_unsigned(codes).reshape(values.shape).swapaxes(1, 2))
+            shape = writer.constant(np.array(values.shape[:2], np.int64))
+            middles = writer.add("Expand", writer.constant(MIDDLE), shape)
             grids += [writer.scales(scale.reshape(values.shape[:2])), middles]
-        inputs = [
-            weights.get(position, name) for position, name in enumerate((*site.node.input, *[""] * 5)[:8])
-        ]
         return writer.replace_operator(site.node, "DynamicQuantizeLSTM", (*inputs, *grids), without="layout")
 
 

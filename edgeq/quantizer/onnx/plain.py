@@ -142,7 +142,7 @@ def plain_form(content: bytes, passes: OptionalPasses) -> Any:
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     if opset_of(model) < PER_CHANNEL_OPSET and any(node.op_type == "Conv" for node in nodes):
-        # It knows none of the runtime's own operators. Such a model then gets the runtime's quantizers too.
+        # Where it fails, the runtime refuses some of the convolutions, and mending leaves those float.
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
             model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
     gather_constants(model)

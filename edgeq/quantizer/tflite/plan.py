@@ -49,6 +49,8 @@ class TFLitePlanner(GraphPlanner):
         return super().first_recipe()
 
     def for_this_cpu(self, recipe: Recipe) -> Recipe:
+        if self.spec.strict:  # it is for an accelerator, whose speed the CPU says nothing about
+            return recipe
         depthwise = [node for node in self.network.by_name.values() if node.kind is Kind.DEPTHWISE]
         if self.default.weights == "int4":
             why = "depthwise layers have few weights, and no fast 4-bit kernel"
