@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.errors import InputError
+from edgeq.formats.samples.stream import Annotations
 from edgeq.notes import note
 from edgeq.quality.average_precision import (
     Matches,
@@ -18,8 +21,9 @@ from edgeq.quality.average_precision import (
     overlaps,
     precision_per_object,
 )
-from edgeq.quality.box_layouts import Layout, find_layout
-from edgeq.quality.class_numbers import class_numbers
+from edgeq.quality.box_layouts import Layout, find_layouts
+from edgeq.quality.box_layouts.layout import SAME_OBJECT_IOU
+from edgeq.quality.class_numbers import class_numbers, likely_names
 from edgeq.quality.task import (
     ClassChange,
     Evidence,
@@ -33,7 +37,6 @@ from edgeq.quality.task import (
     resampled_weights,
 )
 
-LEAST_SCORE, MOST_CANDIDATES, MOST_DETECTIONS, SAME_OBJECT_IOU = 0.005, 600, 100, 0.5
 CONFIDENT, PLAUSIBLE, FEWEST_OBJECTS = 0.5, 0.25, 2
 LEAST_SOURCE_MAP = 0.02  # under this, the labels are of other classes or other photos
 # Without labels the truth is drawn: a source's box is real about as often as its score says, and is off.
@@ -46,6 +49,7 @@ ANCHORS_UNKNOWN = note(
     "anchors_unknown",
     "Its boxes are relative to anchors that the file does not hold, so each anchor is compared with itself.",
 )
+DOUBTFUL = "The outputs are read as {layout}, but may be {other}. Labelled photos would tell."
 
 
 class ExpectedBoxes(NamedTuple):
@@ -70,55 +74,59 @@ class Boxes(Task):
 
     def __init__(self, layout: Layout, class_names: tuple[str, ...]) -> None:
         super().__init__(layout.positions)
-        self._layout, self.names = layout, class_names
+        self.layout, self.names = layout, class_names
         self._numbers: dict[int, int] = {}
-        self.class_count: int | None = None  # a model that sorts its own boxes does not tell
-        self._axes = [0, 1, 2, 3]
         self._is_steady = False
+        self._label_score = 0.0
+        self._candidates = layout.before_sorting or layout.decode
         self.sorted_positions = layout.positions[:4] if layout.is_final else ()
-        self.coordinates = layout.coordinates if layout.has_places else None
+        self.coordinates = layout.coordinates
         self.notes = [] if layout.has_places else [ANCHORS_UNKNOWN]
 
     @classmethod
     def recognise(cls, evidence: Evidence, asked: bool) -> Task | None:
         annotations = evidence.annotated_with("boxes")
-        if (layout := find_layout(evidence, asked or bool(annotations))) is None:
+        if not (layouts := find_layouts(evidence, asked or bool(annotations))):
             return None
-        task = cls(layout, evidence.class_names)
+        task = cls(layouts[0], evidence.class_names)
+        if annotations and layouts[0].has_places:
+            task = cls._best_on_labels(layouts, evidence, annotations)
+        elif layouts[0].is_doubtful:
+            task.notes.append(note("layout_doubtful", DOUBTFUL, layout=layouts[0].name, other=layouts[1].name))
         task._is_steady = evidence.set_aside
-        found = [task.detections(answer) for answer in evidence.answers]
-        task.is_idle = sum(int(np.sum(table[:, 5] > PLAUSIBLE)) for table in found) < FEWEST_OBJECTS
-        task.class_count = None if layout.is_final else layout.decode(evidence.answers[0])[1].shape[1]
-        if annotations and layout.has_places:
-            task._numbers = class_numbers(annotations, task.names, task.class_count)
-            named = {task._numbers[n]: name for n, name in annotations.names.items() if n in task._numbers}
-            task.names = task.names or tuple(
-                named.get(n, f"class {n}") for n in range(max(named, default=-1) + 1)
-            )
-            task._try_labels(found, evidence.truths)
+        objects = sum(int(np.sum(task.detections(answer)[:, 5] > PLAUSIBLE)) for answer in evidence.answers)
+        task.is_idle = objects < FEWEST_OBJECTS
         return task
 
-    def _try_labels(self, found: list[Table], labels: Sequence[Table]) -> None:
-        def reached(axes: list[int]) -> float:
-            photos = [match(x[:, [*axes, 4, 5]], self._truth(y)) for x, y in zip(found, labels, strict=True)]
-            return float(mean_average_precision(photos, np.ones((len(photos), 1)))[0])
+    @classmethod
+    def _best_on_labels(cls, layouts: list[Layout], evidence: Evidence, annotations: Annotations) -> Boxes:
+        """Where no reading fits the labels, the likeliest stands, with any error that it finds in them."""
+        tasks = []
+        for layout in (*layouts, *(each.transposed() for each in layouts if each.may_be_transposed)):
+            for names in likely_names(evidence.class_names, layout.class_count):
+                with suppress(InputError):
+                    tasks.append(cls(layout, names)._with_labels(evidence, annotations))
+        fitting = [task for task in tasks if task.uses_labels]
+        if not fitting:
+            return cls(layouts[0], evidence.class_names)._with_labels(evidence, annotations)
+        return max(fitting, key=lambda task: task._label_score)
 
-        self._axes = max([[0, 1, 2, 3], [1, 0, 3, 2]][: 1 + self._layout.may_be_transposed], key=reached)
-        self.uses_labels = reached(self._axes) > LEAST_SOURCE_MAP
+    def _with_labels(self, evidence: Evidence, annotations: Annotations) -> Boxes:
+        self._numbers = class_numbers(annotations, self.names, self.layout.class_count)
+        named = {self._numbers[n]: name for n, name in annotations.names.items() if n in self._numbers}
+        self.names = self.names or tuple(named.get(n, f"class {n}") for n in range(max(named, default=-1) + 1))
+        pairs = zip(evidence.answers, evidence.truths, strict=True)
+        photos = [match(self.detections(answer), self._truth(label)) for answer, label in pairs]
+        self._label_score = float(mean_average_precision(photos, np.ones((len(photos), 1)))[0])
+        self.uses_labels = self._label_score > LEAST_SOURCE_MAP
+        return self
 
     def _truth(self, label: Table) -> Table:
         classes = [self._numbers[int(number)] for number in label[:, 4]]
         return np.column_stack([label[:, :4], classes, label[:, 5]])
 
     def detections(self, outputs: Outputs) -> Table:
-        """Rows of left, top, right, bottom, class and score, by falling score."""
-        boxes, scores = self._layout.decode(outputs)
-        best = scores.max(1, initial=0)
-        rows = np.argsort(-best, kind="stable")[:MOST_CANDIDATES]
-        rows = rows[best[rows] > LEAST_SCORE]
-        classes = scores[rows].argmax(1) if len(rows) else rows
-        found = np.column_stack([boxes[rows][:, self._axes], classes, best[rows]]).astype(float)
-        return found[:MOST_DETECTIONS] if self._layout.is_final else _suppressed(found)
+        return self.layout.detections(outputs)
 
     def expect(self, outputs: Outputs, label: Any, seed: int) -> ExpectedBoxes:
         found = self.detections(outputs)
@@ -135,14 +143,6 @@ class Boxes(Task):
         return ExpectedBoxes(
             truths, matches, found[found[:, 5] > WATCHED_SCORE], rows, watched, best.astype(np.float16)
         )
-
-    def _candidates(self, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
-        """In an order that a small change does not alter, where the model gives them so."""
-        if not self._layout.is_final or len(self.positions) < 6:
-            return self._layout.decode(outputs)
-        codes, scores = (x.reshape(-1, x.shape[-1]) for x in outputs[4:6])  # what enters the post-processing
-        centres, sizes = codes[:, :2] / 10, np.exp(codes[:, 2:4].clip(-20, 20) / 5)
-        return np.hstack([centres - sizes / 2, centres + sizes / 2]), scores[:, int(scores.shape[1] > 1) :]
 
     def compare(self, expected: ExpectedBoxes, outputs: Outputs) -> BoxRow:
         found = self.detections(outputs)
@@ -173,10 +173,10 @@ class Boxes(Task):
 
     def noise(self, expected: ExpectedBoxes, outputs: Outputs) -> float:
         """The mAP that the changes in scores and edges should cost."""
+        if self.layout.is_final and not self.layout.before_sorting:
+            return _noise_of_sorted(expected.found, self.detections(outputs))
         boxes, scores = self._candidates(outputs)
         wanted = expected.watched
-        if self._layout.is_final and len(self.positions) < 6:
-            return _noise_of_sorted(expected.found, self.detections(outputs))
         before, after = expected.best_scores.astype(float), scores.max(1, initial=0).astype(float)
         before[expected.rows], after[expected.rows] = (
             wanted[:, 5],
@@ -208,17 +208,6 @@ class Boxes(Task):
         was, now = (average_precisions(photos, np.ones((len(rows), 1))) for photos in (before, after))
         counts = np.bincount(np.concatenate([photo.true_classes for photo in before]))
         return [ClassChange(class_name(self.names, n), int(counts[n]), was[n][0], now[n][0]) for n in was]
-
-
-def _suppressed(found: Table) -> Table:
-    """Without the boxes that overlap a better one of their class."""
-    kept: list[Table] = []
-    while len(found) and len(kept) < MOST_DETECTIONS:
-        kept.append(found[0])
-        found = found[1:][
-            (overlaps(found[:1], found[1:])[0] <= SAME_OBJECT_IOU) | (found[1:, 4] != found[0, 4])
-        ]
-    return np.array(kept).reshape(-1, 6)
 
 
 def _visible_change(wanted: Table, found: Table) -> float:

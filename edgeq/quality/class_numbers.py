@@ -87,12 +87,23 @@ COCO = [
     "hairdrier",
     "toothbrush",
 ]
+UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 PASCAL_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
 def _spelling(name: str) -> str:
     letters = "".join(filter(str.isalnum, name.lower()))
     return PASCAL_SPELLINGS.get(letters, letters)
+
+
+def likely_names(model_names: tuple[str, ...], classes: int | None) -> list[tuple[str, ...]]:
+    """A model of 90 or 91 classes with no names may number them by COCO's ids, as DETR does."""
+    if model_names or classes not in (90, 91):
+        return [model_names]
+    by_id = list(COCO)
+    for unused in UNUSED_COCO_IDS:
+        by_id.insert(unused, "unused")
+    return [(), tuple(by_id[-classes:])]
 
 
 def class_numbers(

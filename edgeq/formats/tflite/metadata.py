@@ -1,4 +1,4 @@
-"""The one thing edgeq needs from TFLITE_METADATA: how an image input is normalised."""
+"""What a TFLite file says about itself: how an image is normalised, and how its boxes are encoded."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import struct
 from typing import Any
 
 import flatbuffers
+from flatbuffers import flexbuffers
 
 from edgeq.formats.tflite.graph import Model
 from edgeq.formats.tflite.schema import vtable_offset
@@ -15,6 +16,8 @@ SUBGRAPH_METADATA, INPUT_TENSOR_METADATA, PROCESS_UNITS = 3, 2, 4
 OPTIONS_TYPE, OPTIONS, NORMALIZATION_OPTIONS = 0, 1, 1
 MEAN, STD = 0, 1
 MAX_ITEMS = 16
+DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+BOX_OPTIONS = ("num_classes", "y_scale", "x_scale", "h_scale", "w_scale")
 
 _NUMBERS = flatbuffers.number_types
 
@@ -47,3 +50,15 @@ def normalisation(model: Model) -> tuple[list[float], list[float]] | None:
     except (struct.error, IndexError, TypeError):
         pass  # metadata is advice, and it is copied to the output whatever it holds
     return None
+
+
+def box_options(model: Model) -> dict[str, str]:
+    """Those of its post-processing operator, as metadata entries."""
+    for operator in model.main.operators:
+        if operator.custom_code == DETECTION_POSTPROCESS and operator.custom_options:
+            try:
+                options = flexbuffers.GetRoot(operator.custom_options).AsMap
+                return {key: str(options[key].AsFloat) for key in BOX_OPTIONS}
+            except (struct.error, LookupError, TypeError, ValueError):
+                pass  # the runtime refuses such a model, and says why
+    return {}

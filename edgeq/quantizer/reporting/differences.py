@@ -53,7 +53,7 @@ def _with_names(task: Boxes | Masks | Classes, reference: Reference) -> tuple[Bo
     named, labels = copy.copy(task), reference.samples.annotations
     if labels and labels.kind == task.label_kind and labels.names and labels.is_numbered:
         named.names = tuple(labels.names.get(n, f"class {n}") for n in range(max(labels.names) + 1))
-    elif isinstance(task, Boxes) and task.class_count == len(COCO):
+    elif isinstance(task, Boxes) and task.layout.class_count == len(COCO):
         named.names = tuple(COCO)
         return named, COCO_NAMES
     return named, ""
@@ -82,7 +82,7 @@ def _photos_section(
     task: Task, reference: Reference, model: RunnableModel, name: str, rows: dict[int, Any]
 ) -> str:
     port = reference.source.inputs[0]
-    if channel_axis(port) is None or (isinstance(task, Boxes) and task.coordinates is None):
+    if channel_axis(port) is None or (isinstance(task, Boxes) and not task.layout.has_places):
         return ""
     differences = {position: task.difference(row) for position, row in rows.items()}
     differing = (position for position in rows if differences[position] > 0)

@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from edgeq.errors import InputError, TargetError
+from edgeq.formats.exporter_metadata import packed_entries, with_metadata
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples
 from edgeq.formats.tflite.graph import Graph, Model, Operator, Tensor
-from edgeq.formats.tflite.metadata import normalisation
+from edgeq.formats.tflite.metadata import DETECTION_POSTPROCESS, box_options, normalisation
 from edgeq.formats.tflite.reader import read_model
 from edgeq.formats.tflite.writer import serialise
 from edgeq.quantizer.model import RunnableModel
@@ -23,7 +24,6 @@ from edgeq.quantizer.tflite.graph.rewrites import REWRITES
 from edgeq.quantizer.tflite.graph.scale import scaled, with_boxes_enlarged
 from edgeq.quantizer.tflite.graph.subgraphs import Signatures, named_like
 
-DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 SQUASHING = {"LOGISTIC": "sigmoid", "SOFTMAX": "softmax", "TANH": "tanh"}
 MAX_ACTIVATION_VALUES = 500_000_000
 
@@ -63,12 +63,19 @@ class TFLiteModel(RunnableModel):
         model, graph = self.parsed, self.parsed.main
         joined = self.signatures.joined
         classes = graph.outputs[0].size
-        listed = [content.decode("utf-8-sig", "replace").splitlines() for _, content in model.packed_files]
+        entries, listed = box_options(model), []
+        for _, content in model.packed_files:
+            text = content.decode("utf-8-sig", "replace")
+            if found := packed_entries(text):
+                entries |= found
+            elif not text.lstrip().startswith("{"):
+                listed.append(text.splitlines())
         names = next((tuple(lines) for lines in listed if len(lines) == classes), ())
         if not names and len(listed) == 1 and (len(graph.outputs) > 1 or len(graph.outputs[0].shape) > 2):
             names = tuple(listed[0])  # a detector's or a segmenter's
         limits = {n: rows for n, tensor in enumerate(joined.inputs) if (rows := _table_rows(joined, tensor))}
-        return Hints(normalisation(model), class_names=names, classes=max(classes, 2), index_limits=limits)
+        hints = Hints(normalisation(model), class_names=names, classes=max(classes, 2), index_limits=limits)
+        return with_metadata(hints, entries)
 
     def last_operators(self) -> list[str | None]:
         graph = self.signatures.joined
