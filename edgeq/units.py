@@ -204,5 +204,5 @@ def format_time_of_day(seconds: float) -> str:
     return f"{seconds // 3600 % 24:02.0f}:{seconds % 3600 // 60:02.0f}"
 
 
-def format_shape(shape: tuple[int, ...]) -> str:
-    return "×".join(map(str, shape)) or "a scalar"
+def format_shape(shape: tuple[int, ...], free_axes: tuple[int, ...] = ()) -> str:
+    return "×".join("?" if axis in free_axes else str(size) for axis, size in enumerate(shape)) or "a scalar"

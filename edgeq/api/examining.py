@@ -72,7 +72,7 @@ class Inspection(Description):
 def _port_text(port: PortRow) -> str:
     names = " or ".join(dict.fromkeys((*port.aliases, port.name)))
     grid = f", scale {port.scale:.4g}, zero point {port.zero_point}" if port.scale else ""
-    return f"{names}: {format_shape(port.shape)} {port.type}{grid}"
+    return f"{names}: {format_shape(port.shape, port.free_axes)} {port.type}{grid}"
 
 
 def compare(

@@ -71,6 +71,7 @@ class BoxRow(NamedTuple):
 class Boxes(Task):
     name, metric, metric_text = "boxes", "map", "mAP"
     label_kind = "boxes"
+    takes_any_length = True
 
     def __init__(self, layout: Layout, class_names: tuple[str, ...]) -> None:
         super().__init__(layout.positions)
@@ -92,7 +93,9 @@ class Boxes(Task):
         if annotations and layouts[0].has_places:
             task = cls._best_on_labels(layouts, evidence, annotations)
         elif layouts[0].is_doubtful:
-            task.notes.append(note("layout_doubtful", DOUBTFUL, layout=layouts[0].name, other=layouts[1].name))
+            task.notes.append(
+                note("layout_doubtful", DOUBTFUL, layout=layouts[0].name, other=layouts[1].name)
+            )
         task._is_steady = evidence.set_aside
         objects = sum(int(np.sum(task.detections(answer)[:, 5] > PLAUSIBLE)) for answer in evidence.answers)
         task.is_idle = objects < FEWEST_OBJECTS
@@ -114,7 +117,9 @@ class Boxes(Task):
     def _with_labels(self, evidence: Evidence, annotations: Annotations) -> Boxes:
         self._numbers = class_numbers(annotations, self.names, self.layout.class_count)
         named = {self._numbers[n]: name for n, name in annotations.names.items() if n in self._numbers}
-        self.names = self.names or tuple(named.get(n, f"class {n}") for n in range(max(named, default=-1) + 1))
+        self.names = self.names or tuple(
+            named.get(n, f"class {n}") for n in range(max(named, default=-1) + 1)
+        )
         pairs = zip(evidence.answers, evidence.truths, strict=True)
         photos = [match(self.detections(answer), self._truth(label)) for answer, label in pairs]
         self._label_score = float(mean_average_precision(photos, np.ones((len(photos), 1)))[0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,13 @@ from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples, made_up_samples
-from edgeq.formats.samples.fitting import require_image_size, with_sizes
+from edgeq.formats.samples.fitting import with_sizes
 from edgeq.notes import Note, note
 from edgeq.quantizer.conditions import Verifier
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.missing_inputs import open_samples_for
 from edgeq.quantizer.model import RunnableModel
+from edgeq.quantizer.picture_size import runs_on, with_image_size
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.scenes.alterations import Alterations
 from edgeq.quantizer.scenes.finding import SceneFinder, split_by_scene, split_in_time, taking_turns
@@ -30,9 +30,6 @@ from edgeq.quantizer.scenes.pictures import Pictures
 from edgeq.quantizer.scenes.pixel_scale import pixel_scale
 from edgeq.quantizer.scenes.widening import widened, with_kept
 from edgeq.quantizer.verify import Reference
-from edgeq.runtime.interpreter import ModelRefused
-from edgeq.runtime.isolate import isolated
-from edgeq.runtime.outputs import real_outputs
 from edgeq.units import format_shape
 
 VERIFICATION_SHARE = 0.25
@@ -70,11 +67,8 @@ class Inputs:
 
 
 def hints_for(model: RunnableModel, request: Request) -> Hints:
-    if request.image_size:
-        require_image_size(model.inputs, request.image_size)
-    hints = replace(
-        model.hints(), image_size=request.image_size, resize=request.resize, channels=request.channels
-    )
+    hints = with_image_size(model.hints(), model, request)
+    hints = replace(hints, resize=request.resize, channels=request.channels)
     gives_masks = request.task == "masks" or (request.task == "auto" and len(model.outputs[0].shape) == 4)
     hints = replace(hints, sample_rate=request.sample_rate or hints.sample_rate, gives_masks=gives_masks)
     if request.image_mean is None and request.image_std is None:
@@ -119,7 +113,7 @@ def port_change(
     """How a model differs from one that it would replace, as an application sees it."""
 
     def described(ports: tuple[Port, ...]) -> str:
-        texts = (f"{format_shape(port.shape)} {port.dtype.name}" for port in ports)
+        texts = (f"{format_shape(port.shape, port.free_axes)} {port.dtype.name}" for port in ports)
         scales = (
             f" by {port.scale:.6g} from {port.zero_point}" if grids and port.scale else "" for port in ports
         )
@@ -169,16 +163,8 @@ def _made_up(model: RunnableModel, request: Request) -> Samples:
     longer = (
         made_up_samples([with_sizes(port, size) for port in model.inputs], count, hints) for size in LENGTHS
     )
-    runnable = (samples for samples in (usual, *longer) if _runs_on(model, samples))
+    runnable = (samples for samples in (usual, *longer) if runs_on(model, samples))
     return next(runnable, usual)
-
-
-def _runs_on(model: RunnableModel, samples: Samples) -> bool:
-    with suppress(ModelRefused):
-        return bool(
-            isolated(lambda: next(real_outputs(model.for_judging().loadable(), model.inputs, samples)))
-        )
-    return False
 
 
 def split(
@@ -200,7 +186,7 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
     data, validation = splits(Path(request.data))
     samples = checked_samples(str(data), model, request)
     if other := request.eval or (validation and str(validation)):
-        verification = compared_samples(model, replace(request, data=other))
+        verification = _validation_of(other, model, request)
         return _mixed(_without(samples, verification, other), model), verification
     if len(samples) < 2:
         raise InputError(f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen.")
@@ -210,16 +196,20 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
 
 def a_few_samples(model: RunnableModel, request: Request, count: int) -> Samples:
     """Without reading the others."""
-    if not request.data:
+    if not (given := request.data or request.eval or request.kept):
         return _made_up(model, request).first(count)
-    data = str(splits(Path(request.data))[0])
+    data = str(splits(Path(given))[0])
     return open_samples_for(model, data, hints_for(model, request)).shuffled().first(count)
+
+
+def _validation_of(path: str, model: RunnableModel, request: Request) -> Samples:
+    data, validation = splits(Path(path))
+    return checked_samples(str(validation or data), model, request)
 
 
 def compared_samples(model: RunnableModel, request: Request) -> Samples:
     if request.data:
-        data, validation = splits(Path(request.data))
-        return checked_samples(str(validation or data), model, request)
+        return _validation_of(request.data, model, request)
     return _made_up(model, request).after(MADE_UP_SAMPLES)
 
 

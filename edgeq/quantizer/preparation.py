@@ -9,6 +9,7 @@ import numpy as np
 
 from edgeq.errors import InputError
 from edgeq.formats.samples import Hints, Samples
+from edgeq.formats.samples.stream import Inputs
 from edgeq.notes import Note, warning
 from edgeq.quality.judge import LABELS_IGNORED, Judge
 from edgeq.quantizer.request import Request
@@ -61,8 +62,11 @@ def with_preparation_checked(
     usual = USUAL if colours == 3 else FOR_ANY_COLOURS
 
     def score_with(hints: Hints | None, count: int) -> float:
-        other = replace(samples, load=lambda index: [prepared(pixels[index], port, hints or Hints())])
-        return _source_score(reference, (other if hints else samples).first(count), request)
+        def load(index: int) -> Inputs:
+            own = samples.load(index)
+            return [prepared(pixels[index], port, hints), *own[1:]] if hints else own
+
+        return _source_score(reference, replace(samples, load=load).first(count), request)
 
     def best_other() -> tuple[float, float, Hints]:
         """Only the best on a few samples is tried on all, and only if it leads there."""

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.errors import InputError
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import at_image_size, channel_axis
 from edgeq.formats.samples.from_arrays import samples_from_file
 from edgeq.formats.samples.made_up import made_up_samples
+from edgeq.formats.samples.size_inputs import takes_picture_size, with_picture_size
 from edgeq.formats.samples.stream import Hints, Inputs, Samples
 from edgeq.notes import Note, warning
 
@@ -35,7 +37,12 @@ OUT_OF_RANGE = (
 def open_samples(path: Path | str, ports: Sequence[Port], hints: Hints | None = None) -> Samples:
     path, hints = Path(path), hints or Hints()
     ports = at_image_size(ports, hints.image_size)
-    samples = _read(path, ports, hints)
+    try:
+        samples = _read(path, ports, hints)
+    except InputError:
+        if not takes_picture_size(ports):
+            raise
+        samples = with_picture_size(_read(path, ports[:1], hints), ports)
     notes = [] if samples.pixels else _range_warnings(samples, path, ports[0], hints)
     if any(each.kind == "raw_pixels" for each in notes):
         samples = replace(samples, pixels=partial(_as_picture, samples.load, channel_axis(ports[0]) or -1))

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
 from edgeq.errors import InputError
-from edgeq.files import decode_text, require_file
-from edgeq.formats.datasets import Dataset, coco_pictures, read_coco
+from edgeq.formats.datasets import YAML_SUFFIXES, Dataset, coco_pictures, read_coco, read_text
 from edgeq.formats.samples.images import upright_size
 
-MAX_LABEL_BYTES = 2_000_000
 BEYOND_EDGE = 0.5  # of the picture: a box may stick out, but a value past this is in pixels
 
 Box = tuple[float, float, float, float, int, bool]  # left, top, right, bottom in 0..1; class; is a crowd
@@ -34,19 +34,11 @@ class BoxLabels:
         self.first_seen.setdefault(box[4], origin)
 
 
-def _text(path: Path, limit_bytes: int = MAX_LABEL_BYTES) -> str:
-    require_file(path, limit_bytes)
-    try:
-        return decode_text(path.read_bytes())
-    except UnicodeError:
-        raise InputError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-
-
 def read_names(path: Path | None) -> dict[int, str]:
     if path is None:
         return {}
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return dict(enumerate(line.strip() for line in _text(path).splitlines() if line.strip()))
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return dict(enumerate(line.strip() for line in read_text(path).splitlines() if line.strip()))
     from edgeq.documents import read_document
 
     document = read_document(path)
@@ -70,10 +62,10 @@ def _numbers(line: str, origin: str) -> list[float]:
         ) from None
 
 
-def _yolo_box(values: list[float], origin: str) -> Box:
+def _yolo_box(values: list[float], origin: str, are_poses: bool) -> Box:
     if len(values) < 5 or not values[0].is_integer() or not 0 <= values[0] < 2**15:
         raise InputError(f"{origin}: is no box. Write 'class x y width height', with the class from 0.")
-    if len(values) % 2 and len(values) > 5:  # an outline
+    if len(values) % 2 and len(values) > 5 and not are_poses:  # an outline
         xs, ys = values[1::2], values[2::2]
         edges = min(xs), min(ys), max(xs), max(ys)
     else:  # a score or keypoints may follow
@@ -84,18 +76,39 @@ def _yolo_box(values: list[float], origin: str) -> Box:
     return (*edges, int(values[0]), False)
 
 
+def _are_poses(lines: list[list[float]], names_file: Path | None) -> bool:
+    """Whether points follow each box, as against outlines. Both may have an odd number of values."""
+    if names_file and names_file.suffix.lower() in YAML_SUFFIXES:
+        from edgeq.documents import read_document
+
+        if "kpt_shape" in read_document(names_file):
+            return True
+    longer = [values for values in lines if len(values) > 5]
+    if len({len(values) for values in longer}) != 1 or len(longer[0]) < 11:
+        return False
+    centres, sizes, rest = np.split(np.array(longer)[:, 1:], [2, 4], axis=1)
+    if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all():  # each point's visibility
+        return True
+    if rest.shape[1] % 2 or np.mean(np.abs(centres - 0.5) + sizes / 2 > 0.51) > 0.02:
+        return False
+    points = rest.reshape(len(rest), -1, 2)
+    is_inside = np.all(np.abs(points - centres[:, None]) <= 0.55 * sizes[:, None], axis=2)
+    return bool(np.mean(is_inside | np.all(points <= 0, axis=2)) > 0.9)  # an absent point is at 0
+
+
 def read_yolo(dataset: Dataset) -> BoxLabels:
-    labels = BoxLabels(names=read_names(dataset.names_file))
+    labels, lines = BoxLabels(names=read_names(dataset.names_file)), []
     for picture, file in dataset.label_files["yolo"].items():
-        for number, line in enumerate(_text(file).splitlines(), 1):
+        for number, line in enumerate(read_text(file).splitlines(), 1):
             if (line := line.partition("#")[0]).strip(" \t,;\xa0"):
                 origin = f"{file}, line {number}"
-                box = _yolo_box(_numbers(line.replace("\xa0", " "), origin), origin)
-                if labels.names and box[4] not in labels.names:
-                    raise InputError(
-                        f"{origin}: class {box[4]} is not in {dataset.names_file}. Add it there."
-                    )
-                labels.add(picture, box, origin)
+                lines.append((picture, origin, _numbers(line.replace("\xa0", " "), origin)))
+    are_poses = _are_poses([values for _, _, values in lines], dataset.names_file)
+    for picture, origin, values in lines:
+        box = _yolo_box(values, origin, are_poses)
+        if labels.names and box[4] not in labels.names:
+            raise InputError(f"{origin}: class {box[4]} is not in {dataset.names_file}. Add it there.")
+        labels.add(picture, box, origin)
     return labels
 
 
@@ -113,7 +126,7 @@ def _size_of(picture: Path, stated: tuple[float, float]) -> tuple[float, float]:
 
 
 def _voc_objects(file: Path, picture: Path) -> list[tuple[str, list[float], bool, str]]:
-    text = _text(file).replace("\r\n", "\n").replace("\r", "\n")
+    text = read_text(file).replace("\r\n", "\n").replace("\r", "\n")
     skipped_lines = text[: len(text) - len(text.lstrip())].count("\n")
     try:
         root = ElementTree.fromstring(text.lstrip())
@@ -170,7 +183,10 @@ def read_coco_boxes(path: Path) -> BoxLabels:
         names = {int(entry["id"]): str(entry["name"]) for entry in document["categories"]}
     except (TypeError, KeyError, ValueError, OverflowError):
         raise InputError(f"{path}: each category needs a whole 'id' and a 'name'. Mend them.") from None
-    labels, lines = BoxLabels(names=names, is_numbered=False), _lines_of('"image_id"', _text(path, 1 << 31))
+    labels, lines = (
+        BoxLabels(names=names, is_numbered=False),
+        _lines_of('"image_id"', read_text(path, 1 << 31)),
+    )
     for position, entry in enumerate(document["annotations"]):
         origin = (
             f"{path}, line {lines[min(position, len(lines) - 1)] if lines else 1}, annotation {position + 1}"

@@ -42,6 +42,12 @@ def _sides(port: Port) -> tuple[int, ...]:
     return {-1: (last - 1, last - 2), -3: (last, last - 1), None: ()}[channel_axis(port)]
 
 
+def size_of(port: Port, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The width and height of a picture that has this shape at that port."""
+    width, height = (shape[axis] for axis in _sides(port))
+    return width, height
+
+
 def at_image_size(ports: Sequence[Port], size: tuple[int, int] | None) -> list[Port]:
     """A picture's free sides get this width and height. They stay free, so an array keeps its own size."""
     sized = []
@@ -60,7 +66,7 @@ def require_image_size(ports: Sequence[Port], size: tuple[int, int]) -> None:
         raise InputError(
             "--image-size is for a model that takes a picture, and this one does not. Leave it out."
         )
-    sizes = [tuple(port.shape[axis] for axis in _sides(port)) for port in pictures]
+    sizes = [size_of(port, port.shape) for port in pictures]
     if size not in sizes:
         width, height = sizes[0]
         raise InputError(
@@ -73,28 +79,32 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
 
 
+def _fits(shape: tuple[int, ...], port: Port) -> bool:
+    return all(n in port.free_axes or size == port.shape[n] for n, size in enumerate(shape))
+
+
 def arranged(values: NDArray[Any], port: Port) -> NDArray[Any] | None:
     """The values in the port's layout, allowing for spare axes of size 1 and the other channel order."""
     if _squeezed(values.shape) == _squeezed(port.shape):
         return values.reshape(port.shape)
     if port.free_axes and values.size and values.ndim <= len(port.shape):
         shape = (1,) * (len(port.shape) - values.ndim) + values.shape
-        if all(n in port.free_axes or size == port.shape[n] for n, size in enumerate(shape)):
+        if _fits(shape, port):
             return values.reshape(shape)
     axis = channel_axis(port)
-    if axis is not None and len(_squeezed(values.shape)) == 3:
-        moved = np.moveaxis(values.squeeze(), 0 if axis == -1 else -1, axis)
-        if moved.shape == port.shape[-3:]:
-            return moved.reshape(port.shape)
+    picture = _squeezed(values.shape) if len(_squeezed(values.shape)) == 3 else values.shape[-3:]
+    if axis is not None and len(picture) == 3 and 0 < math.prod(picture) == values.size:
+        moved = np.moveaxis(values.reshape(picture), 0 if axis == -1 else -1, axis)
+        if _fits(shape := (*port.shape[:-3], *moved.shape), port):
+            return moved.reshape(shape)
     return None
 
 
 def shape_error(origin: str, shape: tuple[int, ...], port: Port) -> InputError:
-    wanted = port.shape[1:] if len(port.shape) > 1 and port.shape[0] == 1 else port.shape
+    wanted = format_shape(port.shape, port.free_axes).removeprefix("1×")
     fix = "Resize them, or pass a folder of images" if channel_axis(port) else "Save one such sample per row"
     return InputError(
-        f"{origin}: each sample is {format_shape(shape)} but input '{port.name}' takes "
-        f"{format_shape(wanted)}. {fix}."
+        f"{origin}: each sample is {format_shape(shape)} but input '{port.name}' takes {wanted}. {fix}."
     )
 
 

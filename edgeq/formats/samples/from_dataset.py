@@ -21,6 +21,8 @@ LEAST_VISIBLE = 0.25  # of a box, after a crop
 
 def samples_from_dataset(path: Path, dataset: Dataset, ports: Sequence[Port], hints: Hints) -> Samples:
     kinds = dataset.label_files.keys()
+    if not kinds and not dataset.coco_file:
+        return images.samples_from_pictures(path, dataset.pictures, ports, hints)
     if "masks" in kinds and (hints.gives_masks or len(kinds) == 1):
         pictures = list(dataset.label_files["masks"])
         samples = images.samples_from_pictures(path, pictures, ports, hints)
@@ -31,10 +33,8 @@ def samples_from_dataset(path: Path, dataset: Dataset, ports: Sequence[Port], hi
         samples = images.samples_from_pictures(path, dataset.pictures, ports, hints)
         labels = _read_boxes(dataset)
         annotations = _boxes(labels, dataset.pictures, ports[0], hints)
-        count, text = (
-            sum(map(len, labels.boxes.values())),
-            "{file}: {count} labelled box(es) in {pictures} picture(s).",
-        )
+        count = sum(len(labels.boxes.get(picture, ())) for picture in dataset.pictures)
+        text = "{file}: {count} labelled box(es) in {pictures} picture(s)."
         counted = note("labels", text, file=path.name, count=count, pictures=len(dataset.pictures))
     return replace(samples, annotations=annotations, notes=(*samples.notes, counted))
 

@@ -27,7 +27,7 @@ def _run(program: str, path: Path, *options: str) -> bytes:
     return b"" if done.returncode else done.stdout
 
 
-def samples_from_video(path: Path, ports: Sequence[Port], hints: Hints) -> Samples:
+def frames_of(path: Path, most: int = MOST_FRAMES) -> list[bytes]:
     require_file(path)
     if not (shutil.which("ffmpeg") and shutil.which("ffprobe")):
         raise InputError(f"{path}: a video needs ffmpeg. Install it, or pass a folder of its frames.")
@@ -37,12 +37,15 @@ def samples_from_video(path: Path, ports: Sequence[Port], hints: Hints) -> Sampl
         seconds = MOST_FRAMES
     rate = min(MOST_FRAMES / max(seconds, 1), MOST_A_SECOND)
     filters = f"fps={rate:.6f},scale='min({LONGEST_SIDE},iw)':-2"
-    stream = _run(
-        "ffmpeg", path, "-vf", filters, "-frames:v", str(MOST_FRAMES), "-q:v", "2", "-f", "mjpeg", "-"
-    )
+    stream = _run("ffmpeg", path, "-vf", filters, "-frames:v", str(most), "-q:v", "2", "-f", "mjpeg", "-")
     frames = [JPEG_START + frame for frame in stream.split(JPEG_START)[1:]]
     if not frames:
         raise InputError(f"{path}: is damaged or is no video. Check that it plays.")
+    return frames
+
+
+def samples_from_video(path: Path, ports: Sequence[Port], hints: Hints) -> Samples:
+    frames = frames_of(path)
     samples = images.samples_from_pictures(path, frames, ports, hints)
     taken = note("frames", "Took {count} frames of {file}, evenly spaced.", count=len(frames), file=path.name)
     return replace(samples, notes=(taken, *samples.notes), in_sequence=True)

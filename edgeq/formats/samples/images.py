@@ -50,6 +50,7 @@ def assumptions(port: Port, hints: Hints) -> str:
     height, width, channels = geometry(port)
     colours = "grey" if channels == 1 else hints.channels.upper() if channels == 3 else MODES[channels]
     size = f"{width} wide and {height} high in" if hints.image_size else f"{height}×{width}"
+    colours += f" ({hints.sized_by})" if port.free_axes else ""
     resized = f"Images are {RESIZED[hints.resize]} to {size} {colours}"
     if _takes_raw_pixels(port, hints):
         return f"{resized} and given as {port.dtype.name} pixels."
@@ -96,8 +97,8 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
         raise InputError(f"{name}: is damaged or is no image. Remove or replace it.") from None
 
 
-def upright_size(path: Path) -> tuple[int, int]:
-    with _opened(path) as image:
+def upright_size(source: Path | bytes) -> tuple[int, int]:
+    with _opened(source) as image:
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.height, image.width) if is_turned else image.size
 

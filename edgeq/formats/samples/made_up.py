@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import at_image_size, channel_axis, with_sizes
+from edgeq.formats.samples.size_inputs import takes_picture_size, with_picture_size
 from edgeq.formats.samples.stream import Hints, Inputs, Samples
 
 PATCHES = 150
@@ -52,4 +53,5 @@ def made_up_samples(ports: Sequence[Port], count: int, hints: Hints | None = Non
             for position, port in enumerate(ports)
         ]
 
-    return Samples(load, np.arange(count), made_up=True)
+    samples = Samples(load, np.arange(count), made_up=True)
+    return with_picture_size(samples, ports) if takes_picture_size(ports) else samples

@@ -30,6 +30,7 @@ class Hints:
     index_limits: Mapping[int, int] = field(default_factory=dict)  # by input position: the table it indexes
     gives_masks: bool = False  # decides, where a dataset has both boxes and masks
     image_size: tuple[int, int] | None = None  # width and height, where a picture input leaves them free
+    sized_by: str = "assumed; --image-size changes it"
     resize: str = "stretch"
     channels: str = "rgb"
     sample_rate: int | None = None  # of the sound that the model takes

@@ -136,7 +136,7 @@ CORNERS, CENTRES = "final boxes by their corners", "final boxes by their centres
 
 
 def _are_corners(found: Table) -> bool:
-    return not len(found) or np.mean(np.all(found[:, 2:4] >= found[:, :2], axis=1)) > MOSTLY
+    return not len(found) or bool(np.mean(np.all(found[:, 2:4] >= found[:, :2], axis=1)) > MOSTLY)
 
 
 def _readings(
