@@ -76,7 +76,9 @@ def _row_readings(
         is_doubtful = BACKGROUND_SCORE / 4 < level < BACKGROUND_SCORE * 4
     scale = picture_scale(seen[:, :2], evidence)
     best = seen[:, 4] if choices[0] else seen[:, 4:end].max(1)
-    if not (asked or (np.all(np.ptp(seen[:, :2], axis=0) > 0.5 * scale[:2]) and median(best) < 0.25)):
+    centres = seen[:, :2] / scale[:2]
+    covers_picture = np.all(np.ptp(centres, axis=0) > 0.5) and median(centres) > 0.1
+    if not (asked or (covers_picture and median(best) < 0.25)):
         return
 
     def decode(has_objectness: bool, outputs: Outputs) -> Candidates:
