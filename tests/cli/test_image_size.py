@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgeq.agent.building.requests import stored_request
 from edgeq.cli.main import main
@@ -13,7 +14,7 @@ from edgeq.formats.samples import Hints, made_up_samples, open_samples
 from edgeq.formats.samples.fitting import require_image_size
 from edgeq.options.groups import SampleOptions
 from edgeq.quantizer.backends import open_model
-from edgeq.quantizer.inputs import open_inputs
+from edgeq.quantizer.inputs import a_few_samples, open_inputs
 from edgeq.quantizer.request import Request
 from edgeq.quantizer.verify import Reference
 from edgeq.store.store import Store
@@ -62,6 +63,56 @@ def test_pictures_and_their_boxes_are_fitted_to_it_and_arrays_are_not(tmp_path):
     assert made_up_samples([FREE], 1, WIDE).inputs(0)[0].shape == (1, 10, 20, 3)
     np.save(tmp_path / "x.npy", np.zeros((2, 7, 9, 3)))
     assert open_samples(tmp_path / "x.npy", [FREE], WIDE).inputs(0)[0].shape == (1, 7, 9, 3)
+
+
+def joining_model(path, height="H", **metadata):
+    """It adds a picture to one that it shrank by 32 and enlarged again."""
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+    net (float[N,3,{height},W] image) => (float[N,3,{height},W] joined) <float[4] by = {{1, 1, 32, 32}}> {{
+        small = MaxPool<kernel_shape = [32, 32], strides = [32, 32]>(image)
+        large = Resize(small, , by)  joined = Add(image, large)
+    }}""")
+    onnx.helper.set_model_props(model, metadata)
+    path.write_bytes(model.SerializeToString())
+    return open_model(path)
+
+
+@pytest.mark.parametrize(
+    ("photo", "facts", "given", "sides", "origin"),
+    [
+        ((96, 64), {}, None, (64, 96), "(the photos' usual size"),
+        ((100, 75), {}, None, (64, 96), "(fitted to the model from the photos' usual 100x75"),
+        ((2560, 128), {}, None, (64, 1280), "usual 2560x128"),
+        ((256, 64), {"height": 32}, None, (32, 128), "usual 256x64"),
+        ((96, 64), {"imgsz": "[32, 64]"}, None, (32, 64), "(from the model's metadata"),
+        ((96, 64), {"imgsz": "[32, 64]"}, (32, 96), (96, 32), "(from --image-size)"),
+    ],
+)
+def test_without_it_the_metadata_or_the_photos_set_the_size(tmp_path, photo, facts, given, sides, origin):
+    for split, sizes in (("train", [(50, 50), photo, photo]), ("val", [(40, 40), (40, 40)])):
+        (tmp_path / split).mkdir()
+        for number, size in enumerate(sizes):
+            Image.new("RGB", size, (50 * number, size[0] % 200, 0)).save(tmp_path / split / f"{number}.png")
+    model = joining_model(tmp_path / "model.onnx", **facts)
+    request = Request(str(model.path), str(tmp_path), image_size=given)
+    inputs = open_inputs(model, request)
+    for samples in (inputs.calibration, inputs.verification, a_few_samples(model, request, 1)):
+        assert samples.inputs(0)[0].shape == (1, 3, *sides)
+    assert origin in inputs.notes[0].text
+
+
+def test_rungs_are_timed_at_the_size_of_the_only_samples_that_there_are(tmp_path):
+    model = open_model(path := write_free_size_tflite(tmp_path / "free.tflite"))
+    np.save(tmp_path / "x.npy", np.zeros((2, 7, 9, 3)))
+    request = Request(str(path), eval=str(tmp_path / "x.npy"))
+    assert a_few_samples(model, request, 1).inputs(0)[0].shape == (1, 7, 9, 3)
+
+
+def test_inspect_shows_free_axes_as_free(tmp_path, capsys):
+    assert main(["inspect", str(write_free_size_tflite(tmp_path / "free.tflite"))]) == 0
+    assert "1×?×?×3 float32" in capsys.readouterr().out
 
 
 def test_the_judge_knows_the_size_by_which_boxes_in_pixels_are_read(tmp_path):

@@ -85,6 +85,47 @@ def test_a_dataset_s_own_splits_are_found(tmp_path):
     assert read(expected[1]).label(0)[0, :4].tolist() == DOG
 
 
+@pytest.mark.parametrize(
+    ("named", "text"),
+    [
+        ("[images/one, images/two]", ""),
+        ("train.txt", "./images/one/a.png\n./images/two/a.png\n./images/two/absent.png\n"),
+        ("[images/one, train.txt]", "\ufeff\r\n/moved/from/images/two/a.png\r\n\r\nimages\\one\\a.png"),
+    ],
+)
+def test_a_split_may_be_several_folders_or_a_list_of_photos(tmp_path, named, text):
+    for part in ("one", "two"):
+        lay_out(tmp_path, {f"labels/{part}/a.txt": YOLO}, f"images/{part}")
+        (tmp_path / f"images/{part}/b.png").unlink()
+    lay_out(tmp_path, {"train.txt": text, "set.yaml": f"train: {named}\nval: [images/val]"}, "images/val")
+    train, validation = splits(tmp_path / "set.yaml")
+    samples = read(train)
+    assert [samples.label(n)[0, :4].tolist() for n in range(len(samples))] == [DOG, DOG]
+    assert validation == tmp_path / "images/val"
+
+
+def test_a_list_needs_no_labels_but_needs_its_photos(tmp_path):
+    lay_out(tmp_path, {"some.txt": "images/b.png", "none.txt": "images/c.png"})
+    assert (len(read(tmp_path / "some.txt")), read(tmp_path / "some.txt").annotations) == (1, None)
+    with pytest.raises(InputError, match=r"none\.txt: lists no picture that is there"):
+        read(tmp_path / "none.txt")
+
+
+@pytest.mark.parametrize(
+    ("points", "described"),
+    [(" 0.4 0.3 2" * 24, ""), (" 0.4 0.3 0 0 0.6 0.7", ""), (" 0.1 0.1 0.9 0.9", "kpt_shape: [2, 2]")],
+    ids=["with visibility", "inside the box", "stated"],
+)
+def test_a_pose_s_label_gives_its_box(tmp_path, points, described):
+    files = {"labels/a.txt": YOLO.strip() + points, "data.yaml": f"names: [cat, dog]\n{described}"}
+    assert read(lay_out(tmp_path, files)).label(0)[0, :4].tolist() == DOG
+
+
+def test_an_outline_of_many_points_is_no_pose(tmp_path):
+    files = {"labels/a.txt": "1 0.375 0.25 0.5 0.25 0.625 0.25 0.625 0.75 0.375 0.75"}
+    assert read(lay_out(tmp_path, files)).label(0)[0, :4].tolist() == DOG
+
+
 def test_splits_with_no_images_folder_are_found_and_a_class_called_train_is_not_one(tmp_path):
     lay_out(tmp_path, {"train/_annotations.coco.json": COCO_TEXT}, "train")
     assert splits(tmp_path) == (tmp_path, None)

@@ -27,6 +27,8 @@ from edgeq.quality.task import Evidence, Outputs
 
 MOST_CLASSES = 4096
 MOSTLY = 0.8  # of the boxes: an unsure one may be inside out, or lie beyond the picture
+CORNERS, CENTRES = "final boxes by their corners", "final boxes by their centres and sizes"
+
 Pick = Callable[[Outputs], Table]  # rows of a box, a score and a class, and whatever follows those
 
 
@@ -69,13 +71,15 @@ def _has_columns(tables: list[Table], columns: Columns, asked: bool) -> bool:
     width = tables[0].shape[1]
     if width < 6 or columns.width not in (None, width):
         return False
-    scores, labels = (np.concatenate([x[:, n] for x in tables]) for n in (columns.score, columns.label))
+    seen = np.vstack(tables)
+    scores, labels = seen[:, columns.score], seen[:, columns.label]
     if not is_whole(labels) or np.any(scores > 1.01) or np.any(labels < -1):
         return False
-    if not np.any(scores > 0):  # nothing was found, so only the shape tells
+    if not np.any(seen > 0):  # nothing was found, so only the shape tells
         return width == 6 or columns.width == width or (asked and width != 7)
-    found = np.vstack(tables)[scores > 0]
-    if is_whole(found[:, columns.score]) and not asked:
+    found = seen[scores > 0]
+    has_sizes = np.sum(found[:, columns.box + 2 : columns.box + 4] > 0) > MOSTLY * 2 * len(found)
+    if not has_sizes or (is_whole(found[:, columns.score]) and not asked):
         return False
     if columns.width is not None:
         return width == 6 or not found[:, 0].any()
@@ -89,7 +93,7 @@ def lists(evidence: Evidence, asked: bool) -> Iterator[Layout]:
     outputs = list(zip(*evidence.answers, strict=True))
     for boxes in (n for n, x in enumerate(evidence.answers[0]) if x.shape[-1:] == (4,) and x.ndim > 1):
         lengths = [x.size // 4 for x in outputs[boxes]]
-        alike = [n for n, each in enumerate(outputs) if [x.size for x in each] == lengths]
+        alike = [n for n, each in enumerate(outputs) if n != boxes and [x.size for x in each] == lengths]
         # Where nothing is found the scores are whole too.
         alike.sort(key=lambda n: (outputs[n][0].dtype.kind == "f", evidence.is_named(n, "score")))
         labels = next((n for n in alike if is_whole(evidence.stacks[n])), None)
@@ -130,9 +134,6 @@ def _operator_inputs(evidence: Evidence) -> Callable[[Outputs], Candidates]:
         return corners(from_anchors(codes, scales)), scores[:, -classes:]
 
     return decode
-
-
-CORNERS, CENTRES = "final boxes by their corners", "final boxes by their centres and sizes"
 
 
 def _are_corners(found: Table) -> bool:
