@@ -28,6 +28,8 @@ BETTER_PREPARATION = (
 def _source_score(reference: Reference, samples: Samples, request: Request) -> float:
     """0 where the source does no better than chance."""
     answers = list(reference.answers(reference.source, samples))
+    if not any(output.size for answer in answers for output in answer):
+        return 0.0  # a detector that gives only what it finds
     evidence = reference.evidence_from(answers, samples)
     try:
         judge = Judge(evidence, request.task)
