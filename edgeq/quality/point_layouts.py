@@ -43,7 +43,7 @@ def _people(evidence: Evidence, position: int, asked: bool) -> PointLayout | Non
     if not is_final and not 6 < first.shape[-2] < first.shape[-1]:
         return None
     seen = np.vstack([x[x[:, 4] > 0] for x in tables] if is_final else [x.T for x in tables[:LOOKED_AT]])
-    if not (columns := _point_columns(seen, evidence, asked and not is_final)):
+    if not (columns := _point_columns(seen, evidence, is_final, asked)):
         return None
     start, values = columns
 
@@ -56,7 +56,9 @@ def _people(evidence: Evidence, position: int, asked: bool) -> PointLayout | Non
     return PointLayout(decode, "sorted" if is_final else "anchors")
 
 
-def _point_columns(seen: NDArray[Any], evidence: Evidence, asked: bool) -> tuple[int, int] | None:
+def _point_columns(
+    seen: NDArray[Any], evidence: Evidence, is_final: bool, asked: bool
+) -> tuple[int, int] | None:
     """The column at which the points start, and how many values each has."""
     width, stated = seen.shape[1], Exported.of(evidence.metadata).point_shape
     if stated and width - stated[0] * stated[1] >= 5:
@@ -66,13 +68,15 @@ def _point_columns(seen: NDArray[Any], evidence: Evidence, asked: bool) -> tuple
     # Points lie all over the picture, and the scores or coefficients that may stand there lie near 0.
     is_place = np.median(seen, axis=0) > 0.1 * picture_scale(seen[:, :2], evidence).min()
     start = 5 + int(np.argmax(is_place[5:]))
-    for values in (3, 2):
+    # A mask is such a table too, but it does not start with a box and a score.
+    has_boxes = not is_whole(seen[:, 4]) if is_final else is_place[:2].all() and not is_place[4]
+    for values in (3, 2) if has_boxes else ():
         count, rest = divmod(width - start, values)
         if count < 2 or rest or (values == 3 and not is_bounded(seen[:, start + 2 :: 3])):
             continue
         if np.mean(is_place[start:].reshape(count, values)[:, :2]) > 0.9:
             return start, values
-    return (5, 3) if asked and width % 3 == 2 else None
+    return (5, 3) if asked and not is_final and width % 3 == 2 else None
 
 
 def _multipose(evidence: Evidence, position: int, asked: bool) -> PointLayout | None:

@@ -221,6 +221,9 @@ def test_metadata_says_which_columns_are_classes():
     stated = {"task": "pose", "names": "{0: 'cat', 1: 'dog', 2: 'fox'}"}
     made, _ = judge_of(source, task="boxes", inputs=PICTURE, metadata=stated)
     assert made.main.layout.class_count == CLASSES
+    for names, classes in (("['a', 'b', 'c']", 3), ("['a', 'b', 'c', 'd']", 4)):
+        made, _ = judge_of(outputs("YOLOv5"), inputs=PICTURE, metadata={"task": "detect", "names": names})
+        assert made.main.layout.class_count == classes
 
 
 @pytest.mark.parametrize(("classes", "stop_sign"), [(91, 13), (90, 12), (91, 11)])

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from edgeq.formats.port import Port
-from tests.quality.judging import judge, judge_of, noise
+from edgeq.quality.keypoints import Keypoints
+from edgeq.quality.task import Evidence
+from tests.quality.judging import answers, judge, judge_of, noise
 
 SIDE, PHOTOS = 224, 8
 PICTURE = [Port("image", (1, SIDE, SIDE, 3), np.dtype(np.float32))]
@@ -90,6 +92,12 @@ def test_a_detector_of_52_classes_is_no_pose_model():
     stated = judge_of([columns], inputs=PICTURE, metadata={"task": "detect"})[0]
     columns[:, :, 5:] *= 0.01
     assert stated.recognised.name == judge_of([columns], inputs=PICTURE)[0].recognised.name == "boxes"
+
+
+@pytest.mark.parametrize("levels", [(0.1, 0.9), (0, 1)])
+def test_a_mask_is_no_table_of_points(levels):
+    masks = np.where(uniform(0, 1, 56, 71) > 0.2, levels[1], levels[0]).astype(np.float32)
+    assert Keypoints.recognise(Evidence(answers([masks]), PICTURE), asked=False) is None
 
 
 def test_metadata_says_how_many_values_a_point_has():

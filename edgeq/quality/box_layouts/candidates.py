@@ -65,9 +65,11 @@ def _row_readings(
     exported, is_doubtful = Exported.of(evidence.metadata), False
     if end == 4:
         return
-    if exported.names and 4 + len(exported.names) <= end:
-        has_objectness = not by_column and not exported.task and end == 5 + len(exported.names)
-        end, choices = 4 + has_objectness + len(exported.names), [has_objectness]
+    spare = end - 4 - len(exported.names)
+    if exported.names and exported.task in ("segment", "pose", "obb") and spare >= 0:
+        end, choices = end - spare, [False]
+    elif exported.names and spare in (0, 1):
+        choices = [spare == 1]
     elif by_column or end == 5:
         choices = [False]
     else:
