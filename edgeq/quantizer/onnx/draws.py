@@ -1,0 +1,110 @@
+"""Give a model that draws at random the same draws in every run, so that two models can be compared.
+
+A seed is not enough: the runtime's generator keeps its state between calls, and every later draw shifts
+when one length changes. Here a draw depends only on its node and its element's coordinates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edgeq.formats.onnx import inner_graphs, nested_nodes, opset_of
+
+DRAWING = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
+TABLE_SIZE = 16381  # a prime, so that any stride visits every draw
+MOST_AXES = 16
+CAST_LIKE_OPSET = 15
+
+TypeOf = Callable[[str], int | None]
+
+
+def may_draw(content: bytes) -> bool:
+    """Told without parsing the model."""
+    return b"Random" in content or b"Bernoulli" in content
+
+
+class _Steps:
+    """The nodes that take the place of one."""
+
+    def __init__(self, prefix: str) -> None:
+        self.nodes: list[Any] = []
+        self._prefix = prefix
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{self._prefix}#draw{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
+
+    def constant(self, values: Any, dtype: Any = np.int64) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.asarray(values, dtype)))
+
+    def looked_up(self, table: Any, strides: Any, shape: str) -> str:
+        """Each element of that shape takes the entry at its coordinates times the strides."""
+        one, true = self.constant([1]), numpy_helper.from_array(np.array([True]))
+        axes = self.add("Concat", one, shape, axis=0)  # a scalar has no coordinates
+        coordinates = self.add("NonZero", self.add("ConstantOfShape", axes, value=true))
+        own_strides = self.add("Slice", self.constant(strides), self.constant([0]), self.add("Shape", axes))
+        places = self.add("Mod", self.add("MatMul", own_strides, coordinates), self.constant(len(table)))
+        return self.add("Reshape", self.add("Gather", self.constant(table, np.float32), places), shape)
+
+
+def _replacement(node: Any, seed: int, type_of: TypeOf) -> list[Any]:
+    given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    random, steps = np.random.RandomState(seed), _Steps(node.output[0])
+    if "Normal" in node.op_type:
+        table = random.normal(given.get("mean", 0), given.get("scale", 1), TABLE_SIZE)
+    else:
+        table = random.uniform(given.get("low", 0), given.get("high", 1), TABLE_SIZE)
+    shape = steps.add("Shape", node.input[0]) if node.input else steps.constant(given["shape"])
+    drawn = steps.looked_up(table, random.randint(1, TABLE_SIZE, MOST_AXES), shape)
+    if node.op_type == "Bernoulli":
+        drawn = steps.add("Less", drawn, steps.add("Cast", node.input[0], to=onnx.TensorProto.FLOAT))
+    if dtype := given.get("dtype") or (type_of(node.input[0]) if node.input else onnx.TensorProto.FLOAT):
+        steps.add("Cast", drawn, to=dtype)
+    else:
+        steps.add("CastLike", drawn, node.input[0])
+    steps.nodes[-1].output[0] = node.output[0]
+    return steps.nodes
+
+
+def _replace_in(graph: Any, seeds: Iterator[int], type_of: TypeOf) -> None:
+    position = 0
+    while position < len(graph.node):
+        node = graph.node[position]
+        for inner in inner_graphs(node):
+            _replace_in(inner, seeds, type_of)
+        if node.op_type in DRAWING:
+            steps = _replacement(node, next(seeds), type_of)
+            del graph.node[position]
+            for step in reversed(steps):
+                graph.node.insert(position, step)
+        position += 1
+
+
+def with_fixed_draws(model: Any) -> Any | None:
+    """A copy, or None if the model draws nothing. The nth node that draws is alike in any model."""
+    if not any(node.op_type in DRAWING for node in nested_nodes(model.graph)):
+        return None
+
+    @cache
+    def inferred_types() -> dict[str, int]:
+        graph = onnx.shape_inference.infer_shapes(model).graph
+        return {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
+
+    def type_of(name: str) -> int | None:
+        """None where the runtime can be left to tell."""
+        if opset_of(model) >= CAST_LIKE_OPSET:
+            return None
+        return inferred_types().get(name) or onnx.TensorProto.FLOAT
+
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    _replace_in(fixed.graph, count(), type_of)
+    return fixed
