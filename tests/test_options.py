@@ -15,6 +15,7 @@ from edgeq.api.quantizing import quantize
 from edgeq.cli.options import Parser
 from edgeq.errors import InputError
 from edgeq.fleet.operator.deploy_options import DeployOptions
+from edgeq.fleet.sent_options import LATER_NAMES
 from edgeq.fleet.wire import OPTION_PROTOCOLS
 from edgeq.options.groups import AddOptions, BuildOptions, CompareOptions, QuantizeOptions
 from edgeq.store.arrival import Given, identify
@@ -76,7 +77,7 @@ def test_the_schema_of_an_order_lists_the_options_that_it_may_hold():
     release = order["properties"]["releases"]["items"]["properties"]
     later = {name for name, protocol in OPTION_PROTOCOLS.items() if protocol > 2}
     assert set(release["options"]["propertyNames"]["enum"]) == OPTION_PROTOCOLS.keys() - later
-    assert release["later_options"]["properties"].keys() == later
+    assert release["later_options"]["properties"].keys() == later | LATER_NAMES.keys()
 
 
 def test_the_same_files_and_options_keep_the_id_that_version_1_gave_them():

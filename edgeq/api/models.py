@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ from edgeq.options.groups import AddOptions, default_threads
 from edgeq.policy.building import wanted_precisions
 from edgeq.policy.ladder import rung_called
 from edgeq.progress import Progress
+from edgeq.quantizer.jobs import BuildJob
+from edgeq.runtime.job import Emit, Job, Result
 from edgeq.scratch import tidy_ending
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.control import ask_daemon
@@ -67,6 +69,18 @@ def _pausing(monitor: Monitor, progress: Callable[[Progress], None]) -> Callable
         return was_paused
 
     return should_pause
+
+
+@dataclass(frozen=True)
+class _ThreadedRunner(JobRunner):
+    """A release does not store its threads, so they are put into each build here."""
+
+    threads: int | None = None
+
+    def run(self, job: Job[Result], on_event: Emit | None = None) -> Result:
+        if self.threads and isinstance(job, BuildJob):
+            job = replace(job, request=replace(job.request, threads=self.threads))
+        return super().run(job, on_event)
 
 
 def _split(data: str | None, evaluation: str | None) -> tuple[Path | None, Path | None]:
@@ -112,6 +126,7 @@ def add(
     sample_rate: int | None = None,
     task: str | None = None,
     metric: MetricArgument | None = None,
+    threads: int | None = None,
     now: bool = False,
     config: PathName | None = None,
     profile: PathName | None = None,
@@ -128,9 +143,9 @@ def add(
     monitor, builder = agent.monitor, agent.builder
     limits = replace(job_limits(monitor), attended=True)
     job = (
-        JobRunner(replace(limits, low_priority=False), show)
+        _ThreadedRunner(replace(limits, low_priority=False), show, threads=options.threads)
         if now
-        else JobRunner(limits, show, _pausing(monitor, show))
+        else _ThreadedRunner(limits, show, _pausing(monitor, show), threads=options.threads)
     )
     with tidy_ending(), noticing_removal(agent.store, name):
         with argument_files() as files:

@@ -12,6 +12,7 @@ from edgeq import __version__
 from edgeq.cli.options import listed, load_command
 from edgeq.cli.output import warn
 from edgeq.errors import EdgeqError, InputError, suggest
+from edgeq.runtime.debugging import debug_traceback, unexpected
 from edgeq.scratch import tidy_ending
 
 # Only the chosen command's module is imported.
@@ -73,6 +74,10 @@ def _run(name: str, words: list[str]) -> int:
     return int(command.run(parser.parse_args(words)) or 0)
 
 
+def _explain(*lines: object) -> None:
+    warn(*debug_traceback().splitlines(), *lines)
+
+
 def main(words: list[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a terminal in the C locale has no × or °
@@ -83,7 +88,7 @@ def main(words: list[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except EdgeqError as error:
-        warn(*error.warnings, f"edgeq: {error}")
+        _explain(*error.warnings, f"edgeq: {error}")
         return error.exit_code
     except KeyboardInterrupt as interruption:
         warn(f"edgeq: {str(interruption) or 'interrupted.'}")
@@ -92,5 +97,8 @@ def main(words: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        warn(f"edgeq: {error}. Check the path, its permissions and the free space.")
+        _explain(f"edgeq: {error}. Check the path, its permissions and the free space.")
+        return 1
+    except Exception as error:
+        _explain(f"edgeq: {unexpected(error)}")
         return 1

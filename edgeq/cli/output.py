@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -11,6 +13,7 @@ from typing import TypeVar
 from edgeq.progress import Progress
 
 PIPE_WIDTH = 400
+FIRST_LINE_S, MOST_BETWEEN_LINES_S = 10.0, 60.0
 
 Result = TypeVar("Result")
 
@@ -66,10 +69,39 @@ def with_progress(function: Callable[..., Result], *positional: object, **keywor
 
 
 @contextmanager
+def _plain_lines() -> Iterator[Callable[[Progress], None]]:
+    """For a log. A thread keeps the time, since one step may be silent for minutes."""
+    latest, started, ended = Progress("working"), time.monotonic(), threading.Event()
+
+    def receive(progress: Progress) -> None:
+        nonlocal latest
+        latest = progress
+        if progress.paused:
+            warn(progress.stage)
+
+    def print_now_and_then() -> None:
+        wait_s = FIRST_LINE_S
+        while not ended.wait(wait_s):
+            now, wait_s = latest, min(1.5 * wait_s, MOST_BETWEEN_LINES_S)
+            parts = (now.stage, f"{now.done} of {now.total}" if now.total else "", _time_left(now))
+            if not now.paused:
+                warn(f"[{time.monotonic() - started:.0f} s] {', '.join(filter(None, parts))}")
+
+    printer = threading.Thread(target=print_now_and_then, name="progress", daemon=True)
+    printer.start()
+    try:
+        yield receive
+    finally:
+        ended.set()
+        printer.join()
+
+
+@contextmanager
 def _progress() -> Iterator[Callable[[Progress], None]]:
     """A receiver for a job's progress, which draws a bar when stderr is a terminal."""
     if not sys.stderr.isatty():
-        yield lambda progress: warn(progress.stage) if progress.paused else None
+        with _plain_lines() as receive:
+            yield receive
         return
     from rich.console import Console
     from rich.progress import BarColumn, TextColumn, TimeElapsedColumn

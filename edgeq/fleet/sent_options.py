@@ -6,20 +6,24 @@ import json
 
 from edgeq.errors import InputError
 from edgeq.fleet.actions import Document
-from edgeq.fleet.wire import OPTION_PROTOCOLS, Rejected, dig
+from edgeq.fleet.wire import OPTION_PROTOCOLS, WORD_PROTOCOLS, Rejected, dig
 from edgeq.options.declaring import flag_for
 from edgeq.options.groups import SampleOptions
 
 # An edgeq of this protocol refuses a whole desired state, or its own journal, for a name in `options` that it
 # does not know. So newer ones go in `later_options`, where any edgeq passes over what it does not know.
 LAST_STRICT_PROTOCOL = 2
+# Any edgeq refuses a word that it does not know, so a later word goes under a later name, such as `task_4`.
+LATER_NAMES = {f"{name}_{protocol}": name for (name, _), protocol in WORD_PROTOCOLS.items()}
 
 
 def options_to_json(options: SampleOptions) -> Document:
     """The keys of a release that hold them."""
     document: Document = {"options": {}}
     for name, value in options.given().items():
-        if protocol := OPTION_PROTOCOLS.get(name):
+        if isinstance(value, str) and (protocol := WORD_PROTOCOLS.get((name, value))):
+            document.setdefault("later_options", {})[f"{name}_{protocol}"] = value
+        elif protocol := OPTION_PROTOCOLS.get(name):
             key = "options" if protocol <= LAST_STRICT_PROTOCOL else "later_options"
             document.setdefault(key, {})[name] = list(value) if isinstance(value, tuple) else value
     return document
@@ -28,9 +32,9 @@ def options_to_json(options: SampleOptions) -> Document:
 def options_from_json(release: object) -> SampleOptions:
     """Takes only what `options_to_json` would write, and none of the other spellings that people may type."""
     first, later = (dig(release, dict, key) or {} for key in ("options", "later_options"))
-    given = first | {name: value for name, value in later.items() if name in OPTION_PROTOCOLS}
+    given = first | {name: value for name, value in later.items() if name in (*OPTION_PROTOCOLS, *LATER_NAMES)}
     try:
-        options = SampleOptions.checked(given)
+        options = SampleOptions.checked({LATER_NAMES.get(name, name): value for name, value in given.items()})
     except InputError:
         raise Rejected("malformed") from None
     written = options_to_json(options)
@@ -43,4 +47,6 @@ def options_from_json(release: object) -> SampleOptions:
 def flags_beyond(protocol: int, options: SampleOptions) -> list[str]:
     """Those in use that a device of this protocol would leave out in silence."""
     later = (name for name, first in OPTION_PROTOCOLS.items() if first > protocol)
-    return [flag_for(name) for name in later if not options.is_default(name)]
+    flags = [flag_for(name) for name in later if not options.is_default(name)]
+    later_words = (choice for choice, first in WORD_PROTOCOLS.items() if first > protocol)
+    return flags + [f"{flag_for(name)} {word}" for name, word in later_words if getattr(options, name) == word]

@@ -14,8 +14,14 @@ from edgeq.options.groups import SampleOptions
 VERSION = 1
 # The options that an order may hold, each with the first protocol that has it.
 OPTION_PROTOCOLS = {name: each.protocol for name, each in SampleOptions.declared().items() if each.protocol}
+# Choices that came later than their option, as its name and the word, each with its first protocol.
+WORD_PROTOCOLS = {
+    (name, word): protocol
+    for name, each in SampleOptions.declared().items()
+    for word, protocol in each.later_words.items()
+}
 # What a device understands within this version; the first edgeq did not say, and counts as 1.
-PROTOCOL = max(2, *OPTION_PROTOCOLS.values())
+PROTOCOL = max(2, *OPTION_PROTOCOLS.values(), *WORD_PROTOCOLS.values())
 MAX_MESSAGE_BYTES = 120_000  # hosted brokers stop near 128 KB
 CHUNK_BYTES = 64 * 1024
 WINDOW_CHUNKS = 8

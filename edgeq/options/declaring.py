@@ -23,6 +23,7 @@ class Option:
     repeated: bool = False  # its flag may be given again
     # The first fleet protocol whose devices may be sent it. With None, no order can hold it.
     protocol: int | None = None
+    later_words: Mapping[str, int] = field(default_factory=dict)  # choices that came in a later protocol
 
     def checked(self, value: object) -> Any:
         """From a Python value, or from text as the flag takes it."""

@@ -25,7 +25,7 @@ from edgeq.units import (
 
 EFFORTS = ("fast", "normal", "best")
 PORT_TYPES = ("float32", "int8", "uint8")
-TASKS = ("auto", "classes", "boxes", "masks", "keypoints", "embedding", "signal")
+TASKS = ("auto", "classes", "boxes", "masks", "keypoints", "embedding", "signal", "text")
 CALIBRATORS = ("auto", "minmax", "moving_average", "percentile", "entropy", "mse", "peaks")
 MOST_THREADS = 4  # beyond a board's big cores, more threads only add heat
 
@@ -66,7 +66,13 @@ class SampleOptions(Options):
         "of the sound that the model takes (16000)",
         protocol=1,
     )
-    task: str = choice("auto", TASKS, "what quality is judged by; auto tells it from the model", protocol=2)
+    task: str = choice(
+        "auto",
+        TASKS,
+        "what quality is judged by; auto tells it from the model",
+        protocol=2,
+        later_words={"text": 4},
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +100,7 @@ class AddOptions(BuildOptions):
         short_flag="-p",
         repeated=True,
     )
+    threads: int | None = option(None, _parse_threads, "N", "for this command's builds; it is not stored")
     now: bool = switch("build at full priority, even when hot or nearly empty")
 
 

@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,6 +67,8 @@ def run_job(
                 if isinstance(message, Finished):
                     return cast(Result, message.result)
                 if isinstance(message, Failed):
+                    if message.traceback:  # here, as a caller may turn the error into a note
+                        print(f"In the job:\n{message.traceback}", file=sys.stderr)
                     raise error_for(message.exit_code, message.message)
                 on_event(clock.timed(message, time.monotonic()) if isinstance(message, Progress) else message)
             if should_cancel():

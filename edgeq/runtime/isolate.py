@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from edgeq.runtime.debugging import debug_traceback
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.worker import Killed, die_with_parent
 
@@ -62,9 +63,9 @@ def _start(work: Callable[[], object]) -> tuple[int, int]:
             os.close(reading)
             with os.fdopen(writing, "wb") as pipe:
                 try:
-                    pickle.dump((work(), None), pipe)
+                    pickle.dump((work(), None, ""), pipe)
                 except Exception as error:
-                    pickle.dump((None, error), pipe)
+                    pickle.dump((None, error, debug_traceback()), pipe)
         finally:
             os._exit(0)
     os.close(writing)
@@ -79,7 +80,8 @@ def _finish(child: int, reading: int) -> Any:
         raise Killed
     if code or not answer:
         raise ModelRefused(f"the runtime crashed ({signal.strsignal(-code) if code < 0 else code})")
-    result, failure = pickle.loads(answer)
+    result, failure, traceback = pickle.loads(answer)
     if failure is not None:
-        raise failure
+        # A pickled error has lost its traceback.
+        raise failure from Exception(f"In a fork:\n{traceback}") if traceback else None
     return result

@@ -29,6 +29,7 @@ class Finished:
 class Failed:
     message: str
     exit_code: int = 1
+    traceback: str = ""
 
 
 class _Pickler(pickle.Pickler):

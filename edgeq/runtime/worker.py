@@ -8,13 +8,13 @@ import importlib
 import os
 import signal
 import sys
-import traceback
 from contextlib import suppress
 from types import ModuleType
 
 from edgeq.device.android import why_killed
 from edgeq.device.sysroot import Sysroot
 from edgeq.errors import EdgeqError
+from edgeq.runtime.debugging import debug_traceback, unexpected
 from edgeq.runtime.job import Failed, Finished, decode, encode
 
 PR_SET_PDEATHSIG = 1
@@ -71,16 +71,18 @@ def serve(preload: str | None = None) -> None:
         answers.write(encode(message))
         answers.flush()
 
+    def fail(message: str, exit_code: int = 1) -> None:
+        send(Failed(message, exit_code, debug_traceback()))
+
     try:
         module, function = job.handler.split(":")
         send(Finished(getattr(_imported(module), function)(job, send)))
     except EdgeqError as error:
-        send(Failed(str(error), error.exit_code))
+        fail(str(error), error.exit_code)
     except Killed:
-        send(Failed(f"The job was killed, {why_killed(Sysroot())}"))
+        fail(f"The job was killed, {why_killed(Sysroot())}")
     except MemoryError:
-        send(Failed("The job ran out of memory. Free some, or use less effort."))
+        fail("The job ran out of memory. Free some, or use less effort.")
     except Exception as error:
-        detail = traceback.format_exc() if os.environ.get("EDGEQ_DEBUG") else repr(error)[:300]
-        send(Failed(f"Unexpected failure: {detail}. Please report it, run with EDGEQ_DEBUG=1."))
+        fail(unexpected(error))
     os._exit(0)
