@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from edgeq.notes import Note
 from edgeq.records import record_from_json, record_to_json
 
 FLOAT = "float"  # the variant that is the source itself; a quantized source's rung is named for what it holds
@@ -38,6 +39,8 @@ class Quality:
     scenes: int | None = None
     shifted: float | None = None  # the worst under altered light or level
     worst_condition: str | None = None
+    # What else was seen while it was judged. No card keeps them, and their texts lack a subject.
+    remarks: tuple[Note, ...] = field(default=(), compare=False)
 
     @property
     def worst(self) -> float:

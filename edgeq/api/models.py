@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from edgeq.agent.agent import Agent
 from edgeq.agent.building.first_build import INT8, FirstBuild
@@ -79,7 +79,7 @@ class _ThreadedRunner(JobRunner):
 
     def run(self, job: Job[Result], on_event: Emit | None = None) -> Result:
         if self.threads and isinstance(job, BuildJob):
-            job = replace(job, request=replace(job.request, threads=self.threads))
+            job = cast(Job[Result], replace(job, request=replace(job.request, threads=self.threads)))
         return super().run(job, on_event)
 
 

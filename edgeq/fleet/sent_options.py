@@ -32,9 +32,13 @@ def options_to_json(options: SampleOptions) -> Document:
 def options_from_json(release: object) -> SampleOptions:
     """Takes only what `options_to_json` would write, and none of the other spellings that people may type."""
     first, later = (dig(release, dict, key) or {} for key in ("options", "later_options"))
-    given = first | {name: value for name, value in later.items() if name in (*OPTION_PROTOCOLS, *LATER_NAMES)}
+    given = first | {
+        name: value for name, value in later.items() if name in (*OPTION_PROTOCOLS, *LATER_NAMES)
+    }
     try:
-        options = SampleOptions.checked({LATER_NAMES.get(name, name): value for name, value in given.items()})
+        options = SampleOptions.checked(
+            {LATER_NAMES.get(name) or name: value for name, value in given.items()}
+        )
     except InputError:
         raise Rejected("malformed") from None
     written = options_to_json(options)
@@ -49,4 +53,6 @@ def flags_beyond(protocol: int, options: SampleOptions) -> list[str]:
     later = (name for name, first in OPTION_PROTOCOLS.items() if first > protocol)
     flags = [flag_for(name) for name in later if not options.is_default(name)]
     later_words = (choice for choice, first in WORD_PROTOCOLS.items() if first > protocol)
-    return flags + [f"{flag_for(name)} {word}" for name, word in later_words if getattr(options, name) == word]
+    return flags + [
+        f"{flag_for(name)} {word}" for name, word in later_words if getattr(options, name) == word
+    ]

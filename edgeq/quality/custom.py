@@ -57,6 +57,9 @@ class Custom(Task):
     def without_labels(self) -> Task:
         return self  # only the function knows what it needs
 
+    def has_values_in(self, outputs: Outputs) -> bool:
+        return True
+
     def _call(self, wanted: Outputs, got: Outputs, label: Any) -> float:
         # Copies, which the function may change. One output is passed as edgeq.Model returns it.
         answers = [x[0].copy() if len(x) == 1 else [each.copy() for each in x] for x in (wanted, got)]

@@ -14,7 +14,7 @@ from edgeq.card import MADE_UP, WORST_DIVERGENCE, Quality
 from edgeq.notes import Note, note, warning
 from edgeq.quality.custom import Custom
 from edgeq.quality.scores import is_bounded
-from edgeq.quality.task import Evidence, Outputs, Score, Task, Vector
+from edgeq.quality.task import Evidence, Outputs, Score, Task, Vector, mean_with_margin, reshaped_outputs
 from edgeq.quality.tasks import recognise
 from edgeq.quality.values import values_task
 
@@ -45,7 +45,7 @@ UNMOVED = warning(
 class Expected:
     """What is kept of the source's answer to one sample."""
 
-    parts: list[Any]  # one for each task
+    parts: list[Any]  # one for each task; None where its outputs are empty
     shapes: list[tuple[int, ...]]
     undefined: list[Any]  # where an output is NaN or infinite, so that there is nothing to agree with
 
@@ -53,6 +53,7 @@ class Expected:
 @dataclass(frozen=True)
 class Row:
     parts: list[Any] | None  # None where the answer is of another shape, or not finite
+    is_miscounted: bool = False  # only an output whose length varies anyway has another length
 
 
 def saturated_outputs(evidence: Evidence) -> tuple[int, ...]:
@@ -103,6 +104,7 @@ class Judge:
             self.tasks, others = [main], [n for n in others if n not in main.positions]
         self.tasks += [values_task(evidence, position) for position in others]
         self.main = self.tasks[0]
+        self._varying = {n for n in range(len(evidence.stacks)) if not evidence.has_one_shape(n)}
         self.basis = MADE_UP if evidence.made_up else "labels" if self.main.uses_labels else "agreement"
         is_explained = self.main.uses_labels or self.is_blind
         if not is_explained and (evidence.labels is not None or evidence.annotations):
@@ -150,7 +152,7 @@ class Judge:
         """The metric itself, for the source on the labels. None where they are not used."""
         if not self.main.uses_labels:
             return None
-        return self.main.source_score([each.parts[0] for each in expected], weights)
+        return self.main.source_score(*_present([each.parts[0] for each in expected], weights))
 
     def notes_with_score(self, expected: Sequence[Expected], weights: Vector) -> list[Note]:
         """`expected` may cover only the first of the samples that have `weights`."""
@@ -165,42 +167,72 @@ class Judge:
 
         return [with_score(each) if each.kind == "task" else each for each in self.notes]
 
-    def expect(self, outputs: Outputs, label: Any, seed: int) -> Expected:
+    def expect(self, outputs: Outputs, label: Any, seed: int, inputs: Outputs = ()) -> Expected:
         undefined = [None if np.isfinite(x).all() else ~np.isfinite(x) for x in outputs]
-        parts = [task.expect(_masked(outputs, undefined), label, seed) for task in self.tasks]
+        defined = _masked(outputs, undefined)
+        parts = [
+            task.expect_on(inputs, defined, label, seed) if task.has_values_in(outputs) else None
+            for task in self.tasks
+        ]
         return Expected(parts, [x.shape for x in outputs], undefined)
 
     def _comparable(self, expected: Expected, outputs: Outputs) -> Outputs | None:
-        if [x.shape for x in outputs] != expected.shapes:
+        if reshaped_outputs(self.tasks, expected.shapes, outputs):
             return None
         outputs = _masked(outputs, expected.undefined)
         return outputs if all(np.isfinite(x).all() for x in outputs) else None
 
+    def _is_miscounted(self, expected: Expected, outputs: Outputs) -> bool:
+        reshaped = reshaped_outputs(self.tasks, expected.shapes, outputs)
+        return bool(reshaped) and reshaped <= self._varying
+
     def compare(self, expected: Expected, outputs: Outputs) -> Row:
         if (got := self._comparable(expected, outputs)) is None:
-            return Row(None)
-        return Row([task.compare(part, got) for task, part in zip(self.tasks, expected.parts, strict=True)])
+            return Row(None, self._is_miscounted(expected, outputs))
+        pairs = zip(self.tasks, expected.parts, strict=True)
+        return Row([None if part is None else task.compare(part, got) for task, part in pairs])
 
     def noise(self, expected: Expected, outputs: Outputs) -> list[float]:
         """For each task."""
         if (got := self._comparable(expected, outputs)) is None:
-            return [WORST_DIVERGENCE] * len(self.tasks)
-        return [task.noise(part, got) for task, part in zip(self.tasks, expected.parts, strict=True)]
+            return [1.0 if self._is_miscounted(expected, outputs) else WORST_DIVERGENCE] * len(self.tasks)
+        pairs = zip(self.tasks, expected.parts, strict=True)
+        return [0.0 if part is None else task.noise(part, got) for task, part in pairs]
 
     def expected_loss(self, noise: float, expected: Sequence[Expected], weights: Vector) -> float:
         parts = zip(self.tasks, zip(*(each.parts for each in expected), strict=True), strict=True)
-        return max(task.expected_loss(noise, own, weights) for task, own in parts) if noise else 0.0
+        return (
+            max(task.expected_loss(noise, *_present(own, weights)) for task, own in parts) if noise else 0.0
+        )
+
+    def remarks(self, rows: Sequence[Row]) -> tuple[Note, ...]:
+        remarks = self.main.remarks([row.parts[0] for row in rows if row.parts and row.parts[0] is not None])
+        if count := sum(row.is_miscounted for row in rows):
+            text = "gives an output of another length on {count} of {samples} samples, which count as lost."
+            remarks.append(note("other_length", text, count=count, samples=len(rows)))
+        return () if self.basis == MADE_UP else tuple(remarks)
 
     def identical(self, samples: int) -> Quality:
         return Quality(1.0, 1.0, 1.0, self.basis, samples, 0.0, self.main.metric)
 
+    def _score(self, rows: Sequence[Row], weights: Vector) -> Score:
+        scores = []
+        for n, task in enumerate(self.tasks):
+            own, own_weights = _present([row.parts[n] if row.parts else None for row in rows], weights)
+            # Where both gave nothing they agree, which proves nothing of the values.
+            scores.append(task.score(own, own_weights) if own else Score(1.0, 0.0, 1.0, 0.0))
+        score = Score.worst(scores)
+        if not any(row.is_miscounted for row in rows):
+            return score
+        lost, margin = mean_with_margin(np.array([float(row.is_miscounted) for row in rows]), weights)
+        low, high = max(score.low, 0) * (1 - lost - margin), score.high * min(1 - lost + margin, 1)
+        return Score(score.value * (1 - lost), low, high, score.divergence + lost)
+
     def quality(self, rows: Sequence[Row], weights: Vector, samples_per_scene: float = 1.0) -> Quality:
         """A scene is one piece of evidence, however many samples show it."""
-        parts = [row.parts for row in rows if row.parts is not None]
-        if len(parts) < len(rows):
+        if any(row.parts is None and not row.is_miscounted for row in rows):
             return Quality(0.0, 0.0, 0.0, self.basis, len(rows), WORST_DIVERGENCE, self.main.metric)
-        columns = zip(self.tasks, zip(*parts, strict=True), strict=True)
-        score = Score.worst([task.score(own, weights) for task, own in columns])
+        score = self._score(rows, weights)
         stretch = math.sqrt(samples_per_scene)
         low, high = (score.value + stretch * (end - score.value) for end in (score.low, score.high))
         low = max(low, min(score.low, LEAST_LOW))
@@ -211,5 +243,12 @@ class Judge:
         return Quality(value, low, high, self.basis, len(rows), divergence, self.main.metric)
 
 
+def _present(parts: Sequence[Any], weights: Vector) -> tuple[list[Any], Vector]:
+    """Those that are not None, and their weights."""
+    kept = [n for n, part in enumerate(parts) if part is not None]
+    return [parts[n] for n in kept], weights[kept]
+
+
 def _masked(outputs: Outputs, undefined: Sequence[Any]) -> Outputs:
-    return [x if mask is None else np.where(mask, 0, x) for x, mask in zip(outputs, undefined, strict=True)]
+    pairs = zip(outputs, undefined, strict=True)
+    return [x if mask is None or mask.shape != x.shape else np.where(mask, 0, x) for x, mask in pairs]

@@ -6,7 +6,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -46,6 +46,19 @@ class Evidence:
         """Each output as samples × its shape. One whose size follows the input is flat, and padded."""
         return [_stacked(list(arrays)) for arrays in zip(*self.answers, strict=True)]
 
+    def has_one_shape(self, position: int) -> bool:
+        return len({answer[position].shape for answer in self.answers}) == 1
+
+    def without_empty_answers(self) -> Evidence:
+        """An output that is empty now and then shows nothing of its layout there."""
+        filled = [n for n, stack in enumerate(self.stacks) if stack.size]
+        kept = [n for n, answer in enumerate(self.answers) if all(answer[at].size for at in filled)]
+        if len(kept) == len(self.answers):
+            return self
+        labels = None if self.labels is None else self.labels[kept]
+        truths = [self.truths[n] for n in kept] if self.truths else ()
+        return replace(self, answers=[self.answers[n] for n in kept], labels=labels, truths=truths)
+
     @property
     def picture_size(self) -> tuple[int, int] | None:
         """The height and width of the first input, if that is a picture."""
@@ -63,6 +76,11 @@ class Evidence:
 
     def annotated_with(self, kind: str) -> Annotations | None:
         return self.annotations if self.annotations and self.annotations.kind == kind else None
+
+
+def takes_tokens(inputs: Sequence[Port]) -> bool:
+    """By its first input. A later one of plain integers may be a length or a speaker."""
+    return bool(inputs) and inputs[0].dtype.kind == "i" and not inputs[0].scale
 
 
 def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
@@ -105,6 +123,8 @@ class Task(ABC):
     metric_text: ClassVar[str]  # as a person does
     label_kind: ClassVar[str | None] = None  # of the annotations that it can use
     takes_classes: ClassVar[bool] = False  # whether it can use one class number for each sample
+    takes_any_length: ClassVar[bool] = False  # whether a variant's outputs may be longer or shorter
+    reads_inputs: ClassVar[bool] = False  # whether `expect_on` needs them
     loss_power = 1  # the noise grows as this power of the quality lost
 
     def __init__(self, positions: Sequence[int]) -> None:
@@ -124,6 +144,10 @@ class Task(ABC):
     def expect(self, outputs: Outputs, label: Any, seed: int) -> Any:
         """The little that must be kept of the source's answer to one sample."""
 
+    def expect_on(self, inputs: Outputs, outputs: Outputs, label: Any, seed: int) -> Any:
+        """`expect`, where the sample's inputs are at hand."""
+        return self.expect(outputs, label, seed)
+
     @abstractmethod
     def compare(self, expected: Any, outputs: Outputs) -> Any:
         """The little that must be kept of a variant's answer to it: one row for `score`."""
@@ -134,6 +158,10 @@ class Task(ABC):
     @abstractmethod
     def noise(self, expected: Any, outputs: Outputs) -> float:
         """A smooth stand-in for the metric, which adds up over layers and is steady on a few samples."""
+
+    def has_values_in(self, outputs: Outputs) -> bool:
+        """It is never asked about an answer of the source's in which its outputs are empty."""
+        return any(outputs[n].size for n in self.positions)
 
     def without_labels(self) -> Task:
         """For the few samples of one condition, where the source's answers are steadier than any labels."""
@@ -157,8 +185,20 @@ class Task(ABC):
         """How far one sample's two answers lie apart to the eye, for choosing which to show."""
         return 0.0
 
+    def remarks(self, rows: Sequence[Any]) -> list[Note]:
+        """What a program would notice of the variant, beyond its score. A text lacks its subject."""
+        return []
+
     def class_changes(self, rows: Sequence[Any]) -> list[ClassChange]:
         return []
+
+
+def reshaped_outputs(tasks: Sequence[Task], shapes: Sequence[tuple[int, ...]], outputs: Outputs) -> set[int]:
+    """The positions of those that cannot be compared with the source's, which have these shapes."""
+    free = {n for task in tasks if task.takes_any_length for n in task.positions if math.prod(shapes[n])}
+    return {
+        n for n, (output, shape) in enumerate(zip(outputs, shapes, strict=True)) if output.shape != shape
+    } - free
 
 
 def mean_with_margin(values: Vector, weights: Vector) -> tuple[float, float]:

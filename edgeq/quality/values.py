@@ -46,7 +46,7 @@ class Values(Task):
     def __init__(self, evidence: Evidence, position: int) -> None:
         super().__init__([position])
         stack = evidence.stacks[position]
-        has_one_shape = stack.shape[1:] == evidence.answers[0][position].shape
+        has_one_shape = evidence.has_one_shape(position)
         self._parts = [part[1:] for part in _slices(stack)] if has_one_shape else [()]
         powers = (
             np.mean(np.square(np.abs(stack[(slice(None), *part)]), dtype=float)) for part in self._parts

@@ -1,13 +1,15 @@
-"""Verify on more than the samples show: on altered copies of them, and on inputs that were kept."""
+"""Verify on more than the samples show: on altered copies of them, in batches, and on inputs that were kept."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeq.card import CLEARLY_WORSE, KEPT_INPUTS, Quality, rounded_down
 from edgeq.formats.samples import Samples
@@ -18,13 +20,57 @@ from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.scenes.alterations import Alter, Alterations
 from edgeq.quantizer.scenes.finding import taking_turns
 from edgeq.quantizer.verify import Reference
+from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
+from edgeq.runtime.sessions import open_session
+
+BATCH = 8
+FLOAT_NOISE = 1e-6
+BATCH_DEPENDENT = (
+    "gives answers that depend on the rest of their batch: alone and in a batch of {batch}, "
+    "a sample's vectors have a cosine of {cosine:.6g}."
+)
 
 Place = tuple[str, int]  # a condition, and a position among its samples
 
 
 def _altered(samples: Samples, alter: Alter) -> Samples:
     return replace(samples, load=lambda index: alter(samples.load(index), index))
+
+
+def _as_batch(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Shorter ones are padded with zeros, which the attention mask then hides."""
+    longest = max(array.shape[-1] for array in arrays)
+    return np.concatenate([np.pad(x, [(0, 0), (0, longest - x.shape[-1])]) for x in arrays])
+
+
+def _notes_on_batches(reference: Reference, model: RunnableModel) -> list[Note]:
+    """Activations that are scaled at run time share one scale across a batch."""
+    task, samples = reference.judge.main, reference.samples.first(BATCH)
+    takes_tokens = all(len(port.shape) == 2 and port.dtype.kind in "ib" for port in model.inputs)
+    if task.name != "embedding" or not takes_tokens or samples.made_up or len(samples) < 2:
+        return []
+
+    def mean_loss() -> float:
+        batch = [_as_batch(column) for column in zip(*samples, strict=True)]
+        session = open_session(model.for_judging().loadable(), shapes=[values.shape for values in batch])
+        together, losses = session.run(batch), []
+        for n in range(len(samples)):
+            inputs = [values[n : n + 1] for values in batch]
+            alone = task.expect_on(inputs, session.run(inputs), None, n)
+            losses.append(task.noise(alone, [values[n : n + 1] for values in together]))
+        return float(np.mean(losses))
+
+    try:
+        loss = isolated(mean_loss)
+    except (ModelRefused, ValueError):  # it takes no batch, or gives no row for each sample
+        return []
+    cosine = round(1 - loss, 6 if loss < 1e-3 else 4)
+    return (
+        [note("batch_dependent", BATCH_DEPENDENT, batch=len(samples), cosine=cosine)]
+        if loss > FLOAT_NOISE
+        else []
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +88,8 @@ class Verifier:
 
     def quality_of(self, model: RunnableModel) -> Quality:
         quality = self.reference.quality_of(model)
+        if model is not self.reference.source:
+            quality = replace(quality, remarks=(*quality.remarks, *_notes_on_batches(self.reference, model)))
         if not self._conditions:
             return quality
         if model is self.reference.source:
@@ -115,10 +163,13 @@ class Verifier:
 
 
 def notes_on_condition(name: str, quality: Quality) -> list[Note]:
-    """Names the worst condition where it is clearly worse than the samples as they are."""
+    """Its remarks, and the worst condition where that is clearly worse than the samples as they are."""
+    remarks = [
+        Note(each.kind, f"{name} {each.text}", {"name": name, **each.fields}) for each in quality.remarks
+    ]
     if quality.shifted is None or quality.shifted > quality.value - CLEARLY_WORSE:
-        return []
+        return remarks
     text = "{name} keeps {shifted:.3f} with {condition}, against {quality:.3f} on the samples as they are."
     shifted = rounded_down(quality.shifted)  # as the table shows it
     fields = {"shifted": shifted, "condition": quality.worst_condition, "quality": quality.value}
-    return [note("worst_condition", text, name=name, **fields)]
+    return [*remarks, note("worst_condition", text, name=name, **fields)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edgeq.card import FLOAT, Quality, rounded_down
 from edgeq.errors import TargetError
+from edgeq.quality.speech import Speech
 from edgeq.quantizer import search
 from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.graph_backend import GraphBackend
@@ -68,18 +69,34 @@ def _unquantized(spec: Spec, backend: GraphBackend) -> Candidate:
 
 
 def _held_to_floor(planner: GraphPlanner, candidate: Candidate) -> Candidate:
-    floor, strict = planner.request.min_quality, planner.spec.strict
+    floor = planner.request.min_quality
     if candidate.refusal or candidate.quality.worst < floor:
         candidate = mended(planner, candidate)
     if candidate.refusal:
         raise ModelRefused(candidate.refusal)
     if candidate.quality.worst < floor:
-        fix = "Try a wider precision" if planner.backend.has_samples else "Pass --data"
         raise TargetError(
             f"{planner.precision} {_kept(candidate.quality)}, "
-            f"under the floor of {floor:g}. {'Drop --strict' if strict else fix}, or lower --min-quality."
+            f"under the floor of {floor:g}. {_way_out(planner)}, or lower --min-quality."
         )
     return candidate
+
+
+def _way_out(planner: GraphPlanner) -> str:
+    """What may hold a floor that was missed."""
+    reference = planner.backend.reference
+    if reference.is_random:
+        return "The source differs from itself too. Give a --metric that allows for that"
+    if planner.spec.strict:
+        return "Drop --strict"
+    if not planner.backend.has_samples:
+        return "Pass --data"
+    if planner.precision == "fp16":
+        return "No precision is wider. Keep the source"
+    if isinstance(reference.judge.main, Speech):
+        # Its decoder takes most of the time, and any rounding of the activations there is heard.
+        return "Integers do not pay on this sound. Keep the source for speed, try -p fp16 for size"
+    return "Try a wider precision"
 
 
 def _require_size(planner: Planner, size_bytes: int) -> None:

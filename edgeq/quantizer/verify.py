@@ -15,20 +15,28 @@ from edgeq.card import WORST_DIVERGENCE, Card, Quality
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
 from edgeq.formats.samples.fitting import at_image_size
+from edgeq.notes import warning
 from edgeq.quality.judge import Expected, Judge, Row, saturated_outputs
+from edgeq.quality.speech import is_a_voice
 from edgeq.quality.task import Evidence, Outputs
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.request import Request
 from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
-from edgeq.runtime.outputs import converted, real_outputs
+from edgeq.runtime.outputs import are_different, converted, real_outputs
 from edgeq.runtime.sessions import open_session
 from edgeq.runtime.timing import Timing, time_calls
 
 EVIDENCE_VALUES, FEWEST_FOR_EVIDENCE = 3_000_000, 4  # the first answers, from which the task is recognised
 KEPT_BYTES, FEWEST_KEPT = 12_000_000, 8  # of the source's answers; beyond that it is run again each time
 LOOKS_AT = (64, 128, 256, 512)  # few, as each look is another chance of a lucky interval
+
+DRAWS = warning(
+    "differs_from_itself",
+    "the source answers one input in different ways, by draws that edgeq cannot fix, so quality may count "
+    "chance as loss. Export it without the sampling, or give a --metric that allows for it.",
+)
 
 Result = TypeVar("Result")
 
@@ -55,24 +63,32 @@ class Questions:
         """An error in the state matters as far as it shows in later answers."""
         return [each for n, each in enumerate(outputs) if n not in self.samples.carried.values()]
 
-    def first_answers(self) -> list[Outputs]:
-        """The source's, as many as tell its task."""
+    def first_answers(self) -> tuple[list[Outputs], bool]:
+        """The source's, as many as tell its task; and whether it answers one input in two ways."""
+        repeats = 0 if self.source.has_state(self.samples) else 1
+        asked = replace(self.samples, indices=np.r_[self.samples.indices[:repeats], self.samples.indices])
 
-        def enough_answers() -> list[Outputs]:
-            answers, values = [], 0
-            for answer in self.answers(self.source, self.samples):
+        def enough_answers() -> tuple[list[Outputs], bool]:
+            stream = self.answers(self.source, asked)
+            earlier, answers, values = list(islice(stream, repeats)), [], 0
+            for answer in stream:
                 answers.append(answer)
                 values += sum(output.size for output in answer)
                 if values >= EVIDENCE_VALUES and len(answers) >= FEWEST_FOR_EVIDENCE:
                     break
-            return answers
+            return answers, any(are_different(each, answers[0]) for each in earlier)
 
-        answers = isolated(enough_answers)
+        answers, is_random = isolated(enough_answers)
+        if not any(output.size for answer in answers for output in answer):
+            raise InputError(
+                f"{self.source.path}: gives only empty outputs here. "
+                "Pass samples in which it finds something with --data."
+            )
         if not any(np.isfinite(output).any() for answer in answers for output in answer):
             raise InputError(
                 f"{self.source.path}: gives only NaN or infinity here. Pass real samples with --data."
             )
-        return answers
+        return answers, is_random
 
     def evidence_from(self, answers: Sequence[Outputs], first: Samples) -> Evidence:
         judged, hints = self.source.for_judging(), self.source.hints()
@@ -97,21 +113,32 @@ class Reference(Questions):
 
     judge: Judge
     evidence_count: int  # of the answers that told the task
+    is_random: bool  # by draws that could not be fixed
     kept: Sequence[Expected] = ()  # for the first samples
 
     @classmethod
     def of(cls, source: RunnableModel, samples: Samples, request: Request) -> Reference:
+        if samples.made_up and is_a_voice(source.inputs, source.outputs, source.last_operators()[0]):
+            raise InputError(
+                f"{source.path}: makes sound from tokens, which cannot be judged on made-up inputs. "
+                "Pass a few dozen real inputs with --data."
+            )
         questions = Questions(source, samples, request, unsquashed=())
         try:
-            answers = questions.first_answers()
+            answers, is_random = questions.first_answers()
             evidence = questions.evidence_from(answers, samples.first(len(answers)))
             may_unsquash = not request.metric and request.task in ("auto", "classes")
             if unsquashed := saturated_outputs(evidence) if may_unsquash else ():
-                answers = replace(questions, unsquashed=unsquashed).first_answers()
+                answers, is_random = replace(questions, unsquashed=unsquashed).first_answers()
                 evidence = questions.evidence_from(answers, samples.first(len(answers)))
                 evidence = replace(evidence, last_operators=(), labels=None)
             judge = Judge(evidence, request.task, request.metric, unsquashed)
-            return cls(source, samples, request, unsquashed, judge, len(answers)).with_answers_kept(answers)
+            reference = cls(source, samples, request, unsquashed, judge, len(answers), is_random)
+            if not is_random:
+                return reference.with_answers_kept(answers)
+            judge.notes.append(DRAWS)
+            # The repeat has moved a seeded generator on, from where a variant's will start.
+            return reference.with_answers_kept()
         except ModelRefused as error:
             raise InputError(
                 f"{source.path or 'The model'}: this runtime cannot run it ({error}). "
@@ -146,7 +173,8 @@ class Reference(Questions):
 
     def _expectations(self, answers: Iterator[Outputs], start: int = 0) -> Iterator[Expected]:
         for position, answer in enumerate(answers, start):
-            yield self.judge.expect(answer, self.samples.label(position), position)
+            inputs = self.samples.inputs(position) if self.judge.main.reads_inputs else ()
+            yield self.judge.expect(answer, self.samples.label(position), position, inputs)
 
     def each(
         self, model: RunnableModel, measure: Callable[[Expected, Outputs], Result], count: int
@@ -171,7 +199,8 @@ class Reference(Questions):
 
     def _quality_from(self, rows: Sequence[Row]) -> Quality:
         judged = self.samples.first(len(rows))
-        return self._with_scenes(self.judge.quality(rows, judged.weights, judged.samples_per_scene))
+        quality = self.judge.quality(rows, judged.weights, judged.samples_per_scene)
+        return self._with_scenes(replace(quality, remarks=self.judge.remarks(rows)))
 
     def _with_scenes(self, quality: Quality) -> Quality:
         judged = self.samples.first(quality.samples)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, astuple, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.job import Emit
 from edgeq.runtime.measure_job import Measured, MeasureOrder, RungFigures, SetAside
-from edgeq.runtime.outputs import agreement_db
+from edgeq.runtime.outputs import agreement_db, are_different
 from edgeq.runtime.runner import default_backend, open_runner
 from edgeq.runtime.timing import Timing, time_calls
 from edgeq.runtime.trial import Faulty, Inputs, Trial, run_trial
@@ -50,7 +50,8 @@ def measure_rungs(job: MeasureOrder, inputs: Inputs, emit: Emit) -> dict[str, Me
             results[name] = Measured(error=f"this runtime cannot run it: {error}")
             continue
         agreement, before = agreement_db(reference.outputs, base.outputs), variant.agreement_db
-        if before is not None and agreement < min(SAME_DB, before - 2 * ROUNDING_DB):
+        is_worse = before is not None and agreement < min(SAME_DB, before - 2 * ROUNDING_DB)
+        if is_worse and not tester.is_random:
             problem = f"this runtime answers wrongly ({agreement:.0f} dB; it was {before:.0f})."
             results[name] = Measured(error=problem)
             continue
@@ -72,7 +73,13 @@ class _BackendTester:
         self.set_aside: set[str] = set()
         self._emit, self._inputs, self._cores, self._trial_s = emit, inputs, job.cores, job.trial_s
         self._meter = find_meter(Sysroot(job.sysroot))
-        self._default = default
+        self._default, self._source = default, job.source
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether the source differs from itself, so that a difference from it shows no fault."""
+        trials = (run_trial(self._source, self._default, 1, self._inputs) for _ in range(2))
+        return are_different(*(trial.outputs for trial in trials if trial))
 
     def baseline(self, path: Path) -> Trial:
         trial = run_trial(path, self._default, 1, self._inputs, self._meter)
@@ -122,6 +129,8 @@ class _BackendTester:
             trial = run_trial(path, backend, 1, self._inputs, self._meter, self._trial_s)
             if trial is None or is_right(trial):
                 return trial
+            if self.is_random:
+                return None  # it cannot be verified on this model, and may be on another
             reason = "its outputs differ from the CPU's"
         except Faulty as error:
             reason = str(error)

@@ -16,6 +16,8 @@ from edgeq.runtime.sessions import open_session
 
 Outputs = Sequence[NDArray[Any]]
 
+REPEATED_DB = 60.0  # threads may add in another order, which stays far above this
+
 
 def converted(values: NDArray[Any], given: Port, wanted: Port) -> NDArray[Any]:
     """An input for one model, as another with a different port type takes it."""
@@ -55,3 +57,11 @@ def agreement_db(reference: Outputs, outputs: Outputs) -> float:
         signal = wanted.astype(np.float64)
         worst = max(worst, float(np.sum((signal - got) ** 2) / (np.sum(signal**2) or 1e-12)))
     return -10 * math.log10(worst)
+
+
+def are_different(one: Outputs, other: Outputs) -> bool:
+    """Whether two answers of one model to one input differ by more than rounding."""
+    if all(map(np.array_equal, one, other)):
+        return False
+    first, second = ([np.nan_to_num(x, posinf=0, neginf=0) for x in answer] for answer in (one, other))
+    return agreement_db(first, second) < REPEATED_DB

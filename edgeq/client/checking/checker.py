@@ -108,8 +108,13 @@ class Checker:
             wanted = source.run(inputs)
             with np.errstate(all="ignore"):
                 # Copies, since the application may alter the arrays that it gets.
-                answers = (source.real_values([x.copy() for x in each]) for each in (wanted, outputs))
-                self._seen.append((figures, self._trial.add(inputs, *answers)))
+                real_wanted, real_got = (
+                    source.real_values([x.copy() for x in each]) for each in (wanted, outputs)
+                )
+                vouches = self._trial.add(
+                    inputs, real_wanted, real_got, lambda: source.real_values(source.run(inputs))
+                )
+                self._seen.append((figures, vouches))
                 self._comparisons += 1
                 if self._comparisons % COMPARISONS_A_VERDICT == 0:
                     self._judge()

@@ -28,6 +28,7 @@ BROKEN, BEYOND_DOUBT, BROKEN_QUALITY = 20.0, 80.0, 0.5
 LUCK = 0.5  # the quality that one unlucky scene can cost a good rung
 FEW_SCENES, SEVERAL_SCENES, SCENES_BEYOND_LUCK = 3, 8, 96
 BRIEFEST_TRIAL, BRIEF_TRIAL, FULL_TRIAL, LONGEST_TRIAL = 4, 16, 32, 128  # comparisons
+REPEATS_TO_TRUST = 16  # of poor answers that the source is asked again, before it counts as repeatable
 
 
 @dataclass(frozen=True)
@@ -121,26 +122,40 @@ class LiveTrial:
         self._usual_divergence = max(standard.divergence, LEAST_DIVERGENCE)
         self._tasks: Sequence[Task] = ()
         self._scenes: list[_Scene] = []
-        self._answers = 0
+        self._answers = self._repeats = 0
+        self._own_divergence = 0.0  # the most by which the source has differed from itself
 
     def has_seen(self, inputs: Sequence[NDArray[Any]]) -> bool:
         glimpses = _glimpses(inputs)
         return any(_are_alike(scene.glimpses, glimpses) for scene in self._scenes)
 
-    def add(self, inputs: Sequence[NDArray[Any]], wanted: Outputs, got: Outputs) -> bool:
-        """Whether this answer vouches for the rung. It does not where neither model found anything."""
+    def add(
+        self,
+        inputs: Sequence[NDArray[Any]],
+        wanted: Outputs,
+        got: Outputs,
+        ask_again: Callable[[], Outputs] | None = None,
+    ) -> bool:
+        """Whether this answer vouches for the rung. It does not where neither model found anything.
+
+        `ask_again` gives another answer of the source's to the same inputs.
+        """
         if not _are_finite(wanted):
             return False
-        is_comparable = _shapes(wanted) == _shapes(got) and _are_finite(got)
         tasks = self._standard.tasks_for(wanted)
-        is_idle = is_comparable and tasks[0].is_idle
+        if not tasks or not all(task.has_values_in(wanted) for task in self._tasks or tasks):
+            return False
+        is_idle = _shapes(wanted) == _shapes(got) and _are_finite(got) and tasks[0].is_idle
         # Once one answer counts, all do. Otherwise only the empty scenes that went wrong would.
         if is_idle and not self._tasks and tasks[0].agreement(got, wanted) >= self._standard.floor:
             return False
         self._tasks = self._tasks or tasks
         self._answers += 1
-        expected = [task.expect(wanted, None, self._answers) for task in self._tasks]
-        row = self._row(expected, got) if is_comparable else None
+        expected = [task.expect_on(inputs, wanted, None, self._answers) for task in self._tasks]
+        row = self._row_if_comparable(expected, wanted, got)
+        is_suspect = self._repeats < REPEATS_TO_TRUST and self._score([row], [1.0])[1] > AS_USUAL
+        if ask_again and (is_suspect or self._own_divergence):
+            self._compare_with_itself(expected, wanted, ask_again())
         scene = self._scene_of(_glimpses(inputs), wanted, expected)
         scene.rows.append(row)
         quality, ratio = self._score([row], [1.0])
@@ -156,21 +171,45 @@ class LiveTrial:
         far_worse = sum(scene.is_far_worse for scene in self._scenes)
         return Standing(self._standard, quality, ratio, len(self._scenes), far_worse)
 
+    def _compare_with_itself(self, expected: list[Any], wanted: Outputs, again: Outputs) -> None:
+        """A model that draws at random is held only to its source's own spread."""
+        self._repeats += 1
+        if all(map(np.array_equal, wanted, again)):
+            return
+        if (row := self._row_if_comparable(expected, wanted, again)) is None:
+            self._own_divergence = math.inf
+            return
+        scores = (task.score([part], np.ones(1)) for task, part in zip(self._tasks, row, strict=True))
+        self._own_divergence = max(self._own_divergence, *(score.divergence for score in scores))
+
+    def _row_if_comparable(self, expected: list[Any], wanted: Outputs, got: Outputs) -> Row:
+        from edgeq.quality.task import (
+            reshaped_outputs,
+        )  # loaded with the source, off the application's thread
+
+        if reshaped_outputs(self._tasks, _shapes(wanted), got) or not _are_finite(got):
+            return None
+        return self._row(expected, got)
+
     def _row(self, expected: list[Any], outputs: Outputs) -> Row:
         return [task.compare(part, outputs) for task, part in zip(self._tasks, expected, strict=True)]
 
     def _score(self, rows: list[Row], weights: list[float]) -> tuple[float, float]:
         """The quality, and the divergence as a multiple of the usual."""
         parts = [row for row in rows if row is not None]
+        # Where the source's own answers cannot be compared, the rung's cannot be held against it.
+        unlike_ratio = 0.0 if self._own_divergence == math.inf else math.inf
         if not parts:
-            return 0.0, math.inf
+            return 0.0, unlike_ratio
         own_weights = np.array([weight for row, weight in zip(rows, weights, strict=True) if row is not None])
         columns = zip(self._tasks, zip(*parts, strict=True), strict=True)
         scores = [task.score(column, own_weights) for task, column in columns]
         quality = min(1.0, max(0.0, min(score.value for score in scores)))
         if len(parts) < len(rows):
-            return quality * float(own_weights.sum()) / sum(weights), math.inf
-        return quality, max(score.divergence for score in scores) / self._usual_divergence
+            return quality * float(own_weights.sum()) / sum(weights), unlike_ratio
+        # A few repeats may all have come out close by chance.
+        spread = self._own_divergence * (1 + REPEATS_TO_TRUST / max(self._repeats, 1))
+        return quality, max(score.divergence for score in scores) / max(self._usual_divergence, spread)
 
     def _scene_of(self, glimpses: list[NDArray[np.float64]], wanted: Outputs, expected: list[Any]) -> _Scene:
         """Inputs that look alike are still two scenes if the source tells them apart."""

@@ -96,7 +96,9 @@ def with_fixed_draws(model: Any) -> Any | None:
     @cache
     def inferred_types() -> dict[str, int]:
         graph = onnx.shape_inference.infer_shapes(model).graph
-        return {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
+        return {
+            x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)
+        }
 
     def type_of(name: str) -> int | None:
         """None where the runtime can be left to tell."""
