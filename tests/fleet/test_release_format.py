@@ -126,3 +126,12 @@ def test_options_that_are_newer_than_a_reader_do_not_make_it_refuse_a_release():
     assert (sent["options"], sent["later_options"]) == ({"task": "boxes"}, {"image_size": [20, 10]})
     sent["later_options"] |= {"lens": "wide", "metric": "evil.py:run", "image_mean": [1.0]}
     assert DesiredRelease.from_json(sent) == release
+
+
+def test_a_later_task_is_kept_from_devices_that_would_refuse_its_word():
+    options = SampleOptions(task="text")
+    release = DesiredRelease("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates(), options=options)
+    sent = release.to_json()
+    assert (sent["options"], sent["later_options"]) == ({}, {"task_4": "text"})
+    assert DesiredRelease.from_json(sent) == release
+    assert (release.beyond(3), release.beyond(4)) == ("--task text", None)

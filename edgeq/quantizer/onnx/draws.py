@@ -48,11 +48,15 @@ class _Steps:
     def looked_up(self, table: Any, strides: Any, shape: str) -> str:
         """Each element of that shape takes the entry at its coordinates times the strides."""
         one, true = self.constant([1]), numpy_helper.from_array(np.array([True]))
-        axes = self.add("Concat", one, shape, axis=0)  # a scalar has no coordinates
+        # Reshape takes a 0 for "as before", so an empty axis has one element until the end.
+        is_empty = self.add("Cast", self.add("Equal", shape, self.constant(0)), to=onnx.TensorProto.INT64)
+        filled = self.add("Add", shape, is_empty)
+        axes = self.add("Concat", one, filled, axis=0)  # a scalar has no coordinates
         coordinates = self.add("NonZero", self.add("ConstantOfShape", axes, value=true))
         own_strides = self.add("Slice", self.constant(strides), self.constant([0]), self.add("Shape", axes))
         places = self.add("Mod", self.add("MatMul", own_strides, coordinates), self.constant(len(table)))
-        return self.add("Reshape", self.add("Gather", self.constant(table, np.float32), places), shape)
+        drawn = self.add("Gather", self.constant(table, np.float32), places)
+        return self.add("Expand", self.add("Reshape", drawn, filled), shape)
 
 
 def _replacement(node: Any, seed: int, type_of: TypeOf) -> list[Any]:
