@@ -22,9 +22,9 @@ from edgeq.units import format_shape
 # The first that recognises a model has it, so the most particular come first.
 TASKS: tuple[type[Task], ...] = (
     Speech,
+    Text,
     Keypoints,
     Boxes,
-    Text,
     Masks,
     Tags,
     Classes,

@@ -79,13 +79,10 @@ class Text(Task):
             _, frames, classes = _frames(first).shape
             if asked and min(frames, classes) > 1:
                 return cls(position, outputs)
-            # A tagger of tokens also gives most of them its first class.
-            if (
-                first.ndim == 3
-                and frames >= FEWEST_FRAMES
-                and classes >= FEWEST_CLASSES
-                and not takes_tokens(evidence.inputs)
-            ):
+            # A tagger of tokens, and a detector with its boxes beside it, also give most rows one class.
+            has_boxes = sum(other.shape[:2] == first.shape[:2] for other in evidence.answers[0]) > 1
+            is_large = first.ndim == 3 and frames >= FEWEST_FRAMES and classes >= FEWEST_CLASSES
+            if is_large and not has_boxes and not takes_tokens(evidence.inputs):
                 task = cls(position, outputs)
                 is_stated = "character" in evidence.metadata or evidence.is_named(position, "ctc")
                 if is_stated or task._looks_like_ctc(first):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edgeq.formats.port import Port
+from edgeq.quality.scores import softmax
 from edgeq.quality.tasks import answer_agreement
 from edgeq.quality.text import edit_distance
 from tests.quality.judging import judge, judge_of, noise
@@ -61,6 +62,8 @@ LINES = np.random.default_rng(0).integers(1, 26, (10, 10))
 @pytest.mark.parametrize("blank", [0, 29])
 def test_text_is_recognised_and_only_changed_characters_count(blank):
     source = spelled(LINES, blank=blank)
+    odds = [softmax(source[0])]
+    assert judge(odds, odds, inputs=[Port("x", (1, 3, 48, 320), np.dtype("f"))]).metric == "characters"
     moved = judge(source, spelled(LINES, shift=1, blank=blank, hold=2))
     assert (moved.metric, moved.value) == ("characters", 1) and moved.divergence > 0
     misread = LINES.copy()
@@ -68,8 +71,10 @@ def test_text_is_recognised_and_only_changed_characters_count(blank):
     assert judge(source, spelled(misread, blank=blank)).value == 0.95
 
 
-def test_a_tagger_is_not_taken_for_text_unless_it_is_asked_for():
+def test_a_tagger_or_a_detector_is_not_taken_for_text_unless_it_is_asked_for():
     assert judge(spelled(LINES), spelled(LINES), inputs=[TOKENS]).metric != "characters"
+    detections = [*spelled(LINES), np.random.default_rng(0).uniform(size=(10, 1, 40, 4))]
+    assert judge(detections, detections).metric != "characters"
     held = spelled(LINES, hold=3)
     assert judge(held, held).metric != "characters"
     assert judge(held, held, task="text").metric == "characters"
