@@ -12,6 +12,7 @@ from edgeq.records import record_from_json, record_to_json
 FLOAT = "float"  # the variant that is the source itself; a quantized source's rung is named for what it holds
 PRECISIONS = ("fp16", "dynamic", "int8", "int16", "int4", "mixed4_8", "mixed8_16")
 NEEDS_SAMPLES = ("int8", "int16", "mixed4_8", "mixed8_16")
+FOR_SPEED = ("dynamic", "int8", "mixed8_16")  # the others are for size, or for an accelerator
 MADE_UP = "made-up inputs"  # a basis of quality that proves little, and is marked wherever it is shown
 WORST_DIVERGENCE = 1e6
 CLEARLY_FASTER = 0.97  # a smaller gap may be noise

@@ -74,7 +74,8 @@ def _sounds_like_a_wave(waves: Sequence[NDArray[Any]]) -> bool:
     joined = np.concatenate([wave.ravel() for wave in waves])
     if max(wave.size for wave in waves) < FEWEST_VALUES or np.abs(joined).max() > LOUDEST:
         return False
-    is_centred = abs(joined.mean()) < joined.std() / 2
+    swing = joined.std()
+    is_centred = abs(joined.mean()) < swing / 2 and joined.min() < -swing
     return bool(is_centred and joined[1:] @ joined[:-1] > LEAST_SMOOTHNESS * (joined @ joined))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edgeq.card import FLOAT, Quality, rounded_down
+from edgeq.card import FLOAT, FOR_SPEED, Quality, rounded_down
 from edgeq.errors import TargetError
 from edgeq.quality.speech import Speech
 from edgeq.quantizer import search
@@ -93,9 +93,9 @@ def _way_out(planner: GraphPlanner) -> str:
         return "Pass --data"
     if planner.precision == "fp16":
         return "No precision is wider. Keep the source"
-    if isinstance(reference.judge.main, Speech):
-        # Its decoder takes most of the time, and any rounding of the activations there is heard.
-        return "Integers do not pay on this sound. Keep the source for speed, try -p fp16 for size"
+    if isinstance(reference.judge.main, Speech) and planner.precision in FOR_SPEED:
+        # Raising layers has not mended it, and no wider precision is meant to be faster.
+        return "It does not pay on this model's sound. Keep the source for speed, try -p fp16 for size"
     return "Try a wider precision"
 
 

@@ -46,6 +46,8 @@ def test_a_model_that_cleans_a_sound_keeps_its_waveform_and_a_long_vector_is_no_
     assert judge(tunes(), tunes(), inputs=[microphone]).metric == "snr"
     vectors = [np.random.default_rng(0).normal(0, 0.1, (4, 1, 4096))]
     assert judge(vectors, vectors).metric != "spectrum"
+    odds = [softmax(-np.square(np.arange(4096) - np.arange(100, 500, 100).reshape(4, 1, 1)) / 50)]
+    assert judge(odds, odds).metric == "accuracy"
 
 
 def spelled(lines, shift=0, blank=0, hold=1):

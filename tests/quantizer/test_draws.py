@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 
+import edgeq
+from edgeq.agent.building import queue
+from edgeq.api.models import pin
 from edgeq.errors import InputError, TargetError
+from edgeq.quantizer.jobs import BuildJob
 from edgeq.quantizer.request import Request
 from edgeq.spec import Spec
 from tests import quantizing
@@ -13,6 +17,8 @@ onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 from edgeq.quantizer.onnx.draws import with_fixed_draws  # noqa: E402
 from edgeq.runtime.onnx import OnnxSession  # noqa: E402
 
+NOISY = """(float[1,64] x) => (float[1,64] y) {
+    h = MatMul(x, w)  n = RandomNormal<shape = [1, 64]>()  y = Add(h, n) }"""
 X = np.random.default_rng(0).normal(size=(24, 64)).astype("f")
 
 
@@ -53,9 +59,7 @@ def test_a_fixed_draw_keeps_its_distribution_and_its_place_when_a_length_changes
 
 
 def test_a_noisy_model_is_judged_on_the_same_draws_and_its_file_still_draws(tmp_path):
-    text = """(float[1,64] x) => (float[1,64] y) {
-        h = MatMul(x, w)  n = RandomNormal<shape = [1, 64]>()  y = Add(h, n) }"""
-    outcome = built(tmp_path, model_of(text, w=(64, 64)), "dynamic", x=X)
+    outcome = built(tmp_path, model_of(NOISY, w=(64, 64)), "dynamic", x=X)
     assert outcome.card.quality > 0.97
     session = OnnxSession(tmp_path / "out.onnx")
     assert not np.allclose(session.run([X[:1]]), session.run([X[:1]]))
@@ -91,3 +95,19 @@ def test_an_answer_that_depends_on_its_batch_is_reported(tmp_path, precision, de
     kinds = [each.kind for each in outcome.notes]
     assert outcome.card.metric == "pooled_cosine" and "nearest_neighbour" in kinds
     assert ("batch_dependent" in kinds) == depends
+
+
+@pytest.mark.slow
+def test_a_noisy_model_is_added_on_the_given_threads_and_its_rung_stays(tmp_path, monkeypatch):
+    jobs, run_job = [], queue.run_job
+    monkeypatch.setattr(queue, "run_job", lambda job, *rest: jobs.append(job) or run_job(job, *rest))
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    onnx.save(model_of(NOISY, w=(64, 64)), source := tmp_path / "source.onnx")
+    state = tmp_path / "state"
+    edgeq.add("m", source, data=X, precision="dynamic", effort="fast", threads=3, now=True, state_dir=state)
+    assert {job.request.threads for job in jobs if isinstance(job, BuildJob)} == {3}
+    pin("m", "dynamic", state_dir=state)
+    with edgeq.Model("m", state, reuse=True) as model:
+        for x in np.random.default_rng(1).normal(1, 0.1, (100, 64)).repeat(2, 0):
+            model(x)
+        assert model.variant == "dynamic"

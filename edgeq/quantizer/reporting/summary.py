@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from edgeq.card import Card
+from edgeq.card import FOR_SPEED, Card
 from edgeq.notes import Note, note, warning
 from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.conditions import notes_on_condition
 from edgeq.quantizer.description import WeightsCard
 from edgeq.quantizer.layer import Reason, Why
 from edgeq.quantizer.recipe import Recipe, unmet_settings
+from edgeq.spec import Spec
 from edgeq.units import format_bytes
 
 NAMED_LAYERS, NAMED_RAISED_LAYERS = 2, 12
 ROUTINE = (Reason.AFTER_WEIGHTS, Reason.BETWEEN_FLOATS)  # the recipe and the report have these
 WIDER_THAN = {"mixed4_8": "mixed8_16", "mixed8_16": "fp16"}  # the precisions that search for a target
-FOR_SPEED = ("dynamic", "int8", "mixed8_16")  # the others are for size, or for an accelerator
 LEAST_SAVING = 0.1
 
 
@@ -70,12 +70,17 @@ def _notes_on_checks(candidate: Candidate) -> list[Note]:
     return notes + notes_on_condition("It", quality)
 
 
-def _notes_on_time(card: Card, source: Card) -> list[Note]:
-    if not (card.cpu_ms and source.cpu_ms) or (share := card.cpu_ms / source.cpu_ms) <= 1 - LEAST_SAVING:
+def notes_on_time(spec: Spec, card: Card, source: Card) -> list[Note]:
+    """Where it was to be faster, and hardly is."""
+    if spec.precision not in FOR_SPEED or not (card.cpu_ms and source.cpu_ms):
         return []
-    verdict = "saves under a tenth of the CPU time" if share < 1 else "saves no CPU time"
-    text = f"It {verdict} here: it takes {{share:.0%}} of the source's. Unless size matters, keep the source."
-    return [note("little_time_saved", text, share=round(share, 3))]
+    share = round(card.cpu_ms / source.cpu_ms, 2)
+    if share <= 1 - LEAST_SAVING:
+        return []
+    saving = "under a tenth of the" if share < 1 else "no"
+    advice = "" if spec.strict else " Unless size matters, keep the source."  # strict is for an accelerator
+    text = f"It saves {saving} CPU time here: it takes {{share:.0%}} of the source's.{advice}"
+    return [note("little_time_saved", text, share=share)]
 
 
 def notes_on(
@@ -93,13 +98,8 @@ def notes_on(
     elif candidate.model.size_bytes >= source_bytes:
         text = "No bytes gained: it is larger than its source, which is already {size}."
         notes.append(note("no_bytes_gained", text, size=format_bytes(source_bytes)))
-    if (
-        isinstance(card, Card)
-        and isinstance(source, Card)
-        and planner.precision in FOR_SPEED
-        and card.gains_on(source)
-    ):
-        notes += _notes_on_time(card, source)
+    if isinstance(card, Card) and isinstance(source, Card) and card.gains_on(source):
+        notes += notes_on_time(planner.spec, card, source)
     has_target = planner.precision in WIDER_THAN and not request.max_bytes and quality.samples
     estimate = quality.value if quality.estimate is None else quality.estimate
     figures = {"quality": estimate, "target": request.target_quality}
