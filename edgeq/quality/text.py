@@ -15,6 +15,7 @@ FEWEST_FRAMES, FEWEST_CLASSES = 8, 10
 LEAST_BLANK_SHARE, LAST_CLASSES = 0.2, 3  # the blank is the first class, or among the last with the padding
 LONGEST_SPIKE = 2.5  # the frames of a character, on average; a tagger holds its class for longer
 FEWEST_DIFFERENT, LEAST_SURENESS = 3, 0.7
+DRAWS = 16
 RIVALS = 4  # the classes of each frame whose odds are kept
 # Most of the noise moves a character to the next frame, which changes no text.
 LOSS_PER_NOISE = 0.1
@@ -24,11 +25,12 @@ class Reading(NamedTuple):
     lines: list[NDArray[np.intp]]  # the characters of each sample of the batch
     rivals: NDArray[np.intp]
     odds: NDArray[Any]
+    seed: int
 
 
 class TextRow(NamedTuple):
     characters: int  # of the source's
-    edits: int
+    edits: float  # beyond those that the source needs itself
     moved_odds: float  # the squared Hellinger distance, summed over the frames
 
 
@@ -54,7 +56,7 @@ def _odds_of(probabilities: NDArray[Any], rivals: NDArray[np.intp]) -> NDArray[A
 
 
 class Text(Task):
-    """1 minus the character error rate, with the source's text as the truth."""
+    """1 minus what the variant adds to the character error rate."""
 
     name, metric, metric_text = "text", "characters", "the share of the source's characters that it keeps"
 
@@ -116,13 +118,27 @@ class Text(Task):
         probabilities = self._probabilities(outputs[self.positions[0]])
         count = min(RIVALS, probabilities.shape[-1])
         rivals = np.argpartition(probabilities, -count)[..., -count:].copy()
-        return Reading(self._lines(probabilities), rivals, _odds_of(probabilities, rivals))
+        return Reading(self._lines(probabilities), rivals, _odds_of(probabilities, rivals), seed)
+
+    def _added_edits(self, expected: Reading, line: int, got: NDArray[np.intp]) -> float:
+        """The source's own doubts may fall either way, so the truth is drawn from its odds."""
+        own = expected.lines[line]
+        if np.array_equal(own, got):
+            return 0.0
+        bounds = expected.odds[line, :, :-1].cumsum(-1)
+        draws = np.random.RandomState(expected.seed).uniform(size=(DRAWS, len(bounds), 1)) * bounds[:, -1:]
+        paths = expected.rivals[line, np.arange(len(bounds)), (draws > bounds).sum(-1)]
+        truths = map(self._decoded, paths)
+        return float(np.mean([edit_distance(truth, got) - edit_distance(truth, own) for truth in truths]))
+
+    def _moved_odds(self, expected: Reading, probabilities: NDArray[Any]) -> float:
+        moved = np.sqrt(expected.odds) - np.sqrt(_odds_of(probabilities, expected.rivals))
+        return float(np.square(moved).sum() / 2)
 
     def compare(self, expected: Reading, outputs: Outputs) -> TextRow:
         probabilities = self._probabilities(outputs[self.positions[0]])
-        edits = sum(map(edit_distance, expected.lines, self._lines(probabilities)))
-        moved = np.square(np.sqrt(expected.odds) - np.sqrt(_odds_of(probabilities, expected.rivals)))
-        return TextRow(sum(map(len, expected.lines)), edits, float(moved.sum() / 2))
+        edits = sum(self._added_edits(expected, n, got) for n, got in enumerate(self._lines(probabilities)))
+        return TextRow(sum(map(len, expected.lines)), edits, self._moved_odds(expected, probabilities))
 
     def score(self, rows: Sequence[TextRow], weights: Vector) -> Score:
         characters, edits, moved_odds = np.array(rows).T
@@ -134,8 +150,8 @@ class Text(Task):
         return Score.within(1 - loss, max(margin, unseen), divergence)
 
     def noise(self, expected: Reading, outputs: Outputs) -> float:
-        row = self.compare(expected, outputs)
-        return row.moved_odds / max(row.characters, 1)
+        moved_odds = self._moved_odds(expected, self._probabilities(outputs[self.positions[0]]))
+        return moved_odds / max(sum(map(len, expected.lines)), 1)
 
     def expected_loss(self, noise: float, expected: Sequence[Any], weights: Vector) -> float:
         return LOSS_PER_NOISE * noise

@@ -70,7 +70,14 @@ def test_text_is_recognised_and_only_changed_characters_count(blank):
     assert (moved.metric, moved.value) == ("characters", 1) and moved.divergence > 0
     misread = LINES.copy()
     misread[:3, 4], misread[5:7, 0] = 27, blank
-    assert judge(source, spelled(misread, blank=blank)).value == 0.95
+    assert judge(source, spelled(misread, blank=blank)).value == pytest.approx(0.95, abs=0.002)
+
+
+def test_a_character_that_the_source_doubts_costs_little_when_it_changes():
+    misread = LINES.copy()
+    misread[:, 4] = 27
+    torn = [np.maximum(spelled(LINES)[0], 0.99 * spelled(misread)[0])]
+    assert judge(torn, spelled(misread)).value > 0.97 > 0.91 > judge(spelled(LINES), spelled(misread)).value
 
 
 def test_a_tagger_or_a_detector_is_not_taken_for_text_unless_it_is_asked_for():
