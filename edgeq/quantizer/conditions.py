@@ -1,4 +1,4 @@
-"""Verify on more than the samples show: on altered copies of them, in batches, and on inputs that were kept."""
+"""Verify on more than the samples show: on altered copies, in batches, and on inputs that were kept."""
 
 from __future__ import annotations
 
