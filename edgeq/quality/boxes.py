@@ -71,7 +71,7 @@ class BoxRow(NamedTuple):
 class Boxes(Task):
     name, metric, metric_text = "boxes", "map", "mAP"
     label_kind = "boxes"
-    takes_any_length = True
+    takes_any_length = takes_empty = True
 
     def __init__(self, layout: Layout, class_names: tuple[str, ...]) -> None:
         super().__init__(layout.positions)

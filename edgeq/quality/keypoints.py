@@ -33,7 +33,7 @@ def _presence_flag(evidence: Evidence) -> int | None:
 
 class Keypoints(Task):
     name, metric, metric_text = "keypoints", "oks", "the OKS of its points with the source's"
-    takes_any_length = True
+    takes_any_length = takes_empty = True
 
     def __init__(self, evidence: Evidence, position: int, layout: PointLayout) -> None:
         super().__init__([position])

@@ -124,6 +124,7 @@ class Task(ABC):
     label_kind: ClassVar[str | None] = None  # of the annotations that it can use
     takes_classes: ClassVar[bool] = False  # whether it can use one class number for each sample
     takes_any_length: ClassVar[bool] = False  # whether a variant's outputs may be longer or shorter
+    takes_empty: ClassVar[bool] = False  # whether an empty output is an answer: nothing was found
     reads_inputs: ClassVar[bool] = False  # whether `expect_on` needs them
     loss_power = 1  # the noise grows as this power of the quality lost
 
@@ -160,8 +161,8 @@ class Task(ABC):
         """A smooth stand-in for the metric, which adds up over layers and is steady on a few samples."""
 
     def has_values_in(self, outputs: Outputs) -> bool:
-        """It is never asked about an answer of the source's in which its outputs are empty."""
-        return any(outputs[n].size for n in self.positions)
+        """Whether it is asked about this answer of the source's."""
+        return self.takes_empty or any(outputs[n].size for n in self.positions)
 
     def without_labels(self) -> Task:
         """For the few samples of one condition, where the source's answers are steadier than any labels."""
@@ -195,7 +196,8 @@ class Task(ABC):
 
 def reshaped_outputs(tasks: Sequence[Task], shapes: Sequence[tuple[int, ...]], outputs: Outputs) -> set[int]:
     """The positions of those that cannot be compared with the source's, which have these shapes."""
-    free = {n for task in tasks if task.takes_any_length for n in task.positions if math.prod(shapes[n])}
+    any_length = (task for task in tasks if task.takes_any_length)
+    free = {n for task in any_length for n in task.positions if task.takes_empty or all(shapes[n])}
     return {
         n for n, (output, shape) in enumerate(zip(outputs, shapes, strict=True)) if output.shape != shape
     } - free

@@ -14,7 +14,7 @@ import numpy as np
 from edgeq.card import WORST_DIVERGENCE, Card, Quality
 from edgeq.errors import InputError
 from edgeq.formats.samples import Samples
-from edgeq.formats.samples.fitting import at_image_size
+from edgeq.formats.samples.fitting import at_size_of
 from edgeq.notes import warning
 from edgeq.quality.judge import Expected, Judge, Row, saturated_outputs
 from edgeq.quality.speech import is_a_voice
@@ -94,7 +94,7 @@ class Questions:
         judged, hints = self.source.for_judging(), self.source.hints()
         return Evidence(
             [[np.nan_to_num(output, posinf=0, neginf=0) for output in answer] for answer in answers],
-            at_image_size(self.source.inputs, self.request.image_size),
+            at_size_of(self.source.inputs, first.inputs(0)[0].shape),
             [" ".join((port.name, *port.aliases)) for port in self._without_state(judged.outputs)],
             self._without_state(judged.last_operators()),
             hints.class_names,

@@ -70,8 +70,9 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _files_of(samples: Path) -> tuple[Path, list[Path]]:
     """All that reading these samples needs, and the folder that holds it. Labels often lie beside them."""
     samples = Path(os.path.abspath(samples))
-    files = list(_walk(samples)) if samples.is_dir() else [samples]
-    dataset = find_dataset(samples) if samples.exists() else None
+    dataset = find_dataset(samples)
+    is_split = dataset and not samples.exists()  # of several parts, such as `data.yaml#train`
+    files = list(_walk(samples)) if samples.is_dir() else [] if is_split else [samples]
     outside = sorted(set(dataset.files) - set(files)) if dataset else []
     return Path(os.path.commonpath([samples, *outside])), [*files, *outside]
 

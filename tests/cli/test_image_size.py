@@ -115,6 +115,14 @@ def test_inspect_shows_free_axes_as_free(tmp_path, capsys):
     assert "1×?×?×3 float32" in capsys.readouterr().out
 
 
+def test_the_judge_knows_a_size_that_only_the_samples_tell(tmp_path):
+    model = open_model(path := write_free_size_tflite(tmp_path / "free.tflite"))
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((4, 7, 9, 3)))
+    request = Request(str(path), str(tmp_path / "x.npy"))
+    reference = Reference.of(model, open_inputs(model, request).verification, request)
+    assert reference.evidence_from([], reference.samples).picture_size == (7, 9)
+
+
 def test_the_judge_knows_the_size_by_which_boxes_in_pixels_are_read(tmp_path):
     model = open_model(path := write_free_size_tflite(tmp_path / "free.tflite"))
     request = Request(str(path), image_size=(20, 10))

@@ -10,6 +10,7 @@ from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, open_samples
+from edgeq.store.arrival import samples_sha256
 
 PORT = Port("image", (1, 40, 40, 3), np.dtype(np.float32))
 RAW = ([0.0], [1.0])
@@ -186,3 +187,12 @@ def test_masks_as_people_save_them_read_the_same(tmp_path, mask):
 def test_a_bad_label_is_refused_with_its_file_and_line(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         read(lay_out(tmp_path, files))
+
+
+def test_a_split_of_several_folders_is_stored_with_all_its_files(tmp_path):
+    for part in ("one", "two"):
+        lay_out(tmp_path, {f"labels/{part}/a.txt": YOLO}, f"images/{part}")
+    (tmp_path / "set.yaml").write_text("train: [images/one, images/two]")
+    before = samples_sha256(train := splits(tmp_path / "set.yaml")[0])
+    (tmp_path / "labels/two/a.txt").write_text(YOLO * 2)
+    assert samples_sha256(train) != before

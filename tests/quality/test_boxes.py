@@ -201,6 +201,14 @@ def test_rows_may_differ_in_number_and_be_none():
     assert [len(layout.detections(answer)) for answer in given[:4]] == [0, 1, 2, 3]
 
 
+def test_a_photo_in_which_the_source_finds_nothing_is_judged_too():
+    variant = list(outputs("YOLO-NAS, flat")[0][:, 0])
+    source = [rows[: 3 * (n % 2)] for n, rows in enumerate(variant)]
+    made, expected = judge_of([source], inputs=PICTURE, annotations=labels())
+    assert made.source_score(expected, np.ones(PHOTOS)) == pytest.approx(0.5, abs=0.01)
+    assert judge([source], [variant], inputs=PICTURE, annotations=labels()).value == 1
+
+
 def test_a_doubtful_reading_is_told_and_labels_settle_it():
     # These large boxes are given by centre and size, and would be sound as corners too.
     boxes = np.random.default_rng(0).uniform([0.4, 0.4, 0.6, 0.6], [0.5, 0.5, 0.8, 0.8], (PHOTOS, 1, 4))

@@ -60,6 +60,11 @@ def at_image_size(ports: Sequence[Port], size: tuple[int, int] | None) -> list[P
     return sized
 
 
+def at_size_of(ports: Sequence[Port], shape: tuple[int, ...]) -> list[Port]:
+    """With the sides of a sample whose first input has this shape, if that is a picture."""
+    return at_image_size(ports, size_of(ports[0], shape) if _sides(ports[0]) else None)
+
+
 def require_image_size(ports: Sequence[Port], size: tuple[int, int]) -> None:
     pictures = [port for port in at_image_size(ports, size) if _sides(port)]
     if not pictures:

@@ -101,7 +101,8 @@ def samples_from_sounds(origin: Path, files: Sequence[Path], ports: Sequence[Por
     size, is_open = math.prod(port.shape), bool(port.free_axes)
     if len(ports) != 1 or size != max(port.shape, default=0) or (size < FEWEST_VALUES and not is_open):
         raise InputError(
-            f"{origin}: holds sound, but the model takes {format_shape(port.shape)}, which is no waveform. "
+            f"{origin}: holds sound, but the model takes {format_shape(port.shape, port.free_axes)}, "
+            "which is no waveform. "
             "Compute its features as the application does, and pass them as a .npz file."
         )
     waves, clips = [open_wave(file) for file in files], []
