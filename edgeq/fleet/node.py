@@ -20,7 +20,7 @@ def _spawn(task: Task) -> None:
     threading.Thread(target=task, name="fleet-work", daemon=True).start()
 
 
-class Node:
+class FleetNode:
     """No method waits for the network, except `close`. The caller must not change a document later."""
 
     def __init__(self, settings: FleetSettings, state_dir: Path, actions: Actions | None) -> None:
@@ -63,6 +63,6 @@ class Node:
         self._loop.close()
 
 
-def connect(settings: FleetSettings, state_dir: Path, actions: Actions | None) -> Node:
+def connect(settings: FleetSettings, state_dir: Path, actions: Actions | None) -> FleetNode:
     """Returns at once and keeps trying. With no `actions` the node reports and takes no orders."""
-    return Node(settings, state_dir, actions)
+    return FleetNode(settings, state_dir, actions)

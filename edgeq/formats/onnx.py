@@ -120,6 +120,12 @@ def node_names(graph: Any) -> list[str]:
     return list(names)
 
 
+def name_nodes(model: Any) -> Any:
+    for node, name in zip(nested_nodes(model.graph), node_names(model.graph), strict=True):
+        node.name = name
+    return model
+
+
 def gather_constants(model: Any) -> None:
     """Make every constant an initializer of the main graph."""
     _gather_constants(model.graph, model.graph, {tensor.name for tensor in model.graph.initializer})

@@ -36,7 +36,7 @@ class _Rule:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class TensorCalibration:
     scheme: Scheme
     clip: Range
 
@@ -51,14 +51,14 @@ class Savings:
         return self.source_bytes - self.stored_bytes
 
 
-def _calibrated(statistics: Statistics, rule: _Rule) -> Calibration:
+def _calibrated(statistics: Statistics, rule: _Rule) -> TensorCalibration:
     """With the fewest of the mode's bits that keep the signal `target_db` above the noise."""
     for bits in MODE_BITS[rule.mode]:
         clip = calibrate(statistics, rule.calibrator, bits, rule.symmetric)
         noise = expected_error(statistics, clip, Target(bits, rule.symmetric))
         if noise <= (statistics.variance or statistics.mean**2) * 10 ** (-rule.target_db / 10):
             break
-    return Calibration(
+    return TensorCalibration(
         Scheme(bits, symmetric=rule.symmetric), (max(clip[0], -LARGEST), min(clip[1], LARGEST))
     )
 
@@ -71,7 +71,7 @@ class ActivationQuantizer:
     ) -> None:
         self._rules = [_Rule("*", _MODE(mode), _CALIBRATOR(calibrator), symmetric, target_db)]
         self.statistics: dict[str, Statistics] = {}
-        self.calibrations: dict[str, Calibration] = {}
+        self.calibrations: dict[str, TensorCalibration] = {}
         self.savings = Savings()
         self.frozen = False
 
@@ -121,7 +121,7 @@ class ActivationQuantizer:
             finite = np.isfinite(array)
             if rule.mode == "dynamic":
                 clip = float(array.min(initial=0, where=finite)), float(array.max(initial=0, where=finite))
-                chosen = Calibration(Scheme(symmetric=rule.symmetric), clip)
+                chosen = TensorCalibration(Scheme(symmetric=rule.symmetric), clip)
             else:
                 chosen = self._calibration(name)
             low, high = chosen.clip
@@ -168,7 +168,7 @@ class ActivationQuantizer:
         matching = (r for r in reversed(self._rules) if name == r.name or fnmatchcase(name, r.name))
         return next(matching, self._rules[0])
 
-    def _calibration(self, name: str) -> Calibration:
+    def _calibration(self, name: str) -> TensorCalibration:
         if not self.frozen:
             raise InputError("The calibration is not frozen. Call freeze() before quantize().")
         if name not in self.calibrations:
@@ -189,10 +189,10 @@ def _read_rule(section: Section) -> _Rule:
     )
 
 
-def _read_calibration(section: Section) -> Calibration:
+def _read_calibration(section: Section) -> TensorCalibration:
     section.allow("name", "bits", "symmetric", "low", "high")
     scheme = section.require("bits", lambda text: Scheme(parse_integer(text)))
     low, high = section.require("low", parse_number), section.require("high", parse_number)
     if not -LARGEST <= low <= high <= LARGEST:
         raise section.error("low", "'low' to 'high' is not a range of float32 values. Correct them.")
-    return Calibration(replace(scheme, symmetric=section.require("symmetric", parse_flag)), (low, high))
+    return TensorCalibration(replace(scheme, symmetric=section.require("symmetric", parse_flag)), (low, high))

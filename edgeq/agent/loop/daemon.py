@@ -28,12 +28,12 @@ from edgeq.store.locks import Busy, holding
 TYPE_CHECKING = False  # paho and ssl are loaded only where there is a broker
 if TYPE_CHECKING:
     from edgeq.fleet.actions import Actions
-    from edgeq.fleet.node import Node
+    from edgeq.fleet.node import FleetNode
 
 FLUSH_S = 3.0
 
 
-def _connect(agent: Agent, actions: Actions | None) -> Node | None:
+def _connect(agent: Agent, actions: Actions | None) -> FleetNode | None:
     if (settings := agent.monitor.config.fleet) is None:
         return None
     from edgeq.fleet.node import connect
@@ -86,7 +86,7 @@ class Daemon:
         self._maintenance = Maintenance(
             agent.store, agent.monitor, agent.builder, agent.switcher.integrity, agent.go_live, agent.report
         )
-        self._node: Node | None = None
+        self._node: FleetNode | None = None
         self._published: object = None
         self._metrics_at = 0.0
         self._fault = ""

@@ -46,10 +46,15 @@ def made_up_samples(ports: Sequence[Port], count: int, hints: Hints | None = Non
     hints = hints or Hints()
     ports = at_image_size(ports, hints.image_size)
 
+    def sized(port: Port) -> Port:
+        """A row of whole numbers beside a batch holds one for each of its samples, such as their lengths."""
+        is_per_sample = len(port.shape) == 1 and port.dtype.kind == "i" and any(p.shape[1:] for p in ports)
+        return with_sizes(port, 1) if is_per_sample else with_sizes(port)
+
     def load(index: int) -> Inputs:
         rng = np.random.RandomState(index)
         return [
-            np.asarray(_values(rng, with_sizes(port), position, hints), port.dtype, order="C")
+            np.asarray(_values(rng, sized(port), position, hints), port.dtype, order="C")
             for position, port in enumerate(ports)
         ]
 

@@ -6,16 +6,15 @@ when one length changes. Here a draw depends only on its node and its element's 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from functools import cache
-from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgeq.formats.onnx import inner_graphs, nested_nodes, opset_of
+from edgeq.formats.onnx import inner_graphs, name_nodes, nested_nodes, opset_of
 
 DRAWING = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
 TABLE_SIZE = 16381  # a prime, so that any stride visits every draw
@@ -23,11 +22,6 @@ MOST_AXES = 16
 CAST_LIKE_OPSET = 15
 
 TypeOf = Callable[[str], int | None]
-
-
-def may_draw(content: bytes) -> bool:
-    """Told without parsing the model."""
-    return b"Random" in content or b"Bernoulli" in content
 
 
 class _Steps:
@@ -78,28 +72,30 @@ def _replacement(node: Any, seed: int, type_of: TypeOf) -> list[Any]:
     return steps.nodes
 
 
-def _replace_in(graph: Any, seeds: Iterator[int], type_of: TypeOf) -> None:
+def _replace_in(graph: Any, seeds: Mapping[str, int], type_of: TypeOf) -> None:
     position = 0
     while position < len(graph.node):
         node = graph.node[position]
         for inner in inner_graphs(node):
             _replace_in(inner, seeds, type_of)
         if node.op_type in DRAWING:
-            steps = _replacement(node, next(seeds), type_of)
+            steps = _replacement(node, seeds[node.name], type_of)
             del graph.node[position]
             for step in reversed(steps):
                 graph.node.insert(position, step)
         position += 1
 
 
-def with_fixed_draws(model: Any) -> Any | None:
-    """A copy, or None if the model draws nothing. The nth node that draws is alike in any model."""
-    if not any(node.op_type in DRAWING for node in nested_nodes(model.graph)):
-        return None
+def with_fixed_draws(content: bytes) -> bytes:
+    """`content` itself, if the model draws nothing. A node draws alike in any model that keeps its name."""
+    if b"Random" not in content and b"Bernoulli" not in content:  # which spares parsing it
+        return content
+    model = name_nodes(onnx.load_from_string(content))
+    names = sorted(node.name for node in nested_nodes(model.graph) if node.op_type in DRAWING)
 
     @cache
     def inferred_types() -> dict[str, int]:
-        graph = onnx.shape_inference.infer_shapes(model).graph
+        graph = onnx.shape_inference.infer_shapes(content).graph
         return {
             x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)
         }
@@ -110,7 +106,5 @@ def with_fixed_draws(model: Any) -> Any | None:
             return None
         return inferred_types().get(name) or onnx.TensorProto.FLOAT
 
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
-    _replace_in(fixed.graph, count(), type_of)
-    return fixed
+    _replace_in(model.graph, {name: seed for seed, name in enumerate(names)}, type_of)
+    return bytes(model.SerializeToString()) if names else content

@@ -17,9 +17,9 @@ from edgeq.kernels.weights import Weights
 from edgeq.quantizer.float_graph import Arrays, Calibrated, FloatGraph, OpenPart, Part
 from edgeq.quantizer.layer import Layer, LayerInfo
 from edgeq.quantizer.network import Kind, Network, Node
-from edgeq.quantizer.onnx.lower import Lowering, scaled_input
+from edgeq.quantizer.onnx.lower import LayerWriter, scaled_input
 from edgeq.quantizer.onnx.model import OnnxModel
-from edgeq.quantizer.onnx.network import Layout, NetworkReader
+from edgeq.quantizer.onnx.network import ActivationLayout, NetworkReader
 from edgeq.quantizer.onnx.plain import plain_form
 from edgeq.quantizer.onnx.sites import Site, joins_of, sites_of
 from edgeq.quantizer.onnx.support import has_signed_weights, outlying_inputs, scheme_for
@@ -39,7 +39,7 @@ class WatchedSession(OnnxSession):
         return self._last[position]
 
 
-def _layout(model: Any, sites: Sequence[Site], example: Arrays) -> Layout:
+def _layout(model: Any, sites: Sequence[Site], example: Arrays) -> ActivationLayout:
     """Found by running it, as shape inference gives up on many real models."""
     inputs = dict(zip((port.name for port in model.graph.input), example, strict=True))
     made = [name for site in sites for name in site.outputs]
@@ -50,7 +50,7 @@ def _layout(model: Any, sites: Sequence[Site], example: Arrays) -> Layout:
         found = inputs | dict(zip(made, OnnxSession(writer.part(inputs, made)).run(example), strict=True))
         return {name: (x.dtype, x.shape) for name, x in found.items() if isinstance(x, np.ndarray)}
 
-    return Layout.of(sites, isolated(described))
+    return ActivationLayout.of(sites, isolated(described))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class OnnxGraph(FloatGraph):
     source_sites: Sequence[Site]
     sites: Sequence[Site]  # with the changed weights
     inner: Sequence[Site]
-    layout: Layout
+    layout: ActivationLayout
     biases: Mapping[str, Floats]  # by the constant's name
     changed_weights: Mapping[str, Floats] = field(default_factory=dict)
     input_factors: Mapping[str, Floats] = field(default_factory=dict)  # by which dense layers scale an input
@@ -159,7 +159,7 @@ class OnnxGraph(FloatGraph):
             if (bias := self.by_name[name].bias) and rounded.bias is not None:
                 constants[bias] = rounded.bias.astype(np.float32)
         writer = GraphWriter(self.plain, constants)
-        lowering = Lowering(
+        lowering = LayerWriter(
             writer, calibrated, self.by_name, self.exact_inputs, self._is_product, self.input_factors
         )
         lowering.write(sites, part.inputs)

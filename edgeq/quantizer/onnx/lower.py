@@ -47,7 +47,7 @@ def _stored_codes(values: Floats, layer: Layer, axis: int) -> tuple[Codes, Float
 
 
 @dataclass(frozen=True, eq=False)
-class Lowering:
+class LayerWriter:
     writer: GraphWriter
     calibrated: Calibrated
     sites: Mapping[str, Site]  # by name, inner ones too
@@ -251,15 +251,15 @@ class Lowering:
         return writer.replace_operator(site.node, "DynamicQuantizeLSTM", (*inputs, *grids), without="layout")
 
 
-LOWERINGS: dict[str, Callable[[Lowering, Site, Layer], None]] = {
-    "MatMul": Lowering.dense,
-    "Gemm": Lowering.dense,
-    "Conv": Lowering.convolution,
-    "ConvTranspose": Lowering.stored_only,
-    "Gather": Lowering.table,
-    "LSTM": Lowering.lstm,
-    "GRU": Lowering.stored_only,
-    "RNN": Lowering.stored_only,
-    ATTENTION: Lowering.attention,
-    EMBEDDING_AND_NORM: partial(Lowering.stored_only, axis=0),
+LOWERINGS: dict[str, Callable[[LayerWriter, Site, Layer], None]] = {
+    "MatMul": LayerWriter.dense,
+    "Gemm": LayerWriter.dense,
+    "Conv": LayerWriter.convolution,
+    "ConvTranspose": LayerWriter.stored_only,
+    "Gather": LayerWriter.table,
+    "LSTM": LayerWriter.lstm,
+    "GRU": LayerWriter.stored_only,
+    "RNN": LayerWriter.stored_only,
+    ATTENTION: LayerWriter.attention,
+    EMBEDDING_AND_NORM: partial(LayerWriter.stored_only, axis=0),
 }

@@ -22,7 +22,7 @@ from edgeq.formats.samples.fitting import channel_axis
 from edgeq.quantizer.description import Description, LayerRow
 from edgeq.quantizer.inner_size import FINEST_STEP, inner_size
 from edgeq.quantizer.model import RunnableModel, port_row
-from edgeq.quantizer.onnx.draws import may_draw, with_fixed_draws
+from edgeq.quantizer.onnx.draws import with_fixed_draws
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 GLOBAL_POOLS = {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}
@@ -87,12 +87,12 @@ class OnnxModel(RunnableModel):
         return [node.op_type.lower() if node else None for node in nodes]
 
     @cached_property
-    def _with_fixed_draws(self) -> OnnxModel | None:
-        fixed = with_fixed_draws(onnx.load_from_string(self._content)) if may_draw(self._content) else None
-        return None if fixed is None else OnnxModel(fixed.SerializeToString())
+    def _repeatable(self) -> OnnxModel | None:
+        fixed = with_fixed_draws(self._content)
+        return None if fixed is self._content else OnnxModel(fixed)
 
     def for_judging(self, unsquashed: Sequence[int] = ()) -> OnnxModel:
-        repeatable = self._with_fixed_draws or self
+        repeatable = self._repeatable or self
         if not unsquashed:
             return repeatable
         model = onnx.load_from_string(repeatable.content())

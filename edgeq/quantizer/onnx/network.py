@@ -37,7 +37,7 @@ RECTIFIED = (-math.inf, 0)  # the lower bounds that scaling a channel leaves in 
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ActivationLayout:
     """The activations of a graph, as one sample showed them."""
 
     float_shapes: Mapping[str, tuple[int, ...]]
@@ -45,7 +45,9 @@ class Layout:
     channels_first: frozenset[str]  # they have their channels on the second axis, and the others on the last
 
     @classmethod
-    def of(cls, sites: Sequence[Site], arrays: Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]]) -> Layout:
+    def of(
+        cls, sites: Sequence[Site], arrays: Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]]
+    ) -> ActivationLayout:
         shapes = {name: shape for name, (dtype, shape) in arrays.items() if dtype == np.float32}
         first: set[str] = set()
         for site in sites:
@@ -67,7 +69,7 @@ class Layout:
 
 class NetworkReader:
     def __init__(
-        self, graph: Any, sites: Sequence[Site], layout: Layout, biases: Mapping[str, Floats]
+        self, graph: Any, sites: Sequence[Site], layout: ActivationLayout, biases: Mapping[str, Floats]
     ) -> None:
         self._graph, self._sites, self._layout, self._biases = graph, sites, layout, biases
         self._constants = {tensor.name: tensor for tensor in graph.initializer}

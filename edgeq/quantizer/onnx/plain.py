@@ -19,7 +19,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from edgeq.formats.onnx import gather_constants, inner_graphs, nested_nodes, node_names, opset_of, rename
+from edgeq.formats.onnx import gather_constants, inner_graphs, name_nodes, nested_nodes, opset_of, rename
 from edgeq.quantizer.onnx.writer import MICROSOFT
 from edgeq.quantizer.optional import OptionalPasses
 from edgeq.runtime.isolate import isolated
@@ -36,12 +36,6 @@ UNWANTED = [
     "ConstantSharing",
 ]
 ACTIVATION_PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
-
-
-def _name_nodes(model: Any) -> Any:
-    for node, name in zip(nested_nodes(model.graph), node_names(model.graph), strict=True):
-        node.name = name
-    return model
 
 
 def _in_float32(model: Any) -> None:
@@ -136,7 +130,7 @@ def _simplify(model: Any) -> None:
 
 def plain_form(content: bytes, passes: OptionalPasses) -> Any:
     """Every node has a name of its own, and a layer keeps the one that `inspect` shows."""
-    model = _name_nodes(onnx.load_from_string(content))
+    model = name_nodes(onnx.load_from_string(content))
     _in_float32(model)
     nodes = [each for node in model.graph.node for each in _unfused(node)]
     del model.graph.node[:]
@@ -149,4 +143,4 @@ def plain_form(content: bytes, passes: OptionalPasses) -> Any:
     with passes.trying("simplify"):
         _simplify(model)
     # A copy, since protobuf frees nothing of a message until all of it goes.
-    return onnx.load_from_string(_name_nodes(model).SerializeToString())
+    return onnx.load_from_string(name_nodes(model).SerializeToString())

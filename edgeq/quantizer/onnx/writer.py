@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from edgeq.formats.onnx import inner_graphs, names_read, nested_nodes, opset_of
 from edgeq.kernels.linear import Floats
+from edgeq.quantizer.onnx.draws import DRAWING, with_fixed_draws
 
 FLOAT = onnx.TensorProto.FLOAT
 MICROSOFT = "com.microsoft"  # ONNX Runtime's own operators
@@ -88,7 +89,8 @@ class GraphWriter:
         names = [inputs.get(position, name) for position, name in enumerate(node.input)]
         self.nodes.append(helper.make_node(node.op_type, names, node.output, domain=node.domain or None))
         self.nodes[-1].attribute.extend(node.attribute)
-        if node.name and "#" not in node.name:  # edgeq made that name, for recipes
+        # A name that edgeq made for recipes is only needed to give a node the source's draws.
+        if node.name and ("#" not in node.name or node.op_type in DRAWING):
             self.nodes[-1].name = node.name
 
     def replace_operator(self, node: Any, kind: str, inputs: Sequence[str], without: str = "") -> None:
@@ -126,12 +128,12 @@ class GraphWriter:
         return self._serialised(self.source.graph.input, self.source.graph.output)
 
     def part(self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str]) -> bytes:
-        """With other ports. Its inputs take arrays of these types and ranks."""
+        """With other ports, and with fixed draws. Its inputs take arrays of these types and ranks."""
         given = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.ndim)
             for name, x in inputs.items()
         ]
-        return self._serialised(given, [onnx.ValueInfoProto(name=name) for name in outputs])
+        return with_fixed_draws(self._serialised(given, [onnx.ValueInfoProto(name=name) for name in outputs]))
 
     def _serialised(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> bytes:
         source = self.source.graph

@@ -38,7 +38,11 @@ def differences_sections(reference: Reference, model: RunnableModel, name: str) 
     task = reference.judge.main
     if reference.samples.made_up or not isinstance(task, Boxes | Masks | Classes):
         return ""
-    rows = {position: row.parts[0] for position, row in enumerate(reference.rows_of(model)) if row.parts}
+    rows = {
+        position: row.parts[0]
+        for position, row in enumerate(reference.rows_of(model))
+        if row.parts and row.parts[0] is not None
+    }
     if not rows:
         return ""
     task, guess = _with_names(task, reference)

@@ -51,7 +51,7 @@ def test_a_fixed_draw_keeps_its_distribution_and_its_place_when_a_length_changes
     node, opset, mean, deviation
 ):
     model = model_of(f"(double[A,B] x) => (double[A,B] y, double[A,B] z) {{ y = {node} z = {node} }}", opset)
-    session = OnnxSession(with_fixed_draws(model).SerializeToString())
+    session = OnnxSession(with_fixed_draws(model.SerializeToString()))
     (short, _), (long, other) = (session.run([np.full((50, length), 0.2)]) for length in (7, 100))
     assert np.array_equal(short, long[:, :7]) and abs(np.corrcoef(long.ravel(), other.ravel())[0, 1]) < 0.1
     assert (long.mean(), long.std()) == pytest.approx((mean, deviation), rel=0.1)
