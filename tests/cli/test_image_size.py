@@ -65,7 +65,7 @@ def test_pictures_and_their_boxes_are_fitted_to_it_and_arrays_are_not(tmp_path):
     assert open_samples(tmp_path / "x.npy", [FREE], WIDE).inputs(0)[0].shape == (1, 7, 9, 3)
 
 
-def joining_model(path, height="H", **metadata):
+def joining_onnx_model(path, height="H", **metadata):
     """It adds a picture to one that it shrank by 32 and enlarged again."""
     onnx = pytest.importorskip("onnx")
     pytest.importorskip("onnxruntime")
@@ -95,7 +95,7 @@ def test_without_it_the_metadata_or_the_photos_set_the_size(tmp_path, photo, fac
         (tmp_path / split).mkdir()
         for number, size in enumerate(sizes):
             Image.new("RGB", size, (50 * number, size[0] % 200, 0)).save(tmp_path / split / f"{number}.png")
-    model = joining_model(tmp_path / "model.onnx", **facts)
+    model = joining_onnx_model(tmp_path / "model.onnx", **facts)
     request = Request(str(model.path), str(tmp_path), image_size=given)
     inputs = open_inputs(model, request)
     for samples in (inputs.calibration, inputs.verification, a_few_samples(model, request, 1)):

@@ -57,7 +57,7 @@ def test_a_forks_traceback_reaches_its_job(monkeypatch):
 
 
 @pytest.mark.parametrize(("given", "wanted"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
-def test_telemetry_is_off_before_the_runtime_is_imported_unless_the_user_chose(given, wanted):
+def test_telemetry_is_off_before_onnx_runtime_is_imported_unless_the_user_chose(given, wanted):
     pytest.importorskip("onnxruntime")
     script = (
         "import os, sys\n"
