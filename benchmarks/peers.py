@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import compileall
 import json
+import os
 import platform
 import shutil
 import sys
@@ -186,6 +187,7 @@ def main() -> None:
     parser.add_argument("--evaluate", type=int, default=4000, metavar="N", help="at most this many samples")
     parser.add_argument("--plot", type=Path, default=WORK / "peers.svg")
     arguments = parser.parse_args()
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for the peer
     sources = sources_in(arguments.folder, arguments.only)
     WORK.mkdir(exist_ok=True)
     compileall.compile_dir(HERE.parent / "edgeq", quiet=1)  # as pip has done for the peers

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from processes import cost_of
 
 ZOO = Path(__file__).resolve().parents[2] / "shared/zoo"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH = 8
 EDGEQ = [sys.executable, "-m", "edgeq"]
 # Model-written parts, joined into 216 sentences.
 SUBJECTS = (
@@ -140,9 +143,40 @@ def beside_onnxruntime(work: Path, name: str, source: object, samples: dict[str,
     yield f"{name}: {'; '.join(figures)}", holds
 
 
+def in_batches(work: Path) -> Figures:
+    """As a program runs it: the default precision against the peer's best one-liner, on one thread."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    from edgeq.runtime.onnx import OnnxSession
+    from edgeq.runtime.timing import time_calls
+
+    source, test = work / "source.onnx", np.load(work / "test.npz")
+    quantize_dynamic(source, work / "peer.onnx", per_channel=True)
+    edgeq("quantize", source, "--data", work / "data.npz", "-o", work / "auto.onnx")
+    sessions = [OnnxSession(path) for path in (source, work / "peer.onnx", work / "auto.onnx")]
+    starts = range(0, len(test["input_ids"]), BATCH)
+    batches = [[test[port.name][n : n + BATCH] for port in sessions[0].inputs] for n in starts]
+
+    def vectors(session: OnnxSession) -> np.ndarray:
+        each_token = np.concatenate([session.run(batch)[0] for batch in batches])
+        sums = (each_token * test["attention_mask"][..., None]).sum(1)
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    wanted, *others = map(vectors, sessions)
+    theirs, ours = (float((wanted * each).sum(1).mean()) for each in others)
+    timings = time_calls([partial(session.run, batches[0]) for session in sessions], 2.0)
+    in_float, peer, own = (timing.cpu_ms for timing in timings)
+    times = f"{own / peer:.2f} of the peer's time and {own / in_float:.2f} of float's"
+    yield (
+        f"MiniLM in batches of {BATCH}: a cosine of {ours:.4f} against {theirs:.4f}, in {times}",
+        ours > theirs,
+    )
+
+
 def onnx(work: Path) -> Figures:
     source = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     yield from beside_onnxruntime(work, "MiniLM", source, tokens(SENTENCES))
+    yield from in_batches(work)
 
 
 def denoiser(work: Path) -> Figures:
@@ -179,6 +213,7 @@ def savedmodel(work: Path) -> Figures:
 
 
 def main() -> int:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     del sys.path[0]  # transformers would take kernels.py here for a package of its own
     checks = {check.__name__: check for check in (embeddings, memory, pytorch, onnx, denoiser, savedmodel)}
     missed = False

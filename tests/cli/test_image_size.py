@@ -90,7 +90,9 @@ def joining_onnx_model(path, height="H", **metadata):
         ((96, 64), {"imgsz": "[32, 64]"}, (32, 96), (96, 32), "(from --image-size)"),
     ],
 )
-def test_without_it_the_metadata_or_the_photos_set_the_size(tmp_path, photo, facts, given, sides, origin):
+def test_without_it_the_onnx_metadata_or_the_photos_set_the_size(
+    tmp_path, photo, facts, given, sides, origin
+):
     for split, sizes in (("train", [(50, 50), photo, photo]), ("val", [(40, 40), (40, 40)])):
         (tmp_path / split).mkdir()
         for number, size in enumerate(sizes):
