@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from edgeq.formats.port import Port
 
 MAX_MODEL_BYTES = 2**31 - 1  # a protobuf's own limit
 MAX_NODES = 200_000
+OLDEST_RUNNABLE_OPSET = 7
 OLDEST_OPSET = 11  # the first with DynamicQuantizeLinear
 LAYOUT_OPERATORS = ("Slice", "Concat", "Unsqueeze", "Squeeze", "Transpose", "Reshape")
 
@@ -151,7 +153,36 @@ def _require_whole(model: Any) -> None:
         onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def read_onnx(path: Path) -> Any:
+def _inlined(model: Any) -> Any:
+    """The inliner forgets a function's defaults for its attributes, so each call first states them."""
+    defaults = {(function.domain, function.name): function.attribute_proto for function in model.functions}
+    for node in (node for body in (model.graph, *model.functions) for node in nested_nodes(body)):
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(x for x in defaults.get((node.domain, node.op_type), ()) if x.name not in given)
+    return inliner.inline_local_functions(model, convert_version=True)
+
+
+def _at_oldest_opset(model: Any) -> Any:
+    """In older ones a nearest-neighbour Resize that shrinks rounds up, which the converter loses."""
+    model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    gather_constants(model)
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in nested_nodes(model.graph):
+        scales = constants.get(node.input[2]) if node.op_type == "Resize" else None
+        if scales and onnx.numpy_helper.to_array(scales).min() < 1:
+            for attribute in node.attribute:
+                if attribute.name == "nearest_mode":
+                    attribute.s = b"ceil"
+    return model
+
+
+@dataclass(frozen=True)
+class ReadModel:
+    parsed: Any
+    is_converted: bool  # from a file that the runtime runs as it is, and which alone is then the truth
+
+
+def read_onnx(path: Path) -> ReadModel:
     """With functions inlined, and every constant an initializer of the main graph but not an input."""
     require_file(path, MAX_MODEL_BYTES)
     try:
@@ -163,11 +194,12 @@ def read_onnx(path: Path) -> Any:
         raise InputError(
             f"{path}: is cut short or damaged ({_first_words(error)}). Copy or export it again."
         ) from None
+    is_converted = bool(model.functions) or OLDEST_RUNNABLE_OPSET <= opset_of(model) < OLDEST_OPSET
     try:
         if model.functions:
-            model = inliner.inline_local_functions(model, convert_version=True)
+            model = _inlined(model)
         if opset_of(model) < OLDEST_OPSET:
-            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+            model = _at_oldest_opset(model)
     except (RuntimeError, onnx.checker.ValidationError, onnx.version_converter.ConvertError) as error:
         raise InputError(
             f"{path}: ONNX cannot bring it to one opset of {OLDEST_OPSET} or later ({_first_words(error)}). "
@@ -180,7 +212,7 @@ def read_onnx(path: Path) -> Any:
     for position in reversed(range(len(graph.input))):
         if graph.input[position].name in constants:
             del graph.input[position]
-    return model
+    return ReadModel(model, is_converted)
 
 
 def port_of(value: Any, path: Path | None) -> Port:
@@ -188,6 +220,7 @@ def port_of(value: Any, path: Path | None) -> Port:
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else object)
     if dtype.kind not in "fiub":
         raise InputError(
-            f"{path}: port '{value.name}' is not numeric, so it cannot be verified. Export it so."
+            f"{path}: port '{value.name}' is not numeric, so it cannot be verified. "
+            "Export the model without sequences, maps or text at its ports."
         )
     return Port.with_open_sizes(value.name, [axis.dim_value for axis in tensor.shape.dim], dtype)

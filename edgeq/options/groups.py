@@ -128,7 +128,10 @@ class JobOptions(BuildOptions, CompareOptions):
 @dataclass(frozen=True, kw_only=True)
 class QuantizeOptions(JobOptions):
     precision: str | None = choice(
-        None, ("auto", *PRECISIONS), "auto, the default, asks the profile", short_flag="-p"
+        None,
+        ("auto", *PRECISIONS),
+        "auto, the default, picks one for the model and the device",
+        short_flag="-p",
     )
     strict: bool = switch("raise no layer: for int8-only accelerators")
     scale: float | None = option(

@@ -67,7 +67,8 @@ class Masks(Task):
     def recognise(cls, evidence: Evidence, asked: bool) -> Task | None:
         annotations = evidence.annotated_with("masks")
         for position, output in enumerate(evidence.answers[0]):
-            if np.squeeze(output).ndim not in (2, 3) or not (asked or annotations or evidence.picture_size):
+            is_a_map = output.size and np.squeeze(output).ndim in (2, 3)
+            if not is_a_map or not (asked or annotations or evidence.picture_size):
                 continue
             task = cls(evidence, position)
             masks = [task.mask(answer) for answer in evidence.answers]

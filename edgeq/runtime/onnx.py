@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def _port(described: Any) -> Port:
     name = described.type.removeprefix("tensor(").removesuffix(")")
     name = TYPE_NAMES.get(name, name if name in np.sctypeDict else "object")  # a string, sequence or map
     sizes = [size if isinstance(size, int) else 0 for size in described.shape]
-    return Port.with_open_sizes(described.name, sizes, np.dtype(name))
+    free_axes = tuple(axis for axis, size in enumerate(sizes) if size <= 0)  # the batch too
+    return replace(Port.with_open_sizes(described.name, sizes, np.dtype(name)), free_axes=free_axes)
 
 
 class OnnxSession:

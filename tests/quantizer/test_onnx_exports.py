@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+import edgeq
 from edgeq.errors import InputError
 from edgeq.quantizer.request import Request
 from edgeq.spec import Spec
@@ -131,6 +132,21 @@ EXPORTS = {
         shapes=KERNELS | {"positive": (8,)},
         opset=11,
     ),
+    "a function's default attribute": partial(
+        Export,
+        graph=f"{TOKENS} {{ a = local.Block(x, u)  y = MatMul(a, v) }}",
+        shapes={"u": (32, 32), "v": (32, 32)},
+        functions="""<domain: "local", opset_import: ["" : 17]> Block <slope: float = 0.6> (p, w) => (q) {
+            s = MatMul(p, w)  q = LeakyRelu<alpha: float = @slope>(s) }""",
+    ),
+    "a shrinking resize at opset 10": partial(
+        Export,
+        graph=f"""(float[1,8,8,8] x) => (float[1,16,6,6] y) <float[4] scales = {{1, 1, 0.75, 0.75}}> {{
+            a = Conv<{SAME}>(x, u)  small = Resize<mode = "nearest">(a, scales)
+            y = Conv<{SAME}>(small, v) }}""",
+        shapes=KERNELS,
+        opset=10,
+    ),
     "a small convolution among large ones": partial(
         Export,
         graph=f"""{PICTURE} {{
@@ -149,6 +165,39 @@ def test_every_layer_of_an_export_computes_in_integers_behind_the_same_ports(tmp
     for part in ("input", "output"):
         assert getattr(export.written.graph, part) == getattr(export.model.graph, part)
     assert export.written.metadata_props == export.model.metadata_props
+
+
+def test_a_fault_in_converting_the_source_shows_in_the_quality(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgeq.formats.onnx._inlined", onnx.inliner.inline_local_functions)
+    export = EXPORTS["a function's default attribute"](tmp_path).build()
+    assert export.error() > 0.2 and export.outcome.card.quality < 0.8
+
+
+def test_a_saturated_softmax_of_an_old_opset_is_judged_by_its_logits(tmp_path):
+    graph = "(float[1,8,8,8] x) => (float[1,16,1,1] y) { a = Conv(x, u, b)  y = Softmax<axis = 1>(a) }"
+    export = Export(tmp_path, graph, {"u": (16, 8, 8, 8)}, opset=11)
+    export.model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(16, dtype="f")[0] * 60, "b"))
+    assert 0.99 < export.build("fp16").outcome.card.quality < 1
+
+
+def test_a_dropout_mask_is_drawn_alike_and_an_empty_output_is_no_mask(tmp_path):
+    graph = f"""(float[1,8,8,8] x) => (float[1,16,8,8] y, int64[4,N] none) <float huge = {{1000}}> {{
+        a = Conv<{SAME}>(x, u)  odds = Sigmoid(a)  kept = Bernoulli(odds)  y = Mul(a, kept)
+        over = Greater(a, huge)  none = NonZero(over) }}"""
+    assert Export(tmp_path, graph, KERNELS).build("fp16").outcome.card.quality > 0.95
+
+
+def test_weights_that_no_known_operator_reads_are_reported(tmp_path):
+    graph = f'{TOKENS} {{ a = Einsum<equation = "bti,io->bto">(x, u)  y = MatMul(a, v) }}'
+    outcome = Export(tmp_path, graph, {"u": (32, 32), "v": (32, 32)}).build().outcome
+    assert "with their weights: 1 × Einsum." in " ".join(map(str, outcome.notes))
+
+
+def test_an_application_may_pass_a_batch_where_the_file_leaves_it_open(tmp_path):
+    export = Export(tmp_path, "(float[N,32] x) => (float[N,32] y) { y = MatMul(x, u) }", {"u": (32, 32)})
+    onnx.save(export.model, export.source)
+    model = edgeq.Model(export.source)
+    assert [model(np.ones(shape, "f")).shape for shape in ((8, 32), (32,))] == [(8, 32), (1, 32)]
 
 
 def test_nodes_out_of_order_are_no_damage_but_a_missing_input_is(tmp_path):

@@ -92,8 +92,13 @@ def test_equalising_changes_the_weights_and_not_the_function(tmp_path, kind):
     assert builds.output.read_bytes() != plain
 
 
-def test_equalising_gives_small_channels_their_share_of_the_codes(tmp_path):
-    builds, rules = Builds(tmp_path), every_layer(method="nearest")
+@pytest.mark.parametrize(
+    "text",
+    [NETWORK, NETWORK.replace("(b, depthwise)", "(b, depthwise, stem_bias)")],
+    ids=["own biases", "a shared one"],
+)
+def test_equalising_gives_small_channels_their_share_of_the_codes(tmp_path, text):
+    builds, rules = Builds(tmp_path, text), every_layer(method="nearest")
     assert builds.error(rules=rules) < 0.5 * builds.error(rules=rules | {"equalise": "none"})
 
 

@@ -32,11 +32,12 @@ from edgeq.spec import Spec
 
 INFERENCES_A_PROBE = 12  # each probe writes and loads the whole model, which takes about as long as so many
 WEIGHT_TYPES, FEWEST_COUNTED = ("float32", "int8", "uint8"), 64
+NCHWC = "com.microsoft.nchwc"
 GROUP_SIZES = (16, 32, 64, 128, 256)
 SIGNED = note(
     "signed_weights",
     "The weights are signed, which an x86 CPU without VNNI computes less exactly. "
-    "For such a CPU, quantize on it, or put 'reduce_range: true' in a recipe.",
+    "If the file is to run on one, put 'reduce_range: true' in a recipe.",
 )
 
 
@@ -49,7 +50,8 @@ class OnnxBackend(GraphBackend):
 
     @staticmethod
     def open(path: Path) -> OnnxModel:
-        model = OnnxModel(read_onnx(path).SerializeToString(), path)
+        read = read_onnx(path)
+        model = OnnxModel(read.parsed.SerializeToString(), path, runs_from_file=read.is_converted)
         if not model.inputs or not model.outputs:
             raise InputError(f"{path}: has no inputs or outputs, so it cannot be verified. Export it again.")
         return model
@@ -125,8 +127,13 @@ class OnnxPlanner(GraphPlanner):
         graph = self.backend.graph
         has_branches = any(node.op_type == "If" for node in nested_nodes(graph.plain.graph))
         notes = super().notes(candidate) + ([BRANCHES] if has_branches and graph.inner else [])
-        return (
-            [*notes, SIGNED]
-            if candidate.recipe.signed_weights and not candidate.recipe.reduce_range
-            else notes
-        )
+        if candidate.recipe.signed_weights and not candidate.recipe.reduce_range:
+            notes.append(SIGNED)
+        if kinds := graph.unknown_layers():
+            text = "Left as they are, with their weights: {operators}."
+            if any(NCHWC in kind for kind in kinds):
+                text += " ONNX Runtime laid these out for one CPU. Quantize the file from before it did."
+            notes.append(
+                note("unchanged", text, operators=", ".join(f"{n} × {kind}" for kind, n in kinds.items()))
+            )
+        return notes

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,9 +23,9 @@ from edgeq.quantizer.onnx.lower import LayerWriter, scaled_input
 from edgeq.quantizer.onnx.model import OnnxModel
 from edgeq.quantizer.onnx.network import ActivationLayout, NetworkReader
 from edgeq.quantizer.onnx.plain import plain_form
-from edgeq.quantizer.onnx.sites import Site, joins_of, sites_of
+from edgeq.quantizer.onnx.sites import FEWEST_VALUES, Site, joins_of, sites_of
 from edgeq.quantizer.onnx.support import has_signed_weights, outlying_inputs, scheme_for
-from edgeq.quantizer.onnx.writer import GraphWriter
+from edgeq.quantizer.onnx.writer import FLOAT, GraphWriter
 from edgeq.quantizer.optional import OptionalPasses
 from edgeq.quantizer.recipe import Recipe
 from edgeq.runtime.isolate import isolated
@@ -37,6 +39,10 @@ class WatchedSession(OnnxSession):
 
     def peek(self, position: int) -> NDArray[Any]:
         return self._last[position]
+
+
+def _is_large_matrix(dims: Sequence[int]) -> bool:
+    return math.prod(dims) >= max(FEWEST_VALUES, 2 * max(dims, default=0))
 
 
 def _layout(model: Any, sites: Sequence[Site], example: Arrays) -> ActivationLayout:
@@ -93,6 +99,13 @@ class OnnxGraph(FloatGraph):
             elif site in joins:
                 layers[name] = LayerInfo(site.kind, follows_inputs=True)
         return layers
+
+    def unknown_layers(self) -> Counter[str]:
+        """The operators that read a large float matrix, and that edgeq cannot quantize."""
+        large = {
+            t.name for t in self.plain.graph.initializer if t.data_type == FLOAT and _is_large_matrix(t.dims)
+        }
+        return Counter(site.kind for site in self.sites if not site.weights and large & {*site.node.input})
 
     def with_weights(self, changed: Mapping[str, Weights], scaled: Mapping[str, Floats]) -> OnnxGraph:
         sites, biases, stored = [], dict(self.biases), dict(self.changed_weights)

@@ -32,8 +32,9 @@ SQUASHING = ("Sigmoid", "Softmax", "Tanh")
 class OnnxModel(RunnableModel):
     runs_on = "onnxruntime"
 
-    def __init__(self, content: bytes, path: Path | None = None) -> None:
-        self._content, self.path = content, path
+    def __init__(self, content: bytes, path: Path | None = None, runs_from_file: bool = False) -> None:
+        """`runs_from_file` is for converted content, so that a fault in converting shows in the quality."""
+        self._content, self.path, self._runs_from_file = content, path, runs_from_file
 
     @cached_property
     def parsed(self) -> Any:
@@ -42,8 +43,8 @@ class OnnxModel(RunnableModel):
     def content(self) -> bytes:
         return self._content
 
-    def loadable(self) -> bytes:
-        return self._content  # the file may be of an opset that the runtime has dropped
+    def loadable(self) -> bytes | Path:
+        return self.path if self.path and self._runs_from_file else self._content
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
@@ -98,7 +99,11 @@ class OnnxModel(RunnableModel):
         model = onnx.load_from_string(repeatable.content())
         for output in (model.graph.output[position] for position in unsquashed):
             if node := self._squashing_node(output.name):
-                output.CopyFrom(helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, None))
+                # In the output's own shape, since a later opset flattens what enters a softmax.
+                shape, values = f"{output.name}#shape", f"{output.name}#unsquashed"
+                model.graph.node.append(helper.make_node("Shape", [output.name], [shape]))
+                model.graph.node.append(helper.make_node("Reshape", [node.input[0], shape], [values]))
+                output.name = values
         return OnnxModel(model.SerializeToString())
 
     def scaled(self, scale: float, boxes: tuple[int, int] | None) -> OnnxModel:
@@ -110,6 +115,8 @@ class OnnxModel(RunnableModel):
             raise TargetError(
                 "in ONNX that needs a global pool between a picture and vectors. Leave --scale out."
             )
+        if port.free_axes:
+            raise TargetError("its input has no fixed size. Give it smaller pictures, and leave --scale out.")
         model, inner = onnx.load_from_string(self._content), f"{port.name}#resized"
         size = inner_size((port.shape[2], port.shape[3]), scale, FINEST_STEP, joins_sizes=False)
         # The small surplus keeps the product from being rounded down.

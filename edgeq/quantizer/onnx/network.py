@@ -103,7 +103,7 @@ class NetworkReader:
     def _node(self, site: Site) -> Node:
         inputs = tuple(name for name in names_read(site.node) if name in self._activations)
         weights = self._weights(site) if site.has_matrix else None
-        kind, is_channelwise = self._kind(site, weights, inputs), self._is_channelwise(site, inputs)
+        kind, is_channelwise = self._kind(site, weights, inputs), self._is_channelwise(site)
         is_dense = kind is Kind.DENSE and site.outputs[0] not in self._layout.channels_first
         return Node(
             site.node.name,
@@ -144,7 +144,7 @@ class NetworkReader:
         rank = len(self._layout.float_shapes[site.node.input[0]])
         return [int(axis) % rank for axis in (given[0] if given else site.attribute("axes", []))]
 
-    def _is_channelwise(self, site: Site, inputs: tuple[str, ...]) -> bool:
+    def _is_channelwise(self, site: Site) -> bool:
         layout, shapes = self._layout, self._layout.float_shapes
         tensors = [*site.node.input[: 2 if site.kind in ("Add", "Sub") else 1], *site.outputs]
         if site.kind not in CHANNELWISE or not all(shapes.get(name) for name in tensors):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -128,6 +129,18 @@ def _simplify(model: Any) -> None:
     model.graph.initializer.extend(simpler.graph.initializer)
 
 
+def _with_own_biases(model: Any) -> None:
+    """Exporters store equal constants once, but a layer's bias is rescaled and corrected for it alone."""
+    vectors = {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) == 1}
+    readings = Counter(name for node in nested_nodes(model.graph) for name in node.input)
+    for node in model.graph.node:
+        bias = node.input[2] if node.op_type in ("Conv", "Gemm") and node.input[2:] else ""
+        if bias in vectors and readings[bias] > 1:
+            node.input[2] = f"{node.output[0]}#bias"
+            model.graph.initializer.append(vectors[bias])
+            model.graph.initializer[-1].name = node.input[2]
+
+
 def plain_form(content: bytes, passes: OptionalPasses) -> Any:
     """Every node has a name of its own, and a layer keeps the one that `inspect` shows."""
     model = name_nodes(onnx.load_from_string(content))
@@ -140,7 +153,10 @@ def plain_form(content: bytes, passes: OptionalPasses) -> Any:
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
             model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
     gather_constants(model)
-    with passes.trying("simplify"):
-        _simplify(model)
+    # The runtime would spell a Bernoulli out in other nodes, which could not be given the source's draws.
+    if all(node.op_type != "Bernoulli" for node in nested_nodes(model.graph)):
+        with passes.trying("simplify"):
+            _simplify(model)
+    _with_own_biases(model)
     # A copy, since protobuf frees nothing of a message until all of it goes.
     return onnx.load_from_string(name_nodes(model).SerializeToString())

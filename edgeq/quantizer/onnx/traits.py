@@ -14,7 +14,7 @@ from edgeq.quantizer.costs import INTEGERS
 from edgeq.runtime.cpu_profile import Measure, time_ratio
 from edgeq.runtime.onnx import OnnxSession
 
-SIGNED_WEIGHTS = "signed weights, against unsigned"
+SIGNED_WEIGHTS = "signed weights at all 8 bits, against unsigned"
 LEAKY_AS_SUM = "an int8 LeakyRelu as a sum, against a table"
 
 INPUT_SHAPE, WEIGHTS_SHAPE = (1, 128, 48, 48), (128, 128, 1, 1)
