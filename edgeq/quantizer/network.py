@@ -43,7 +43,7 @@ class Node:
 
     name: str
     kind: Kind
-    inputs: tuple[Activation, ...]  # constants are left out
+    inputs: tuple[Activation, ...]  # constants are left out, and what its weights multiply comes first
     outputs: tuple[Activation, ...]
     weights: Weights | None = None
     constants: tuple[Floats, ...] = ()  # that a node with no weights computes with

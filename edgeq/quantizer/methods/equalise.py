@@ -38,7 +38,8 @@ def _streams(network: Network) -> Iterator[Stream]:
     for first in network.weighted:
         if first.outputs[0] in seen:
             continue
-        stream, is_closed = Stream([first.outputs[0]], [], []), True
+        stream = Stream([first.outputs[0]], [], [])
+        is_closed = True
         seen.add(first.outputs[0])
         for tensor in stream.tensors:
             writer = network.producers.get(tensor)
@@ -54,10 +55,21 @@ def _streams(network: Network) -> Iterator[Stream]:
                     is_closed &= node.is_scalable
                     stream.writers.append(node)
                 else:
-                    is_closed &= node.weights.channels > 0 and node.inputs == (tensor,)
+                    is_closed &= node.weights.channels > 0 and tensor not in node.inputs[1:]
                     stream.readers.append(node)
         if is_closed and stream.readers:
             yield stream
+
+
+def _scalable_inputs(network: Network, streams: list[Stream]) -> list[Stream]:
+    """Those whose factors no layer before can take, as after a layer norm or a GELU."""
+    closed = {tensor for stream in streams for tensor in stream.tensors}
+    found = []
+    for tensor in network.scalable:
+        readers = [node for node in network.consumers[tensor] if node.weights and node.inputs[0] == tensor]
+        if tensor not in closed:
+            found.append(Stream([tensor], [], readers))
+    return found
 
 
 def _measured(network: Network, stream: Stream, observed: Observed, bits: int, trust: float) -> Floats | None:
@@ -69,9 +81,8 @@ def _measured(network: Network, stream: Stream, observed: Observed, bits: int, t
     factors = measured_factors(list(reaches.values()), readers, rooms, bits)
     if stream.writers:
         return factors
-    before, after = (
-        sum(reader.noise(x, bits) for reader in readers) for x in (np.ones_like(factors), factors)
-    )
+    before = sum(reader.noise(np.ones_like(factors), bits) for reader in readers)
+    after = sum(reader.noise(factors, bits) for reader in readers)
     return factors if before > WORTH_A_PRODUCT * after else None
 
 
@@ -87,10 +98,8 @@ def equalise(network: Network, observed: Observed | None, weight_bits: int, trus
     grown: dict[Activation, Floats] = {}
     scaled: dict[Activation, Floats] = {}
     streams = list(_streams(network))
-    closed = {tensor for stream in streams for tensor in stream.tensors}
-    for tensor in network.scalable if observed else ():
-        if tensor not in closed:  # no layer before can take its factors, as after a layer norm or a GELU
-            streams.append(Stream([tensor], [], [node for node in network.consumers[tensor] if node.weights]))
+    if observed:
+        streams += _scalable_inputs(network, streams)
     for stream in streams:
         if observed:
             factors = _measured(network, stream, observed, weight_bits, trust)

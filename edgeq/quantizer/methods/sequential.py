@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -67,15 +68,23 @@ def _moments(
     network, effort = graph.network, context.effort
     usual_rows = int(effort.patch_rows * (GROUPED_ROWS_SHARE if weights.groups > 1 else 1))
     rows = max(usual_rows, effort.patch_rows_per_input * weights.inputs)
-    if pool := network.pool_before(node):
-        watched, unfold = pool.inputs[0], partial(pooled_patches, samples=len(samples))
+    watched = own_input = node.inputs[0]
+    pool = network.pool_before(node)
+    # A scalable activation is read with its factors, which the pool does not see.
+    if pool and pool.inputs[0] not in network.scalable:
+        watched = pool.inputs[0]
     else:
-        watched, unfold = node.inputs[0], partial(patches)
         samples = samples.first(max(SPARE_POSITIONS * rows // network.positions_of(node), fewest))
+    rows_each = math.ceil(rows / len(samples))
 
     def rows_from(replay: Replay) -> Iterator[Floats]:
         for seed, values in enumerate(replay.values(watched, len(samples))):
-            yield unfold(graph.as_read(watched, values), weights, -(-rows // len(samples)), seed)
+            values = graph.as_read(watched, values)
+            if watched is own_input:
+                yield patches(values, weights, rows_each, seed)
+            else:
+                pooled = pooled_patches(values, weights, rows_each, seed, len(samples))
+                yield graph.as_read(own_input, pooled) if own_input in network.scalable else pooled
 
     matrices = np.ascontiguousarray(weights.matrix.reshape(weights.groups, -1, weights.inputs))
     moments = Moments(matrices, centred, context.threads)

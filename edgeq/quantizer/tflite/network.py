@@ -19,7 +19,7 @@ from edgeq.quantizer.tflite.graph.operators import (
     row_of,
 )
 from edgeq.quantizer.tflite.graph.restore import representable_range
-from edgeq.quantizer.tflite.graph.weights import as_weights, has_weights, is_table_lookup
+from edgeq.quantizer.tflite.graph.weights import as_weights, data_of, has_weights, is_table_lookup
 
 BOUNDS = {RELU: (0.0, math.inf), RELU6: (0.0, 6.0)}  # by fused activation
 KINDS = {
@@ -77,11 +77,16 @@ def _node(whole: Graph, operator: Operator, has_roots: bool) -> Node:
     row, ending = row_of(operator), fused_activation(operator)
     weights = as_weights(whole, operator) if has_weights(operator) else None
     constants = [t.data for t in operator.operands if t.data is not None and t.type == "float32"]
-    is_scalable = weights is not None and operator.outputs[0].shape[-1:] == (weights.outputs,)
+    inputs = tuple(tensor for tensor in operator.operands if tensor.data is None)
+    is_scalable = False
+    if weights and row and row.role is Role.WEIGHTED:
+        # A transposed convolution takes its size first, and its values after that.
+        inputs = tuple(sorted(inputs, key=lambda tensor: tensor is not data_of(operator)))
+        is_scalable = operator.outputs[0].shape[-1:] == (weights.outputs,)
     return Node(
         operator.name,
         _kind(operator, has_roots),
-        tuple(tensor for tensor in operator.operands if tensor.data is None),
+        inputs,
         operator.outputs,
         weights,
         constants=() if weights else tuple(constants),
