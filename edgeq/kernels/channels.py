@@ -26,8 +26,12 @@ class Channels:
     peaks: list[Floats] = field(default_factory=list)  # each sample's lows and highs
 
     @classmethod
-    def empty(cls, width: int) -> Channels:
-        return cls(*np.zeros((2, 2, width), np.float32), *np.zeros((2, width), np.float32))
+    def empty(cls, shape: tuple[int, ...]) -> Channels:
+        """A scalar, or a tensor that was empty, has one channel."""
+        width = max(shape[-1], 1) if shape else 1
+        lows, highs = np.zeros((2, 2, width), np.float32)
+        mean, power = np.zeros((2, width), np.float32)
+        return cls(lows, highs, mean, power)
 
     @property
     def range(self) -> tuple[float, float]:

@@ -29,7 +29,8 @@ def reach_of(channels: Channels, trust: float) -> Floats:
     every channel may go as far as any.
     """
     halves = np.maximum(-channels.lows, channels.highs)
-    larger, top = halves.max(0), max(float(halves.max()), 1e-30)
+    larger = halves.max(0)
+    top = max(float(halves.max()), 1e-30)
     disagreement = larger / np.maximum(halves.min(0), top * 1e-6)
     return np.asarray(np.clip(larger * HEADROOM * np.sqrt(disagreement), top / MAX_FACTOR**trust, top))
 

@@ -54,7 +54,8 @@ def _per_input(values: Floats, weights: Weights) -> Floats:
 
 def round_alone(weights: Weights, scheme: Scheme, inputs: Channels | None, correct_bias: bool) -> Rounded:
     """With no knowledge of the other layers; `inputs` says which columns matter, and their means."""
-    matrix, importance, mean = weights.matrix, None, None
+    matrix = weights.matrix
+    importance = mean = None
     if inputs is not None and weights.channels and np.isfinite(inputs.power).all():
         spread = inputs.variance if correct_bias else inputs.power
         importance = _per_input(spread / (spread.mean() + 1e-30) + 0.05, weights)
@@ -114,6 +115,8 @@ def _best_stretch(
     for stretch in STRETCHES:
         other = gptq.round_with_feedback(problem, scale * stretch, low, high)
         loss = problem.loss(other * (scale * stretch))
-        better, best_loss = loss < best_loss, np.minimum(loss, best_loss)
-        codes, best_scale = np.where(better, other, codes), np.where(better, scale * stretch, best_scale)
+        better = loss < best_loss
+        codes = np.where(better, other, codes)
+        best_scale = np.where(better, scale * stretch, best_scale)
+        best_loss = np.minimum(loss, best_loss)
     return codes, best_scale

@@ -64,7 +64,8 @@ class GraphBackend(FormatBackend):
 
     def __init__(self, opened: OpenedSource, base: Spec) -> None:
         """It quantizes the model that `base` names, at that inner resolution."""
-        super().__init__(request := opened.request, opened.progress)
+        request = opened.request
+        super().__init__(request, opened.progress)
         self.opened, self.base = opened, base
         self.source, self.inputs, self.notes = opened.model, opened.inputs, opened.notes
         self.verifier, self.reference = opened.verifier, opened.verifier.reference
@@ -92,11 +93,12 @@ class GraphBackend(FormatBackend):
 
     @cached_property
     def unquantized(self) -> RunnableModel:
-        model, task, base = self.source, self.reference.judge.recognised, self.base
+        model, base = self.source, self.base
         if base.source:
             model = self.open(Path(self.request.also[base.source])).standing_in_for(self.source)
         if base.scale == 1:
             return model
+        task = self.reference.judge.recognised
         try:
             if isinstance(task, Boxes) and task.coordinates is None:
                 raise TargetError("its boxes are relative to anchors that only the application has.")
@@ -151,7 +153,8 @@ class GraphBackend(FormatBackend):
             calibration = Calibration(
                 self.context, self.graph, samples, self.source.inputs, trust, is_saturated
             )
-            self._calibrations, self._search_references = {recipe.widen: calibration}, {}
+            self._calibrations = {recipe.widen: calibration}
+            self._search_references.clear()
         return self._calibrations[recipe.widen]
 
     def search_reference(self, recipe: Recipe) -> Reference:
@@ -178,9 +181,8 @@ class GraphBackend(FormatBackend):
     def verified(self, recipe: Recipe, verifier: Verifier | None = None) -> Candidate:
         try:
             if any(layer.is_compensated for layer in recipe.plan.values()):
-                self.reference.rows_of(
-                    self.draft(recipe), 1
-                )  # an abort is survived here, but not in rounding
+                # An abort is survived here, but not in rounding.
+                self.reference.rows_of(self.draft(recipe), 1)
             model = self.unquantized if recipe.precision == FLOAT else self.calibration(recipe).build(recipe)
             self.progress(Progress("verifying"))
             return Candidate(recipe, model, (verifier or self.verifier).quality_of(model))
@@ -216,9 +218,10 @@ class GraphBackend(FormatBackend):
                     "Compare variants of one model."
                 )
         samples = compared_samples(models[0], request)
-        reference, qualities = Reference.of(models[0], samples, request), []
+        reference = Reference.of(models[0], samples, request)
         looks = EFFORT[request.effort].condition_looks[-1:]
         verifier = Verifier(reference, alterations_for(models[0], samples, request), looks)
+        qualities = []
         for done, (path, model) in enumerate(zip(paths, models, strict=True)):
             progress(Progress(f"running {path.name}", done, len(models)))
             try:

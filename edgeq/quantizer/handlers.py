@@ -23,6 +23,7 @@ from edgeq.quantizer.jobs import (
     Compared,
     CompareJob,
     ConvertJob,
+    FirstBuildJob,
     InspectJob,
     MeasureJob,
     Refused,
@@ -54,11 +55,13 @@ def _outcome(job: BuildJob, backend: FormatBackend, spec: Spec, rules: RecipeFil
         source_card, card = backend.measure({spec: candidate})
     except EdgeqError as error:
         return Refused(spec, str(error), error.exit_code)
-    notes, report = notes_on(planner, candidate, card, source_card), None
+    notes = notes_on(planner, candidate, card, source_card)
+    report = None
     if job.report and isinstance(backend, GraphBackend):
         from edgeq.quantizer.reporting.report import write_report
 
-        write_report(report := Path(f"{path}.html"), backend, spec, candidate, [*backend.notes, *notes])
+        report = Path(f"{path}.html")
+        write_report(report, backend, spec, candidate, [*backend.notes, *notes])
     weights = shares(backend.weight_counts(candidate))
     recipe = planner.recipe_text(candidate.recipe) if candidate.recipe.plan else None
     candidate.model.save(path)  # a full disk fails the job, as it is no verdict on the model
@@ -66,7 +69,8 @@ def _outcome(job: BuildJob, backend: FormatBackend, spec: Spec, rules: RecipeFil
 
 
 def build(job: BuildJob, emit: Emit) -> BuildResult:
-    request, building = job.request, ""
+    request = job.request
+    building = ""
 
     def progress(update: Progress) -> None:
         emit(replace(update, stage=f"{building}: {update.stage}") if building else update)
@@ -76,8 +80,10 @@ def build(job: BuildJob, emit: Emit) -> BuildResult:
     backend = kind.start(request, job.folder, progress)
     outcomes = []
     for spec in job.specs:
-        building, backend = spec.name, backend.for_spec(spec)
-        outcomes.append(outcome := _outcome(job, backend, spec, rules))
+        building = spec.name
+        backend = backend.for_spec(spec)
+        outcome = _outcome(job, backend, spec, rules)
+        outcomes.append(outcome)
         emit(outcome)
         if isinstance(outcome, Built) and job.is_enough(outcome.card):
             break
@@ -89,10 +95,21 @@ def check(job: CheckJob, emit: Emit) -> Checked:
     inputs = open_inputs(model, job.request)
     reference = Reference.of(model, inputs.verification.first(CHECKED_SAMPLES), job.request)
     notes = with_preparation_checked(inputs.notes, reference, job.request)
-    return Checked(notes, check_models(job, model), model.can_scale and not inputs.calibration.made_up)
+    return Checked(notes, _check_models(job, model), model.can_scale and not inputs.calibration.made_up)
 
 
-def check_models(job: CheckJob, model: RunnableModel) -> str | None:
+def check_and_build(job: FirstBuildJob, emit: Emit) -> BuildResult:
+    """In one process, so that the samples are read only once."""
+    model = open_model(Path(job.request.model))
+    change = _check_models(job, model)
+    can_scale = model.can_scale
+    del model  # the build opens its own
+    result = build(job, emit)
+    emit(Checked(result.notes, change, can_scale))
+    return result
+
+
+def _check_models(job: CheckJob | FirstBuildJob, model: RunnableModel) -> str | None:
     """Refuses what cannot be stored. Returns how its ports differ from the replaced model's."""
     if not model.is_one_file:
         raise InputError(f"{model.path}: keeps its weights in other files. Save it as one file to store it.")

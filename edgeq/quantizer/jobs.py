@@ -83,7 +83,7 @@ class CheckJob(Job[Checked]):
 class FirstBuildJob(BuildJob):
     """A build from samples that does a CheckJob's work too, and sends its result as the last event."""
 
-    handler = "edgeq.quantizer.first_build:check_and_build"
+    handler = f"{HANDLERS}:check_and_build"
 
     replaces: Path | None = None
 

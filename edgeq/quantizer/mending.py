@@ -50,9 +50,9 @@ def _choosing_and_reporting(backend: GraphBackend) -> tuple[Verifier, Verifier]:
 
 def _judged(candidate: Candidate, verifier: Verifier) -> Candidate:
     assert isinstance(candidate.model, RunnableModel)
-    return (
-        candidate if candidate.refusal else replace(candidate, quality=verifier.quality_of(candidate.model))
-    )
+    if candidate.refusal:
+        return candidate
+    return replace(candidate, quality=verifier.quality_of(candidate.model))
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def _raised(planner: GraphPlanner, chooser: Chooser, candidate: Candidate, aim: 
 
 def mended(planner: GraphPlanner, first: Candidate) -> Candidate:
     """`first` itself, if nothing mends it."""
-    floor, (choosing, reporting) = planner.request.min_quality, _choosing_and_reporting(planner.backend)
+    floor = planner.request.min_quality
+    choosing, reporting = _choosing_and_reporting(planner.backend)
     best = failed = _judged(first, choosing)
     chooser = Chooser(choosing, 1 - first.quality.value, best.quality.divergence)
     if _may_need_widening(planner, first):

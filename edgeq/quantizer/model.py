@@ -78,8 +78,11 @@ class RunnableModel(ModelFile):
     @property
     def can_scale(self) -> bool:
         """Whether a smaller inner resolution is worth trying."""
-        axis = channel_axis(port := self.inputs[0])
-        sides = () if axis is None or port.free_axes else port.shape[-3:-1] if axis == -1 else port.shape[-2:]
+        port = self.inputs[0]
+        axis = channel_axis(port)
+        if axis is None or port.free_axes:
+            return False
+        sides = port.shape[-3:-1] if axis == -1 else port.shape[-2:]
         return min(sides, default=0) >= SMALLEST_SIDE
 
     def has_state(self, samples: Samples) -> bool:

@@ -16,7 +16,7 @@ from edgeq.notes import Note, note
 from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.efforts import GROUPED_ROWS_SHARE
 from edgeq.quantizer.graph_backend import GraphBackend
-from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Plan, Reason, Why
+from edgeq.quantizer.layer import ACTIVATION_BITS, FLOAT_LAYER, Layer, Reason, Why
 from edgeq.quantizer.methods import guards
 from edgeq.quantizer.methods.calibration import compensable_layers, unobserved_layers
 from edgeq.quantizer.network import Node
@@ -68,15 +68,11 @@ class GraphPlanner(Planner):
             return Layer(
                 "int4", activations, "auto", method=self.effort.few_bit_method, calibrator=calibrator
             )
-        cheap = [
-            weights for weights in self.network.weighted.values() if self._is_cheap_to_compensate(weights)
-        ]
-        method = (
-            "gptq" if cheap and len(cheap) >= COMPENSATED_SHARE * len(self.network.weighted) else "nearest"
-        )
-        return Layer(
-            "int8", "int16" if self.precision == "int16" else "int8", method=method, calibrator=calibrator
-        )
+        cheap = sum(map(self._is_cheap_to_compensate, self.network.weighted.values()))
+        is_worthwhile = cheap and cheap >= COMPENSATED_SHARE * len(self.network.weighted)
+        activations = "int16" if self.precision == "int16" else "int8"
+        method = "gptq" if is_worthwhile else "nearest"
+        return Layer("int8", activations, method=method, calibrator=calibrator)
 
     def _is_cheap_to_compensate(self, weights: Weights) -> bool:
         """By the values that are gathered for it, in rows of a dense layer."""
@@ -110,23 +106,23 @@ class GraphPlanner(Planner):
         return replace(layer, method="nearest" if layer.weights == "int8" else "mse")
 
     def changed(self, recipe: Recipe, reasons: Mapping[str, Why], **changes: str) -> Recipe:
-        layers: Plan = {}
+        plan = dict(recipe.plan)
         for name, why in reasons.items():
-            if before := recipe.plan.get(name):
+            if before := plan.get(name):
                 after = self.settle(name, replace(before, why=why, **changes))  # type: ignore[arg-type]
-                layers[name] = before if after == before else after
-        return recipe.with_layers(layers)
+                plan[name] = before if after == before else after  # one that is unchanged keeps its reason
+        return replace(recipe, plan=plan)
 
     def changed_nodes(self, recipe: Recipe, reasons: Reasons, **changes: str) -> Recipe:
         return self.changed(recipe, {node.name: why for node, why in reasons}, **changes)
 
     def first_recipe(self) -> Recipe:
-        backend, is_four_bit = self.backend, self.precision in FOUR_BIT
+        backend = self.backend
         names = [name for name, info in backend.layers.items() if info.is_quantizable]
         recipe = Recipe(
             self.precision,
             equalise=self._equalisation(),
-            correct_bias=is_four_bit or not (self.precision == "fp16" or self.effort.is_hasty),
+            correct_bias=self.precision in FOUR_BIT or not (self.precision == "fp16" or self.effort.is_hasty),
             widen=backend.usual_widening,
             plan={name: self.settle(name, self.default) for name in names},
         )
@@ -188,15 +184,16 @@ class GraphPlanner(Planner):
         network = self.network
         if self.request.calibrator is None:
             # The largest scores are the rare values that a calibrator would clip.
-            last = (
-                (node, recipe.plan.get(node.name, FLOAT_LAYER).why) for node in guards.last_layers(network)
-            )
-            recipe = self.changed_nodes(recipe, last, calibrator="minmax")
-            recipe = self.changed_nodes(recipe, self._partly_used(recipe), calibrator="downstream")
+            last = guards.last_layers(network)
+            reasons = ((node, recipe.plan[node.name].why) for node in last if node.name in recipe.plan)
+            recipe = self.changed_nodes(recipe, reasons, calibrator="minmax")
+            if not self.backend.calibration(recipe).is_saturated:
+                recipe = self.changed_nodes(recipe, self._partly_used(recipe), calibrator="downstream")
         if self.spec.strict:
             return recipe
         if self.default.activations == "int8":
-            blocks, why = guards.transformer(network), "a transformer's few huge values would take every code"
+            blocks = guards.transformer(network)
+            why = "a transformer's few huge values would take every code"
             dense = ((node, why) for node in blocks if node.weights)
             recipe = self.changed_nodes(recipe, dense, activations="dynamic")
             others = ((node, Reason.BETWEEN_FLOATS) for node in blocks if not node.weights)
@@ -211,9 +208,8 @@ class GraphPlanner(Planner):
 
     def _partly_used(self, recipe: Recipe) -> Reasons:
         """The int8 layers of whose output the next operators let only a part through."""
-        calibration = self.backend.calibration(recipe)
-        ranges = calibration.equalised(recipe).ranges
-        for node in () if calibration.is_saturated else guards.last_layers(self.network):
+        ranges = self.backend.calibration(recipe).equalised(recipe).ranges
+        for node in guards.last_layers(self.network):
             layer = recipe.plan.get(node.name, FLOAT_LAYER)
             if layer.activations == "int8" and ranges.is_partly_used(node.outputs[0]):
                 yield node, layer.why
@@ -223,11 +219,9 @@ class GraphPlanner(Planner):
         for node in self.network.nodes:
             layer = recipe.plan.get(node.name, FLOAT_LAYER)
             if layer.is_static and layer.calibrator == "entropy":
-                output, target = (
-                    node.outputs[0],
-                    Target(ACTIVATION_BITS[layer.activations], layer.is_symmetric),
-                )
-                loss = entropy_loss(ranges.histograms[output], ranges.clip(recipe, output, layer)[1], target)
+                output = node.outputs[0]
+                target = Target(ACTIVATION_BITS[layer.activations], layer.is_symmetric)
+                loss = entropy_loss(ranges.histograms[output], ranges.range_of(recipe, output, layer), target)
                 if loss > recipe.sensitive_kl:
                     why = f"sensitive: its entropy loss of {loss:.2g} is over {recipe.sensitive_kl:g}"
                     yield from ((near, why) for near in (node, *self.network.consumers[output]))
@@ -242,9 +236,8 @@ class GraphPlanner(Planner):
 
         def divergence(option: Recipe) -> float:
             try:
-                return reference.quality_of(
-                    backend.calibration(option).draft(option, is_trial=True)
-                ).divergence
+                draft = backend.calibration(option).draft(option, is_trial=True)
+                return reference.quality_of(draft).divergence
             except ModelRefused:
                 return WORST_DIVERGENCE
 

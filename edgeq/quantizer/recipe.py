@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -52,9 +52,6 @@ class Recipe:
     scale: float | None = None  # the inner resolution
     widen: float = 0.0  # the share of calibration that is altered or drawn
     plan: Plan = field(default_factory=dict)
-
-    def with_layers(self, layers: Plan) -> Recipe:
-        return replace(self, plan=self.plan | layers)
 
 
 @dataclass(frozen=True)
@@ -177,12 +174,10 @@ def read_recipe(path: Path, weights_only: bool = False) -> RecipeFile:
     if len(sections) > MAX_RULES:
         raise document.error("layers", f"more rules than the limit of {MAX_RULES:,}. Use name patterns.")
     rules = tuple(_rule(each, weights_only) for each in sections)
-    recipe = RecipeFile(
-        _given(document, SETTINGS), rules, version if "version" in document else RECIPE_VERSION
-    )
-    if not recipe.settings and not recipe.rules:
+    settings = _given(document, SETTINGS)
+    if not settings and not rules:
         raise InputError(f"{path}: the recipe is empty. Save one with --save-recipe and edit that.")
-    return recipe
+    return RecipeFile(settings, rules, version if "version" in document else RECIPE_VERSION)
 
 
 def _literal(name: str) -> str:
@@ -207,7 +202,7 @@ def recipe_text(recipe: Recipe, keys: Collection[str], default: Layer, exception
     return _document_text(settings, rules)
 
 
-def rules_text(settings: Mapping[str, Any], plan: Plan, keys: Collection[str] = LAYER_SETTINGS) -> str:
+def rules_text(settings: Mapping[str, Any], plan: Plan, keys: Collection[str]) -> str:
     """A recipe with one rule for each layer."""
     rules = [
         {"name": _literal(name)} | {key: value for key, value in _fields(layer).items() if key in keys}

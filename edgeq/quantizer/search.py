@@ -73,7 +73,8 @@ def _added_bytes(step: Step, info: LayerInfo, layer: Layer) -> int:
 
 def all_steps(planner: GraphPlanner, recipe: Recipe, wide: str = "float", top: str = "float32") -> list[Step]:
     """Every way to raise one layer, the most useful first."""
-    backend, names = planner.backend, raisable(planner.backend, recipe)
+    backend = planner.backend
+    names = raisable(backend, recipe)
     noises = sensitivity.measure(backend, backend.search_reference(recipe), recipe, names, activations=True)
 
     def steps_for(name: str) -> Iterator[Step]:
@@ -119,11 +120,8 @@ def _with_fragile_layers_float(planner: GraphPlanner, recipe: Recipe) -> Recipe:
     if not free or is_ruled or not is_fragile or backend.effort.is_hasty:
         return recipe
     # Rounding will undo most of the weights' error, so they are left out of this.
-    recipe_8 = planner.changed(
-        recipe,
-        {name: layer.why for name, layer in recipe.plan.items() if layer.weights == "int4"},
-        weights="int8",
-    )
+    four_bit = {name: layer.why for name, layer in recipe.plan.items() if layer.weights == "int4"}
+    recipe_8 = planner.changed(recipe, four_bit, weights="int8")
     first = backend.calibration_reference(recipe, backend.graph.as_model(), FIRST_LOOK_SAMPLES)
     allowed_loss = 1 - backend.request.target_quality
 
@@ -138,26 +136,23 @@ def _with_fragile_layers_float(planner: GraphPlanner, recipe: Recipe) -> Recipe:
     for name in sorted(free, key=noises.__getitem__, reverse=True)[: min(most_layers, len(free) // 2)]:
         widened = backend.layers[name].weights // 2 if recipe.plan[name].weights == "int4" else 0
         steps.append(Step(name, "activations", "float", noises[name], CONVERSIONS_BYTES + widened))
-    steps, per_gain = by_value(_with_time(backend, recipe_8, steps)), noise / max(sum(noises.values()), 1e-30)
-    why, most_work = (
-        "int8 activations there cost the most quality",
-        most_slowdown * backend.costs.work_of(recipe_8.plan),
-    )
+    per_gain = noise / max(sum(noises.values()), 1e-30)
+    most_work = most_slowdown * backend.costs.work_of(recipe_8.plan)
+    why = "int8 activations there cost the most quality"
     chosen: list[Step] = []
-    for step in steps:
+    for step in by_value(_with_time(backend, recipe_8, steps)):
         if first.expected_loss(noise) <= SAFETY * allowed_loss:
             break
-        if backend.costs.work_of((raised := taken(planner, recipe_8, [step], why)).plan) <= most_work:
-            recipe_8, noise = raised, max(noise - step.gain * per_gain, 0)
+        raised = taken(planner, recipe_8, [step], why)
+        if backend.costs.work_of(raised.plan) <= most_work:
+            recipe_8 = raised
+            noise = max(noise - step.gain * per_gain, 0)
             chosen.append(step)
     return taken(planner, recipe, chosen, why)
 
 
 def _steps_to_int8(
-    planner: GraphPlanner,
-    recipe: Recipe,
-    reference: Reference | None,
-    most_bytes: float = math.inf,
+    planner: GraphPlanner, recipe: Recipe, reference: Reference | None, most_bytes: float = math.inf
 ) -> list[Step]:
     """The most noise removed for each byte first. With no reference, layers count as equally noisy."""
     backend = planner.backend
@@ -171,7 +166,7 @@ def _steps_to_int8(
     for name in names:
         gain = noises[name].weights if noises else 1.0
         steps.append(Step(name, "weights", "int8", gain, (backend.layers[name].weights + 1) // 2))
-    return sorted(steps, key=lambda step: -step.gain / step.cost_bytes)
+    return by_value(steps)
 
 
 def _with_spare_bytes_spent(planner: GraphPlanner, recipe: Recipe) -> Recipe:
@@ -206,7 +201,8 @@ def _up_to_size(planner: GraphPlanner, recipe: Recipe, steps: list[Step]) -> Rec
 
 
 def _allowed_noise(backend: GraphBackend, recipe: Recipe) -> float:
-    reference, allowed_loss = backend.search_reference(recipe), (1 - backend.request.target_quality) * SAFETY
+    reference = backend.search_reference(recipe)
+    allowed_loss = (1 - backend.request.target_quality) * SAFETY
     low, high = 1e-12, 100.0
     for _ in range(30):
         middle = math.sqrt(low * high)
@@ -222,7 +218,8 @@ def _trial(backend: GraphBackend, recipe: Recipe) -> float:
         name: replace(layer, method="gptq") if layer.is_compensated else layer
         for name, layer in recipe.plan.items()
     }
-    model = calibration.build(replace(recipe, plan=plan, io=None), samples.after(unseen * (len(samples) > 1)))
+    seen = samples.after(unseen) if len(samples) > 1 else samples
+    model = calibration.build(replace(recipe, plan=plan, io=None), seen)
     return backend.search_reference(recipe).noise_of(model, unseen)
 
 

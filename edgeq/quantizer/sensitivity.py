@@ -84,7 +84,7 @@ def measure(
 ) -> dict[str, Noise]:
     groups = min(len(names), backend.most_probes)
     weighted = {name for name in names if backend.layers[name].channels}
-    probes = groups + activations * min(len(weighted), groups)
+    probes = groups + min(len(weighted), groups) if activations else groups
     samples = _samples_each(backend, probes)
 
     def alone(reference: Reference, plan: Plan) -> float:
@@ -101,7 +101,8 @@ def measure(
             for name, layer in layers.items()
             if name in weighted or layer.weights == "float16"
         }
-        from_weights, from_all = alone(reference, weights_only) if weights_only else floor, floor
+        from_weights = alone(reference, weights_only) if weights_only else floor
+        from_all = floor
         if activations and any(layer.activations != "float" for layer in layers.values()):
             from_all = alone(reference, layers)
         return Noise(max(from_weights - floor, 0), max(from_all - from_weights, 0))

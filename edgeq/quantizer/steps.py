@@ -52,9 +52,11 @@ def fewest(steps: Sequence[Step], remaining: float) -> list[Step]:
 def cheapest(steps: Sequence[Step], remaining: float) -> list[Step]:
     """As `enough`, but a large last layer often overshoots, so a cheaper ending is looked for."""
     run = enough(steps, remaining)
+    if not run:
+        return run
     needed = sum(step.gain for step in steps) - remaining
     options = [run]
-    for last in steps[len(run) - 1 :] if run else ():
+    for last in steps[len(run) - 1 :]:
         option = [*run[:-1], last]
         slack = sum(step.gain for step in option) - needed
         if slack >= 0:

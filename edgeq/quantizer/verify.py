@@ -128,7 +128,8 @@ class Reference(Questions):
             answers, is_random = questions.first_answers()
             evidence = questions.evidence_from(answers, samples.first(len(answers)))
             may_unsquash = not request.metric and request.task in ("auto", "classes")
-            if unsquashed := saturated_outputs(evidence) if may_unsquash else ():
+            unsquashed = saturated_outputs(evidence) if may_unsquash else ()
+            if unsquashed:
                 answers, is_random = replace(questions, unsquashed=unsquashed).first_answers()
                 evidence = questions.evidence_from(answers, samples.first(len(answers)))
                 evidence = replace(evidence, last_operators=(), labels=None)

@@ -46,7 +46,7 @@ def test_a_layer_that_only_adds_a_scaled_input_keeps_its_weights():
     )
     shapes = dict.fromkeys(("x", "inner", "y"), (1, SIZE))
     network = Network(nodes, ("x",), ("y",), shapes, frozenset(shapes), scalable=("x",))
-    channels = Channels.empty(SIZE)
+    channels = Channels.empty(shapes["x"])
     for half in (0, 1):
         channels.record(rng.normal(size=(64, SIZE)).astype(np.float32) * UNEVEN, half, 0.5, False)
     found = equalise(network, dict.fromkeys(shapes, channels), 8, trust=1)

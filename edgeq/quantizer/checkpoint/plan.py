@@ -18,7 +18,7 @@ from edgeq.kernels.tensors import Choice, dequantize, quantize
 from edgeq.quantizer.checkpoint.errors import error_of
 from edgeq.quantizer.layer import Layer, Plan
 from edgeq.quantizer.recipe import RecipeFile, read_recipe
-from edgeq.quantizer.steps import Step, within
+from edgeq.quantizer.steps import Step, by_value, within
 
 WEIGHTS_OF = {"fp16": "float16", "int16": "int16", "int4": "int4", "mixed4_8": "int4"}  # else int8
 WIDER = {"int4": "int8", "mixed4_8": "int8", "mixed8_16": "float16"}
@@ -129,7 +129,7 @@ class TensorPlanner:
                 cost = max(_stored_bytes(tensor, wide) - _stored_bytes(tensor, layer), 1)
                 if cost <= spare_bytes:
                     steps.append(Step(name, "weights", weights, _noise(tensor, layer), cost))
-        chosen = within(sorted(steps, key=lambda step: -step.gain / step.cost_bytes), spare_bytes)
+        chosen = within(by_value(steps), spare_bytes)
         why = "it gains most for its bytes"
         return {step.layer: replace(self._layer(step.layer, weights), why=why) for step in chosen}
 

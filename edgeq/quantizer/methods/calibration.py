@@ -83,12 +83,14 @@ class Calibration:
         self._equalised.clear()
 
     def _equalise(self, kind: str) -> Equalised:
-        graph, factors = self.graph, {}
+        graph = self.graph
+        factors = {}
         observed = self.observed() if kind in EQUALISED_ON_SAMPLES else None
         if kind != "none":
             with self.context.passes.trying("equalise"):
                 found = equalise(graph.network, observed, 4 if kind == "int4" else 8, self.trust)
-                graph, factors = graph.with_weights(found.weights, found.scaled), found.grown
+                graph = graph.with_weights(found.weights, found.scaled)
+                factors = found.grown
         self.graph.release_memory()
         return Equalised(graph, Ranges(self.context, graph, self.samples, self.trust, self.observed, factors))
 
@@ -96,24 +98,27 @@ class Calibration:
         if layer.is_compensated and node.name in self._compensable:  # then this only stands in for a while
             layer = replace(layer, method="mse" if layer.weights == "int4" else "nearest")
         equalised = self.equalised(recipe)
-        key = node.name, equalised.graph.scheme_for(recipe, node.name, layer), recipe.correct_bias
+        scheme = equalised.graph.scheme_for(recipe, node.name, layer)
+        key = node.name, scheme, recipe.correct_bias
         if key not in equalised.rounded:
-            weights, channels = equalised.graph.weights_to_round(node), None
+            weights = equalised.graph.weights_to_round(node)
+            channels = None
             wants_inputs = recipe.correct_bias or (layer.method != "nearest" and not self.samples.made_up)
             if wants_inputs and node.inputs and node.name not in self._unobserved and not weights.is_shared:
                 channels = equalised.ranges.channels(node.inputs[0])
-            equalised.rounded[key] = round_alone(weights, key[1], channels, recipe.correct_bias)
+            equalised.rounded[key] = round_alone(weights, scheme, channels, recipe.correct_bias)
         return equalised.rounded[key]
 
     def _plainly(self, recipe: Recipe, is_trial: bool) -> Calibrated:
         """With each layer's weights rounded on their own, which takes little time."""
-        equalised, rounded = self.equalised(recipe), {}
+        equalised = self.equalised(recipe)
+        rounded = {}
         for name, node in equalised.graph.network.by_name.items():
             layer = recipe.plan.get(name, FLOAT_LAYER)
             if node.weights and layer.has_integer_weights:
                 rounded[name] = self._round_alone(recipe, node, layer)
-        clip = partial(equalised.ranges.clip, recipe)
-        return Calibrated(recipe, lambda *wanted: clip(*wanted)[1], rounded, self.is_saturated, is_trial)
+        range_of = partial(equalised.ranges.range_of, recipe)
+        return Calibrated(recipe, range_of, rounded, self.is_saturated, is_trial)
 
     def draft(self, recipe: Recipe, is_trial: bool = False) -> RunnableModel:
         """As large and as fast as the real build, and less accurate."""
@@ -121,13 +126,12 @@ class Calibration:
 
     def build(self, recipe: Recipe, trial_samples: Samples | None = None) -> RunnableModel:
         """With `trial_samples`, only its outputs matter, and it learns from no other samples."""
-        graph, calibrated = self.equalised(recipe).graph, self._plainly(recipe, trial_samples is not None)
-        layers = {node: recipe.plan.get(node.name, FLOAT_LAYER) for node in graph.network.weighted}
-        chosen = [
-            node for node, layer in layers.items() if layer.is_compensated and node.name in self._compensable
-        ]
+        graph = self.equalised(recipe).graph
+        calibrated = self._plainly(recipe, is_trial=trial_samples is not None)
+        compensable = (node for node in graph.network.weighted if node.name in self._compensable)
+        chosen = [node for node in compensable if recipe.plan.get(node.name, FLOAT_LAYER).is_compensated]
         samples = self.samples if trial_samples is None else trial_samples
-        if any(layers[node].method == "learned" for node in chosen):
+        if any(recipe.plan[node.name].method == "learned" for node in chosen):
             samples = with_mirror_images(samples, self._ports)  # the last layers see few positions in each
         samples = samples.first(self.context.effort.rounding_samples)
         if chosen:

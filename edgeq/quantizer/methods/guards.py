@@ -38,8 +38,8 @@ def _masked_softmax(network: Network, observed: Observed) -> Reasons:
         wide = [tensor for tensor in node.inputs if _span(tensor, observed) > WIDEST_LOGITS]
         if wide or node.kind is not Kind.SOFTMAX:
             yield node, "a mask or a wide range before a softmax would take every code"
-        for before in filter(None, map(network.producers.get, () if node.weights else wide)):
-            if before not in seen:
+        for before in map(network.producers.get, wide):
+            if before and before not in seen and not node.weights:
                 seen.add(before)
                 pending.append(before)
 
@@ -65,7 +65,8 @@ def _before_steep_functions(network: Network, observed: Observed) -> Reasons:
         if node and node not in seen and tensor in observed and observed[tensor].range[0] >= 0:
             seen.add(node)
             yield node, "a logarithm, root or division follows, which magnifies the error of small values"
-            pending += () if node.weights else node.inputs
+            if not node.weights:
+                pending += node.inputs
 
 
 def unsafe(network: Network, observed: Observed) -> Reasons:
@@ -85,8 +86,8 @@ def last_layers(network: Network) -> list[Node]:
 
 def tail(network: Network) -> Reasons:
     """What follows the last weights: little work, and where small probabilities and scores live."""
-    for node in last_layers(network) if network.weighted else ():
-        if not node.weights:
+    for node in last_layers(network):
+        if network.weighted and not node.weights:
             yield node, Reason.AFTER_WEIGHTS
 
 
@@ -108,7 +109,8 @@ def transformer(network: Network) -> list[Node]:
     Convolutions are left out, unless they are a small part, as a speech encoder's first two are.
     """
     nodes = network.nodes
-    kinds, norms = {node.kind for node in nodes}, [node for node in nodes if node.kind is Kind.NORM]
+    kinds = {node.kind for node in nodes}
+    norms = [node for node in nodes if node.kind is Kind.NORM]
     multiplies = any(node.kind is Kind.PRODUCT and len(node.inputs) == 2 for node in nodes)
     if not norms or not (Kind.ATTENTION in kinds or (multiplies and Kind.SOFTMAX in kinds)):
         return []

@@ -57,7 +57,8 @@ def _run_samples(
     context: Context, graph: FloatGraph, samples: Samples, end: int, tensors: list[Activation], stage: str
 ) -> Iterator[tuple[int, Look]]:
     """After each sample, a way to look at any of `tensors`. As outputs they keep the fast kernels on."""
-    network, inputs = graph.network, samples.inputs(0)
+    network = graph.network
+    inputs = samples.inputs(0)
     watched = [tensor for tensor in tensors if tensor not in network.inputs]
     if end == len(network.nodes):
         watched += network.outputs
@@ -92,9 +93,9 @@ def _observe_portion(
     context: Context, graph: FloatGraph, samples: Samples, end: int, tensors: list[Activation]
 ) -> Observed:
     network = graph.network
-    observed = {tensor: Channels.empty((1, *network.shapes[tensor])[-1] or 1) for tensor in tensors}
+    observed = {tensor: Channels.empty(network.shapes[tensor]) for tensor in tensors}
     rectified = {tensor for tensor, node in network.producers.items() if node.bounds[0] >= 0}
-    shares, spans, seen = (samples.weights / len(samples)).tolist(), _spans(observed), 0
+    shares = (samples.weights / len(samples)).tolist()
     # A sequence's later steps are unlike its first, and samples that the user weighted all count.
     needs_all = network.has_state or samples.carried or samples.all_weights is not None
     are_large = sum(map(network.size_of, tensors)) >= WORTH_THREADS * len(tensors)
@@ -105,6 +106,8 @@ def _observe_portion(
             for tensor in part:
                 observed[tensor].record(look(tensor), number % 2, shares[number], tensor in rectified)
 
+    spans = _spans(observed)
+    seen = 0
     for number, look in _run_samples(context, graph, samples, end, tensors, "calibrating"):
         in_threads([partial(record, tensors[n::threads], number, look) for n in range(threads)], threads)
         seen = number + 1

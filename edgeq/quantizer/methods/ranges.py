@@ -35,8 +35,8 @@ class Ranges:
     _clips: dict[tuple[Activation, str, Target], tuple[str, Range]] = field(default_factory=dict)
 
     def channels(self, tensor: Activation) -> Channels | None:
-        found, factors = self.observed().get(tensor), self.factors.get(tensor)
-        return found if found is None or factors is None else found.times(factors)
+        found = self.observed().get(tensor)
+        return found.times(self.factors[tensor]) if found and tensor in self.factors else found
 
     def extremes(self, tensor: Activation) -> Range:
         channels = self.channels(tensor)
@@ -52,6 +52,9 @@ class Ranges:
             # The extremes come from all of the samples, the histogram from fewer.
             statistics.update(np.array(self.extremes(tensor)), weight=1e-6)
         return histograms
+
+    def range_of(self, recipe: Recipe, tensor: Activation, layer: Layer) -> Range:
+        return self.clip(recipe, tensor, layer)[1]
 
     def clip(self, recipe: Recipe, tensor: Activation, layer: Layer) -> tuple[str, Range]:
         """What chose a tensor's range, and that range."""
@@ -89,7 +92,8 @@ class Ranges:
 
     def _widened(self, tensor: Activation, span: Range, room: float = 1.0) -> Range:
         """The fewer values a range was taken from, the sooner a new input leaves it."""
-        network, seen = self.graph.network, max(self.observed()[tensor].count, 1)
+        network = self.graph.network
+        seen = max(self.observed()[tensor].count, 1)
         for_few = 1 + min(FEW_VALUES_ROOM / seen**0.5, 1) if seen < FEW_VALUES else 1
         room *= max(for_few, calibrators.headroom(network.shapes[tensor], self.trust))
         # Codes beyond a clip are never used, and ONNX Runtime would no longer fuse the clip.

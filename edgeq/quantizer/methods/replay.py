@@ -49,7 +49,8 @@ class Replay:
 
     def _part_up_to(self, wanted: Activation) -> tuple[Part, bool]:
         """The next part, and whether all that later ones read can be carried over its end."""
-        (start, given), nodes = self._cut, self._network.nodes
+        start, given = self._cut
+        nodes = self._network.nodes
         if wanted in given:
             return Part(start, start, given, (wanted,)), False
         if self._network.has_state:  # a part would miss what later ones store
@@ -61,7 +62,8 @@ class Replay:
         return Part(start, end, given, crossing if can_cut else (wanted,)), can_cut
 
     def _advance(self, part: Part, wanted: Activation, count: int) -> Iterator[Floats]:
-        earlier, self._held, room = self._held, deque(), self._held_bytes
+        earlier, self._held = self._held, deque()
+        room = self._held_bytes
         number = 0
         while number < count or (earlier and room >= 0):
             outputs = self._run(part, earlier.popleft() if earlier else self._at_cut(number))

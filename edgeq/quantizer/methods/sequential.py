@@ -37,11 +37,11 @@ FEWEST_SAMPLES = {"int4": 64, "int8": 32}
 
 def _enough_samples(network: Network, nodes: Sequence[Node], fewest: int) -> int:
     """A picture gives a convolution many rows, but a dense layer only one."""
-    unpooled = (node for node in nodes if not network.pool_before(node))
-    needs = (
-        ROWS_PER_INPUT * network.weighted[node].inputs // network.positions_of(node) for node in unpooled
-    )
-    return max(fewest, *needs, 0)
+    needed = fewest
+    for node in nodes:
+        if not network.pool_before(node):
+            needed = max(needed, ROWS_PER_INPUT * network.weighted[node].inputs // network.positions_of(node))
+    return needed
 
 
 def _batches(rows: Iterator[Floats]) -> Iterator[list[Floats]]:
@@ -80,7 +80,7 @@ def _moments(
     def rows_from(replay: Replay) -> Iterator[Floats]:
         for seed, values in enumerate(replay.values(watched, len(samples))):
             values = graph.as_read(watched, values)
-            if watched is own_input:
+            if watched == own_input:
                 yield patches(values, weights, rows_each, seed)
             else:
                 pooled = pooled_patches(values, weights, rows_each, seed, len(samples))
@@ -90,7 +90,8 @@ def _moments(
     moments = Moments(matrices, centred, context.threads)
     streams = [partial(next, _batches(rows_from(replay)), []) for replay in replays]
     threads = context.threads if max(network.size_of(watched), matrices.size) >= WORTH_THREADS else 1
-    sample_weights, done = samples.weights.astype(np.float32), 0
+    sample_weights = samples.weights.astype(np.float32)
+    done = 0
     while all(batches := in_threads(streams, threads)):
         quantized, source = batches
         counts = [own.shape[1] for own in source]
@@ -110,11 +111,12 @@ def round_in_order(
     trust: float,
 ) -> dict[str, Rounded]:
     """`plain` holds weights that were rounded alone. Those of the chosen layers are replaced."""
-    network, recipe, rounded = graph.network, plain.recipe, dict(plain.rounded)
+    network, recipe = graph.network, plain.recipe
+    rounded = dict(plain.rounded)
     fewest = max(FEWEST_SAMPLES.get(layer.weights, 0) for layer in recipe.plan.values())
     if context.effort.stops_early and not (network.has_state or samples.carried):
         samples = samples.first(_enough_samples(network, chosen, fewest))
-    room = min(int((context.memory_bytes or HELD_BYTES / HELD_SHARE) * HELD_SHARE), HELD_BYTES)
+    room = min(int(context.memory_bytes * HELD_SHARE), HELD_BYTES) if context.memory_bytes else HELD_BYTES
     replays = [
         Replay(network, parts, samples, room // 2, max(context.threads // 2, 1))
         for parts in (graph.parts(replace(plain, rounded=rounded, is_trial=True)), graph.parts())
@@ -123,10 +125,8 @@ def round_in_order(
     work = [network.weighted[node].matrix.size + LAYER_OVERHEAD for node in chosen]
     for position, node in enumerate(chosen):
         context.progress(Progress("rounding weights", sum(work[:position]), sum(work)))
-        weights, scheme = (
-            graph.weights_to_round(node),
-            graph.scheme_for(recipe, node.name, recipe.plan[node.name]),
-        )
+        weights = graph.weights_to_round(node)
+        scheme = graph.scheme_for(recipe, node.name, recipe.plan[node.name])
         centred = recipe.correct_bias and weights.bias is not None
         moments = _moments(context, graph, node, weights, replays, samples, fewest, centred)
         if weights.matrix.size > LAYER_OVERHEAD:

@@ -48,6 +48,7 @@ class TFLiteBackend(GraphBackend):
     def weight_counts(self, candidate: Candidate) -> Counter[str]:
         assert isinstance(candidate.model, TFLiteModel)
         counts = weight_counts(candidate.model.parsed)
-        for name, layer in () if counts else candidate.recipe.plan.items():  # all are too small to tell apart
-            counts[layer.weights] += self.layers[name].weights
+        if not counts:  # all are too small to tell apart
+            for name, layer in candidate.recipe.plan.items():
+                counts[layer.weights] += self.layers[name].weights
         return counts

@@ -52,7 +52,8 @@ class TFLiteGraph(FloatGraph):
 
     @classmethod
     def of(cls, model: TFLiteModel, passes: OptionalPasses) -> TFLiteGraph:
-        signatures, source_grids, stored_as = model.signatures, {}, {}
+        signatures = model.signatures
+        source_grids, stored_as = {}, {}
 
         def in_float(graph: Graph) -> Graph:
             restored = restore_float(graph)

@@ -52,11 +52,8 @@ def _kind(operator: Operator, has_roots: bool) -> Kind:
         return Kind.LOOKUP
     if not row_of(operator) or all(tensor.data is not None for tensor in operator.operands):
         return Kind.OTHER
-    if (
-        operator.kind == "MEAN"
-        and has_roots
-        and _averaged_axes(operator) == [len(operator.operands[0].shape) - 1]
-    ):
+    last_axis = len(operator.operands[0].shape) - 1
+    if operator.kind == "MEAN" and has_roots and _averaged_axes(operator) == [last_axis]:
         return Kind.NORM  # TFLite spells a layer norm out
     return KINDS.get(operator.kind, Kind.OTHER)
 

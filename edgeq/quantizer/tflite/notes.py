@@ -34,7 +34,8 @@ def notes_on(
     graph: TFLiteGraph, candidate: Candidate, default: Layer, strict: bool, ruled: bool
 ) -> list[Note]:
     operators = [operator for operator in graph.whole.operators if operator.kind not in CONVERSIONS]
-    notes, recipe, plan = [], candidate.recipe, candidate.recipe.plan
+    recipe, plan = candidate.recipe, candidate.recipe.plan
+    notes = []
     if others := Counter(operator.label for operator in operators if operator.name not in plan):
         listed = ", ".join(f"{count} × {label}" for label, count in others.items())
         notes.append(note("unchanged", "Left as they are: {operators}.", operators=listed))

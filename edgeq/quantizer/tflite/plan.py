@@ -27,7 +27,8 @@ class TFLitePlanner(GraphPlanner):
     def __init__(self, backend: GraphBackend, spec: Spec, rules: RecipeFile) -> None:
         super().__init__(backend, spec, rules)
         assert isinstance(backend.graph, TFLiteGraph)
-        self.graph, self._selftest = backend.graph, SelfTest(self.request.cache_dir)
+        self.graph = backend.graph
+        self._selftest = SelfTest(self.request.cache_dir)
         self._operators = {operator.name: operator for operator in self.graph.whole.operators}
         self._pointwise = [operator.name for operator in weighted(self.graph.whole) if is_pointwise(operator)]
 
@@ -73,14 +74,11 @@ class TFLitePlanner(GraphPlanner):
                 why = "first layers on so few channels run faster in float here"
                 yield trait, first_layers(self.network, channels), why
         dynamic = [node for node in depthwise if recipe.plan[node.name].activations == "dynamic"]
-        yield (
-            traits.FLOAT_DEPTHWISE,
-            dynamic,
-            "XNNPACK runs a depthwise layer in float, but not in dynamic range",
-        )
+        why = "XNNPACK runs a depthwise layer in float, but not in dynamic range"
+        yield traits.FLOAT_DEPTHWISE, dynamic, why
 
     def _with_dense_layers(self, recipe: Recipe) -> Recipe:
-        is_faster, form = self.backend.profile.is_faster, f"{self.default.weights}/{self.default.activations}"
+        is_faster = self.backend.profile.is_faster
         # Arm's fastest 4-bit kernels take dense layers that scale their input at run time, by channel.
         dense = [name for name, node in self.network.by_name.items() if node.kind is Kind.DENSE]
         four_bit = [name for name in (*dense, *self._pointwise) if recipe.plan[name].weights == "int4"]
@@ -90,9 +88,8 @@ class TFLitePlanner(GraphPlanner):
         )
         if dynamic != recipe and self._can_use_dense(dynamic) and is_faster(traits.DYNAMIC_4_BITS):
             return self.tidied(replace(dynamic, pointwise_as_dense=True))
-        return replace(
-            recipe, pointwise_as_dense=self._can_use_dense(recipe) and is_faster(traits.as_dense(form))
-        )
+        trait = traits.as_dense(f"{self.default.weights}/{self.default.activations}")
+        return replace(recipe, pointwise_as_dense=self._can_use_dense(recipe) and is_faster(trait))
 
     def _can_use_dense(self, recipe: Recipe) -> bool:
         integer = {recipe.plan[name] for name in self._pointwise if recipe.plan[name].activations != "float"}

@@ -38,13 +38,16 @@ def as_dense(form: str) -> str:
 
 
 def _call(stack: Stack, form: str, is_dense: bool) -> Callable[[], object]:
-    (side, channels, layers), net, rng = stack, GraphBuilder(), np.random.default_rng(0)
-    x = net.input("x", shape := (1, side, side, channels))
+    side, channels, layers = stack
+    shape = (1, side, side, channels)
+    net, rng = GraphBuilder(), np.random.default_rng(0)
+    x = net.input("x", shape)
     # The last layer does next to nothing. It stands for the int8 ones that would follow.
     for outputs, window, stride in (*layers, (1, 1, side)):
         sizes = (outputs or 1, window, window, x.shape[-1])
-        weights, bias = rng.normal(0, 0.1, sizes), np.zeros(outputs or x.shape[-1], np.float32)
-        x = net.conv(x, weights.astype(np.float32), bias, stride, "relu", depthwise=outputs == DEPTHWISE)
+        weights = rng.normal(0, 0.1, sizes).astype(np.float32)
+        bias = np.zeros(outputs or x.shape[-1], np.float32)
+        x = net.conv(x, weights, bias, stride, "relu", depthwise=outputs == DEPTHWISE)
     weights_type, activations = form.split("/")
     plan = [*[Layer(weights_type, activations)] * len(layers), Layer("int8", "int8")]
     session = plainly_lowered(net.model(y=x), plan, lambda tensor: (-1.0, 2.0), is_dense)

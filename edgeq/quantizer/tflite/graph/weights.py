@@ -84,7 +84,8 @@ def padding_of(operator: Operator, source: Tensor) -> list[list[int]]:
 def as_weights(graph: Graph, operator: Operator) -> Weights:
     row, groups = ROWS[operator.kind], groups_of(operator)
     outputs, inputs = matrix_shape(operator)
-    channels = (0, *data_of(operator).shape)[-1] if row.operands else 0
+    input_shape = data_of(operator).shape
+    channels = input_shape[-1] if row.operands and input_shape else 0
     if not (groups and channels) or outputs % groups or inputs % (channels // groups):
         channels = 0
     window: tuple[WindowAxis, ...] | None = None
@@ -92,7 +93,8 @@ def as_weights(graph: Graph, operator: Operator) -> Weights:
         window = ()
     elif operator.kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         window = window_of(operator)
-    stored_bias, is_shared = operator.input(row.bias), len(graph.consumers[weights_of(operator)]) > 1
+    is_shared = len(graph.consumers[weights_of(operator)]) > 1
+    stored_bias = operator.input(row.bias)
     bias = None if stored_bias is None else stored_bias.values.reshape(-1)
     return Weights(matrix_of(operator), bias, channels, groups, window, is_shared)
 

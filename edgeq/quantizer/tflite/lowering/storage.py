@@ -48,10 +48,8 @@ def with_source_storage(graph: Graph, stored_as: Mapping[Tensor, Tensor], is_flo
     integer = (
         op for op in graph.operators if any(t.data is not None and t.quantization for t in op.operands)
     )
-    expansions, plain = (
-        {},
-        {*graph.outputs, *(tensor for operator in integer for tensor in operator.operands)},
-    )
+    plain = {*graph.outputs, *(tensor for operator in integer for tensor in operator.operands)}
+    expansions = {}
     for tensor in graph.tensors:
         if tensor.type == "float32" and tensor.data is not None and tensor not in plain:
             stored = stored_as.get(tensor) or (halved(tensor) if is_float16 else None)
