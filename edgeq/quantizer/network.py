@@ -116,7 +116,7 @@ class Network:
         tensor = node.inputs[0]
         while (before := self.producers.get(tensor)) and before.kind is Kind.RESHAPE and before.inputs:
             tensor = before.inputs[0]
-        if before is None or before.kind is not Kind.MEAN:
+        if before is None or before.kind is not Kind.MEAN or not before.is_channelwise:
             return None
         channels = self.shapes[before.inputs[0]][-1:]
         return before if channels == (self.size_of(tensor),) == (node.weights.inputs,) else None
