@@ -31,5 +31,6 @@ def suggest(word: str, known: list[str] | tuple[str, ...]) -> str:
     """A sentence that names the nearest known word, or lists them all."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+    spellings = {each.lower(): each for each in known}
+    nearest = get_close_matches(word.lower(), spellings, n=1)
+    return f"Did you mean '{spellings[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(known)}."

@@ -9,6 +9,7 @@ from edgeq.quantizer import search
 from edgeq.quantizer.backend import Candidate, Planner
 from edgeq.quantizer.graph_backend import GraphBackend
 from edgeq.quantizer.mending import has_gain, mended
+from edgeq.quantizer.model import RunnableModel
 from edgeq.quantizer.plan import GraphPlanner
 from edgeq.quantizer.recipe import Recipe
 from edgeq.runtime.interpreter import ModelRefused
@@ -34,10 +35,7 @@ def _candidate_within_limits(planner: Planner) -> Candidate:
             return unquantized
     recipe = planner.first_recipe()
     if not has_gain(planner, recipe):
-        raise TargetError(
-            f"Nothing to gain: no layer of this model can be made {planner.precision}. "
-            "Keep the source; 'edgeq inspect' lists its layers."
-        )
+        raise TargetError(_nothing_to_gain(planner))
     if planner.request.max_bytes is not None:
         _require_size(planner, backend.least_bytes(recipe))
     if isinstance(planner, GraphPlanner):
@@ -46,6 +44,14 @@ def _candidate_within_limits(planner: Planner) -> Candidate:
         candidate = backend.verified(recipe)
     _require_size(planner, candidate.model.size_bytes)
     return candidate
+
+
+def _nothing_to_gain(planner: Planner) -> str:
+    source = planner.backend.source
+    problem = f"Nothing to gain: no layer of this model can be made {planner.precision}"
+    if isinstance(source, RunnableModel) and source.precision not in (FLOAT, "fp16"):
+        return f"{problem}, as it is already quantized. Start from its float original, or keep it."
+    return f"{problem}. Keep the source; 'edgeq inspect' lists its layers."
 
 
 def _kept(quality: Quality) -> str:

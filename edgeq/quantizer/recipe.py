@@ -86,7 +86,7 @@ class RecipeFile:
         """Every rule must match one of these layers, given as each name's operator."""
         for rule in self.rules:
             if not any(rule.matches(name, operator) for name, operator in operators.items()):
-                known = sorted({w.lower() for w in (operators.values() if rule.operator else operators) if w})
+                known = sorted(set(filter(None, operators.values() if rule.operator else operators)))
                 hint = suggest(rule.operator or rule.pattern, known)
                 hint = hint if hint.endswith("?") else "'edgeq inspect --layers' lists them."
                 raise InputError(f"{rule.where}: no layer matches '{rule.operator or rule.pattern}'. {hint}")

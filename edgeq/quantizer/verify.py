@@ -141,9 +141,11 @@ class Reference(Questions):
             # The repeat has moved a seeded generator on, from where a variant's will start.
             return reference.with_answers_kept()
         except ModelRefused as error:
+            fix = "Check the model and the samples, or upgrade the runtime."
+            if request.image_size:
+                fix = "Many models need sides that 32 divides. Change --image-size, or leave it out."
             raise InputError(
-                f"{source.path or 'The model'}: this runtime cannot run it ({error}). "
-                "Check the model and the samples, or upgrade the runtime."
+                f"{source.path or 'The model'}: this runtime cannot run it ({error}). {fix}"
             ) from None
 
     def on(self, samples: Samples, with_labels: bool = False) -> Reference:

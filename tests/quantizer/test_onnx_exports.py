@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import edgeq
-from edgeq.errors import InputError
+from edgeq.errors import InputError, TargetError
 from edgeq.quantizer.request import Request
 from edgeq.spec import Spec
 from tests import quantizing
@@ -198,6 +198,15 @@ def test_an_application_may_pass_a_batch_where_the_file_leaves_it_open(tmp_path)
     onnx.save(export.model, export.source)
     model = edgeq.Model(export.source)
     assert [model(np.ones(shape, "f")).shape for shape in ((8, 32), (32,))] == [(8, 32), (1, 32)]
+
+
+def test_errors_name_a_layer_as_it_is_spelt_and_a_source_that_is_already_quantized(tmp_path):
+    export = Export(tmp_path, f"{TOKENS} {{ [Dense1] y = MatMul(x, u) }}", {"u": (32, 32)})
+    with pytest.raises(InputError, match="Did you mean 'Dense1'"):
+        export.build(recipe="layers: [{name: dense1, weights: float16}]")
+    export.model = export.build().written
+    with pytest.raises(TargetError, match="already quantized"):
+        export.build()
 
 
 def test_nodes_out_of_order_are_no_damage_but_a_missing_input_is(tmp_path):
