@@ -162,9 +162,17 @@ def _inlined(model: Any) -> Any:
     return inliner.inline_local_functions(model, convert_version=True)
 
 
+def at_opset(model: Any, version: int) -> Any:
+    """The converter writes the sizes that it infers into the outputs, so those are put back."""
+    converted = onnx.version_converter.convert_version(model, version)
+    for output, declared in zip(converted.graph.output, model.graph.output, strict=True):
+        output.CopyFrom(declared)
+    return converted
+
+
 def _at_oldest_opset(model: Any) -> Any:
     """In older ones a nearest-neighbour Resize that shrinks rounds up, which the converter loses."""
-    model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    model = at_opset(model, OLDEST_OPSET)
     gather_constants(model)
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in nested_nodes(model.graph):

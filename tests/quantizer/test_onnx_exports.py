@@ -141,7 +141,7 @@ EXPORTS = {
     ),
     "a shrinking resize at opset 10": partial(
         Export,
-        graph=f"""(float[1,8,8,8] x) => (float[1,16,6,6] y) <float[4] scales = {{1, 1, 0.75, 0.75}}> {{
+        graph=f"""(float[1,8,8,8] x) => (float[?,16,?,?] y) <float[4] scales = {{1, 1, 0.75, 0.75}}> {{
             a = Conv<{SAME}>(x, u)  small = Resize<mode = "nearest">(a, scales)
             y = Conv<{SAME}>(small, v) }}""",
         shapes=KERNELS,

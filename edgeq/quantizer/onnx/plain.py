@@ -20,7 +20,15 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from edgeq.formats.onnx import gather_constants, inner_graphs, name_nodes, nested_nodes, opset_of, rename
+from edgeq.formats.onnx import (
+    at_opset,
+    gather_constants,
+    inner_graphs,
+    name_nodes,
+    nested_nodes,
+    opset_of,
+    rename,
+)
 from edgeq.quantizer.onnx.writer import MICROSOFT
 from edgeq.quantizer.optional import OptionalPasses
 from edgeq.runtime.isolate import isolated
@@ -151,7 +159,7 @@ def plain_form(content: bytes, passes: OptionalPasses) -> Any:
     if opset_of(model) < PER_CHANNEL_OPSET and any(node.op_type == "Conv" for node in nodes):
         # Where it fails, the runtime refuses some of the convolutions, and mending leaves those float.
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
-            model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+            model = at_opset(model, PER_CHANNEL_OPSET)
     gather_constants(model)
     # The runtime would spell a Bernoulli out in other nodes, which could not be given the source's draws.
     if all(node.op_type != "Bernoulli" for node in nested_nodes(model.graph)):
