@@ -31,7 +31,8 @@ from edgeq.runtime.cpu_profile import CpuProfile
 from edgeq.spec import Spec
 
 INFERENCES_A_PROBE = 12  # each probe writes and loads the whole model, which takes about as long as so many
-WEIGHT_TYPES, FEWEST_COUNTED = ("float32", "int8", "uint8"), 64
+WEIGHT_TYPES = ("float32", "int8", "uint8")
+FEWEST_COUNTED = 64
 NCHWC = "com.microsoft.nchwc"
 GROUP_SIZES = (16, 32, 64, 128, 256)
 SIGNED = note(
@@ -87,7 +88,8 @@ class OnnxBackend(GraphBackend):
 
 class OnnxPlanner(GraphPlanner):
     backend: OnnxBackend
-    four_bit_activations, learns_from_weights = "dynamic", True
+    four_bit_activations = "dynamic"
+    learns_from_weights = True
 
     @cached_property
     def default(self) -> Layer:
@@ -109,7 +111,8 @@ class OnnxPlanner(GraphPlanner):
         return layer
 
     def for_this_cpu(self, recipe: Recipe) -> Recipe:
-        is_faster, layers = self.backend.profile.is_faster, recipe.plan.items()
+        is_faster = self.backend.profile.is_faster
+        layers = recipe.plan.items()
         kinds = {self.backend.layers[name].operator for name, layer in layers if layer.activations == "int8"}
         if "LeakyRelu" in kinds and "leaky_as_sum" not in self.settings:
             recipe = replace(recipe, leaky_as_sum=is_faster(LEAKY_AS_SUM))

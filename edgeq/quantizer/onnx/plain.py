@@ -65,10 +65,8 @@ def _in_float32(model: Any) -> None:
             if value.type.tensor_type.elem_type == half:
                 value.type.tensor_type.elem_type = TensorProto.FLOAT
     del graph.value_info[:]
-    inputs, outputs = (
-        [p.name for p in ports if p.type.tensor_type.elem_type == half]
-        for ports in (graph.input, graph.output)
-    )
+    inputs = [port.name for port in graph.input if port.type.tensor_type.elem_type == half]
+    outputs = [port.name for port in graph.output if port.type.tensor_type.elem_type == half]
     rename(graph, {name: f"{name}#float" for name in (*inputs, *outputs)})
     for name in inputs:
         graph.node.insert(0, helper.make_node("Cast", [name], [f"{name}#float"], to=TensorProto.FLOAT))
@@ -95,11 +93,13 @@ def _unfused(node: Any) -> Iterator[Any]:
 
 
 def _layer_and_activation(node: Any, given: dict[str, Any]) -> Iterator[Any]:
-    kind, sums = given.get("activation", b"Identity").decode(), f"{node.output[0]}#sums"
+    kind = given.get("activation", b"Identity").decode()
+    sums = f"{node.output[0]}#sums"
     own = {name: value for name, value in given.items() if not name.startswith("activation")}
     yield helper.make_node(node.op_type.removeprefix("Fused"), node.input[:3], [sums], node.name, **own)
     if any(node.input[3:]):
-        yield helper.make_node("Add", [sums, node.input[3]], [sums := f"{sums}#added"])
+        yield helper.make_node("Add", [sums, node.input[3]], [f"{sums}#added"])
+        sums += "#added"
     values = given.get("activation_params") or [given.get(f"activation_{name}") for name in ("alpha", "beta")]
     bounds = [f"{sums}#{end}" for end in ("low", "high") if kind == "Clip"]
     for name, value in zip(bounds, values, strict=False):

@@ -43,9 +43,8 @@ INTEGER_ATTENTION_TAKES = {"num_heads", "unidirectional", "scale", "mask_filter_
 @dataclass(frozen=True, eq=False)
 class Site:
     node: Any
-    weights: Mapping[int, Floats] = field(
-        default_factory=dict
-    )  # by input position; none where they are too few to quantize
+    # By input position. Empty where they are too few to quantize.
+    weights: Mapping[int, Floats] = field(default_factory=dict)
     followers: tuple[Any, ...] = ()
     bias: str | None = None  # a constant that is added to its output alone
     bounds: Range = UNBOUNDED
@@ -79,10 +78,14 @@ class Site:
         if self.kind == ATTENTION:
             is_plain = {each.name for each in self.node.attribute} <= INTEGER_ATTENTION_TAKES
             return is_plain and any(self.node.input[2:3]) and not any(self.node.input[5:])
-        is_plain = (
-            not self.attribute("transA", 0) and self.attribute("beta", 1) == 1 and self.attribute("alpha", 1)
-        )
-        return self.kind in ("MatMul", "Gemm") and self.weights[1].ndim == 2 and bool(is_plain)
+        if self.kind not in ("MatMul", "Gemm") or self.weights[1].ndim != 2 or self.attribute("transA", 0):
+            return False
+        return bool(self.attribute("beta", 1) == 1 and self.attribute("alpha", 1) != 0)
+
+    @property
+    def output_channels(self) -> int:
+        stored = self.weights[1]
+        return len(stored) if self.kind == "Conv" or self.attribute("transB", 0) else stored.shape[1]
 
     def matrix(self) -> Floats:
         """Outputs × inputs. A convolution's inputs go tap by tap."""
@@ -110,11 +113,8 @@ def _with_weights(site: Site, constants: Mapping[str, Any], fewest: int = FEWEST
         n: numpy_helper.to_array(t) for n, t in given.items() if t and t.data_type == FLOAT and t.dims[1:]
     }
     is_worthwhile = sum(values.size for values in weights.values()) >= fewest
-    return (
-        replace(site, weights=weights)
-        if is_worthwhile and all(np.isfinite(w).all() for w in weights.values())
-        else site
-    )
+    is_finite = all(np.isfinite(values).all() for values in weights.values())
+    return replace(site, weights=weights) if is_worthwhile and is_finite else site
 
 
 def _bounds(node: Any, constants: Mapping[str, Any]) -> Range | None:
@@ -147,8 +147,8 @@ def sites_of(graph: Any) -> tuple[list[Site], list[Site]]:
         return readers[name][0] if is_sole and not readers[name][0].domain else None
 
     def own_bias(site: Site, names: Sequence[str]) -> str | None:
-        outputs = len(site.in_stored_layout(site.weights[1]) if site.kind != "Conv" else site.weights[1])
-        vectors = (name for name in names if name in constants and list(constants[name].dims) == [outputs])
+        shape = [site.output_channels]
+        vectors = (name for name in names if name in constants and list(constants[name].dims) == shape)
         return next((name for name in vectors if sole_reader(name)), None)
 
     def fused(site: Site) -> Site:
@@ -167,12 +167,16 @@ def sites_of(graph: Any) -> tuple[list[Site], list[Site]]:
     followers: set[str] = set()
     after_convolution: set[str] = set()
     for node in graph.node:
+        if not after_convolution.isdisjoint(node.input):
+            after_convolution.update(node.output)
+        if node.name in followers:
+            continue
         # Left float, a small convolution among integer ones would cost two conversions.
         is_among_others = node.op_type == "Conv" and node.input[0] in after_convolution
-        if node.name not in followers:
-            sites.append(fused(_with_weights(Site(node), constants, 1 if is_among_others else FEWEST_VALUES)))
-            followers.update(follower.name for follower in sites[-1].followers)
-        if not after_convolution.isdisjoint(node.input) or (node.op_type == "Conv" and sites[-1].weights):
+        site = fused(_with_weights(Site(node), constants, 1 if is_among_others else FEWEST_VALUES))
+        sites.append(site)
+        followers.update(follower.name for follower in site.followers)
+        if node.op_type == "Conv" and site.weights:
             after_convolution.update(node.output)
     inner = (_with_weights(Site(node), constants) for node in nested_nodes(graph) if node.name not in outer)
     return _with_ties(sites), [site for site in inner if site.weights]
@@ -195,16 +199,13 @@ def joins_of(sites: Sequence[Site]) -> list[Site]:
     for site in reversed(sites):
         if not wanted.isdisjoint(site.outputs):
             wanted.update(site.node.input)
-    made, joins = {site.outputs[0] for site in convolutions}, []
+    made = {site.outputs[0] for site in convolutions}
+    joins = []
     for site in sites:
         has_kernel = site.kind in (*JOINS, *SAME_GRID) and site.attribute("mode", b"nearest") == b"nearest"
         has_one_kind_of_output = site.kind == "Split" or len(site.outputs) == 1
-        if (
-            has_kernel
-            and has_one_kind_of_output
-            and made.issuperset(site.operands)
-            and wanted & {*site.outputs}
-        ):
+        is_between = made.issuperset(site.operands) and not wanted.isdisjoint(site.outputs)
+        if has_kernel and has_one_kind_of_output and is_between:
             joins.append(site)
             made.update(site.outputs)
     return joins
