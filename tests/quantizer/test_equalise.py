@@ -51,20 +51,3 @@ def test_a_layer_that_only_adds_a_scaled_input_keeps_its_weights():
         channels.record(rng.normal(size=(64, SIZE)).astype(np.float32) * UNEVEN, half, 0.5, False)
     found = equalise(network, dict.fromkeys(shapes, channels), 8, trust=1)
     assert list(found.scaled) == ["x"] and list(found.weights) == ["first"]
-
-
-def test_an_onnx_classifier_is_rounded_against_its_scaled_input(tmp_path):
-    from tests.quantizer.test_onnx_methods import Builds, every_layer  # skips without ONNX
-
-    text = """net (float[1,32,3,3] x) => (float[1,32] y) {
-        bent = Abs(x)
-        pooled = GlobalAveragePool(bent)
-        flat = Flatten(pooled)
-        y = Gemm(flat, dense, bias)
-    }"""
-    rng, sizes = np.random.default_rng(0), np.geomspace(0.005, 1, 32)[:, None]
-    values = {"dense": rng.normal(0, 0.1, (32, 32)) / sizes, "bias": rng.normal(0, 0.1, 32)}
-    pictures = rng.normal(2, 0.3, (160, 32, 1, 1)) + rng.normal(0, 0.3, (160, 32, 3, 3))
-    pictures = (pictures * sizes[..., None]).astype(np.float32)
-    builds = Builds(tmp_path, text, values, pictures[:96], pictures[96:])
-    assert builds.error("int4", rules=every_layer(weights="int4", activations="float", method="gptq")) < 0.03

@@ -161,3 +161,18 @@ def test_a_recipe_that_version_1_saved_gives_the_same_types_and_as_good_a_model(
     kinds = [node.op_type for node in onnx.load(builds.output).graph.node]
     assert (kinds.count("MatMulNBits"), kinds.count("QuantizeLinear"), kinds.count("Conv")) == (2, 0, 4)
     assert error < 0.045  # what version 0.2.0 reached with it
+
+
+def test_an_onnx_classifier_is_rounded_against_its_scaled_input(tmp_path):
+    text = """net (float[1,32,3,3] x) => (float[1,32] y) {
+        bent = Abs(x)
+        pooled = GlobalAveragePool(bent)
+        flat = Flatten(pooled)
+        y = Gemm(flat, dense, bias)
+    }"""
+    rng, sizes = np.random.default_rng(0), np.geomspace(0.005, 1, 32)[:, None]
+    values = {"dense": rng.normal(0, 0.1, (32, 32)) / sizes, "bias": rng.normal(0, 0.1, 32)}
+    pictures = rng.normal(2, 0.3, (160, 32, 1, 1)) + rng.normal(0, 0.3, (160, 32, 3, 3))
+    pictures = (pictures * sizes[..., None]).astype(np.float32)
+    builds = Builds(tmp_path, text, values, pictures[:96], pictures[96:])
+    assert builds.error("int4", rules=every_layer(weights="int4", activations="float", method="gptq")) < 0.03
