@@ -25,10 +25,10 @@ def save(model, path):
     return Path(path)
 
 
-def classifier(seed=0):
+def classifier(seed=0, clip="relu6"):
     rng, net = np.random.default_rng(seed), GraphBuilder()
     x = net.conv(net.input("image", SHAPE), weights(rng, 16, 3, 3, 3), bias(rng, 16), activation="relu")
-    x = net.conv(x, weights(rng, 1, 3, 3, 16), bias(rng, 16), stride=2, activation="relu6", depthwise=True)
+    x = net.conv(x, weights(rng, 1, 3, 3, 16), bias(rng, 16), stride=2, activation=clip, depthwise=True)
     x = net.conv(x, weights(rng, 32, 1, 1, 16), bias(rng, 32), activation="relu")
     x = net.conv(x, weights(rng, 64, 3, 3, 32), bias(rng, 64), activation="relu")
     x = net.dense(net.global_mean(x), weights(rng, CLASSES, 64, gain=2), bias(rng, CLASSES))

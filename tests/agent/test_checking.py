@@ -220,7 +220,9 @@ def test_a_rung_that_is_built_anew_runs_again(device, stocked, tmp_path):
 @pytest.mark.slow
 def test_an_onnx_model_of_plain_values_is_checked(tmp_path):
     np.savez(tmp_path / "rows.npz", x=dense_rows(64))
-    device = added(tmp_path, write_dense_onnx(tmp_path / "m.onnx"), "--data", tmp_path / "rows.npz")
+    # At the usual floor, mending can leave the activations float, and then large inputs do no harm.
+    options = ("--data", tmp_path / "rows.npz", "--min-quality", "0.8")
+    device = added(tmp_path, write_dense_onnx(tmp_path / "m.onnx"), *options)
     with edgeq.Model("m", device.state) as model:
         assert rung_after(model, dense_rows(200, seed=1)) == "int8"
         assert rung_after(model, dense_rows(50, seed=2) * 30) == "float"

@@ -21,7 +21,7 @@ from edgeq.store.checksummed import read_checksummed
 from edgeq.store.records import Release
 from edgeq.store.store import CAPTURED, Store
 from tests.devices import card, eventually
-from tests.tiny_models import images
+from tests.tiny_models import classifier, images, save
 
 COUNT = 32
 
@@ -75,7 +75,10 @@ def test_a_stored_release_with_kept_inputs_is_still_read():
 
 
 @pytest.mark.slow
-def test_a_rung_that_cannot_serve_both_old_and_new_inputs_stays_and_is_not_tried_again(device):
+def test_a_rung_that_cannot_serve_both_old_and_new_inputs_stays_and_is_not_tried_again(device, stocked):
+    # Mending could serve both by leaving activations float, and so could a ReLU6 after float first layers.
+    unbounded = save(classifier(clip="relu"), device.folder / "unbounded.tflite")
+    device.json("add", "m", unbounded, "--data", stocked.samples, "-p", "int8", "--min-quality", "0")
     before = release_of(device)
     glaring = images(COUNT, seed=1) * 300
     assert "int8 is not replaced" in check_on(device, glaring)
