@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.formats.exporter_metadata import Exported
 from edgeq.quality.box_layouts.layout import as_table, is_table, is_whole, picture_scale
 from edgeq.quality.scores import is_bounded, sigmoid
 from edgeq.quality.task import Evidence, Vector
@@ -60,7 +59,7 @@ def _point_columns(
     seen: NDArray[Any], evidence: Evidence, is_final: bool, asked: bool
 ) -> tuple[int, int] | None:
     """The column at which the points start, and how many values each has."""
-    width, stated = seen.shape[1], Exported.of(evidence.metadata).point_shape
+    width, stated = seen.shape[1], evidence.exported.point_shape
     if stated and width - stated[0] * stated[1] >= 5:
         return width - stated[0] * stated[1], stated[1]
     if not is_bounded(seen[:, 4]):
@@ -149,7 +148,7 @@ LAYOUTS = (_multipose, _people, _listed, _landmarks, _heatmaps)
 
 
 def find_point_layout(evidence: Evidence, position: int, asked: bool) -> PointLayout | None:
-    task = Exported.of(evidence.metadata).task
+    task = evidence.exported.task
     if task not in (None, "pose") and not asked:
         return None
     asked = asked or task == "pose" or evidence.is_named(position, "keypoint", "landmark", "heatmap")

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.formats.exporter_metadata import Exported
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import channel_axis
 from edgeq.formats.samples.stream import Annotations
@@ -40,6 +41,10 @@ class Evidence:
     made_up: bool = False
     set_aside: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict)  # what its exporter wrote about it
+
+    @cached_property
+    def exported(self) -> Exported:
+        return Exported.of(self.metadata)
 
     @cached_property
     def stacks(self) -> list[NDArray[Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from edgeq.formats.exporter_metadata import Exported
 from edgeq.quality.box_layouts import candidates, final
 from edgeq.quality.box_layouts.layout import Layout
 from edgeq.quality.task import Evidence
@@ -15,7 +14,7 @@ LAYOUTS = (final.lists, final.rows, candidates.separate, candidates.grid_offsets
 
 def find_layouts(evidence: Evidence, asked: bool) -> list[Layout]:
     """The likeliest comes first. Only labels can show that another is right."""
-    task = Exported.of(evidence.metadata).task
+    task = evidence.exported.task
     if not asked and (task == "classify" or (evidence.inputs and not evidence.picture_size)):
         return []
     readings = (list(read(evidence, asked or task is not None)) for read in LAYOUTS)

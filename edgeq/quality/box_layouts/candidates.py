@@ -9,7 +9,6 @@ from itertools import permutations
 
 import numpy as np
 
-from edgeq.formats.exporter_metadata import Exported
 from edgeq.kernels.statistics import median, quantiles
 from edgeq.quality.average_precision import Table
 from edgeq.quality.box_layouts.layout import (
@@ -62,7 +61,7 @@ def _row_readings(
 ) -> Iterator[Layout]:
     is_score = (seen[:, 4:].min(0) >= -0.01) & (seen[:, 4:].max(0) <= 1.01)
     end = 4 + int(np.argmin(np.append(is_score, False)))  # a mask's coefficients, points or an angle follow
-    exported, is_doubtful = Exported.of(evidence.metadata), False
+    exported, is_doubtful = evidence.exported, False
     if end == 4:
         return
     spare = end - 4 - len(exported.names)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeq.formats.exporter_metadata import Exported
 from edgeq.quality.average_precision import Table
 from edgeq.quality.box_layouts.layout import (
     Candidates,
@@ -145,7 +144,7 @@ def _readings(
 ) -> Iterator[Layout]:
     """A few large boxes can be read both as corners, and as centres and sizes."""
     found = np.vstack([pick(answer) for answer in evidence.answers])
-    found, exported = found[found[:, 4] > 0], Exported.of(evidence.metadata)
+    found, exported = found[found[:, 4] > 0], evidence.exported
     scale = picture_scale(found[:, :4], evidence)
     is_inside = np.all(np.abs(corners(found) / scale - 0.5) < 0.6, axis=1)
     is_stated = exported.task == "obb" or exported.head == "RTDETRDecoder"
