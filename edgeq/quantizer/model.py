@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeq.files import write_atomically
 from edgeq.formats.port import Port
 from edgeq.formats.samples import Hints, Samples
-from edgeq.formats.samples.fitting import channel_axis
+from edgeq.formats.samples.fitting import channel_axis, size_of
 from edgeq.quantizer.description import PortRow
 from edgeq.quantizer.inner_size import SMALLEST_SIDE
 
@@ -79,11 +79,9 @@ class RunnableModel(ModelFile):
     def can_scale(self) -> bool:
         """Whether a smaller inner resolution is worth trying."""
         port = self.inputs[0]
-        axis = channel_axis(port)
-        if axis is None or port.free_axes:
+        if channel_axis(port) is None or port.free_axes:
             return False
-        sides = port.shape[-3:-1] if axis == -1 else port.shape[-2:]
-        return min(sides, default=0) >= SMALLEST_SIDE
+        return min(size_of(port, port.shape)) >= SMALLEST_SIDE
 
     def has_state(self, samples: Samples) -> bool:
         """Whether an answer depends on the samples before it."""
