@@ -34,7 +34,7 @@ class Message(NamedTuple):
 
 
 class BrokerSession:
-    """`with Session(...)` returns once the broker has handed over all that it retains."""
+    """`with BrokerSession(...)` returns once the broker has handed over all that it retains."""
 
     def __init__(
         self, settings: FleetSettings, kinds: Sequence[str] = REPORTS, only: str | None = None
