@@ -26,14 +26,14 @@ DEADLINE_CALLS = 50
 def print_cost(name: str, state_dir: Path, inputs: np.ndarray) -> None:
     """One Model takes turns with and without its checker, so both use the same memory."""
     with edgeq.Model(name, state_dir) as model:
-        checker, stream, loads = model._checker, itertools.cycle(inputs), 0
+        checker, stream, loads = model._answerer.checker, itertools.cycle(inputs), 0
         if checker is None:
             print(f"{name} runs {model.variant}, which is not checked. Pin another rung.")
             return
 
         def cpu_s(checking: bool) -> float:
             nonlocal loads
-            model._checker, start = checker if checking else None, time.process_time()
+            model._answerer.checker, start = checker if checking else None, time.process_time()
             for values in itertools.islice(stream, CALLS):
                 model(values)
                 loads += checker.source is not None

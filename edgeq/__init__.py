@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from edgeq.api.examining import compare, inspect
     from edgeq.api.models import add
     from edgeq.api.quantizing import quantize
-    from edgeq.client import Model
+    from edgeq.client.model import Model
 
 __version__ = "0.2.0"
 __all__ = ["Model", "__version__", "add", "compare", "inspect", "probe", "quantize", "status"]
 
 _MODULES = {
-    "Model": "client",
+    "Model": "client.model",
     "add": "api.models",
     "compare": "api.examining",
     "inspect": "api.examining",

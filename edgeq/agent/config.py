@@ -21,7 +21,7 @@ SERVICE_USER = "edgeq"
 @dataclass(frozen=True)
 class ModelConfig:
     latency_budget_ms: float | None = None
-    keep_inputs: int = 0
+    keep_inputs: int | None = None  # None keeps some only for a model that was found in a program
     keep_every_s: float = 60.0
     min_rate_hz: float = 0.0  # no goal slows its applications below this, taken together
 

@@ -13,6 +13,7 @@ from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
 from edgeq.runtime.backends import RESERVED_NAMES, Backend
+from edgeq.store.captured import USUAL_COUNT
 from edgeq.store.location import is_local_name
 from edgeq.units import (
     between,
@@ -98,7 +99,7 @@ def _delegates(section: Section, folder: Path) -> tuple[Backend, ...]:
 
 def _kept_inputs(text: str) -> int:
     if text.strip().lower() in ("true", "yes", "on"):
-        return 128
+        return USUAL_COUNT
     if text.strip().lower() in ("false", "no", "off", "0"):
         return 0
     return int(between(MIN_KEPT_INPUTS, MAX_KEPT_INPUTS, parse_integer)(text))
@@ -114,7 +115,7 @@ def _models(section: Section) -> dict[str, ModelConfig]:
         entry = section.section(name).allow("latency_budget", "keep_inputs", "keep_every", "min_rate")
         models[name] = ModelConfig(
             entry.get("latency_budget", parse_milliseconds, None),
-            entry.get("keep_inputs", _kept_inputs, 0),
+            entry.get("keep_inputs", _kept_inputs, None),
             entry.get("keep_every", parse_seconds, ModelConfig.keep_every_s),
             entry.get("min_rate", parse_hertz, 0.0),
         )

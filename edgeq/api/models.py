@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from edgeq.agent.agent import Agent
+from edgeq.agent.building.drift import Drift
 from edgeq.agent.building.first_build import INT8, FirstBuild
+from edgeq.agent.building.gathering import Gathering, TooFewInputs
 from edgeq.agent.building.queue import JobRunner, job_limits
 from edgeq.agent.config import service_user_of
 from edgeq.agent.config_loader import load_config
@@ -18,7 +21,7 @@ from edgeq.agent.monitor import Monitor
 from edgeq.api.arguments import DataArgument, Files, MetricArgument, ModelArgument, argument_files
 from edgeq.api.device import Status
 from edgeq.api.foreground import OnProgress, receiver_for
-from edgeq.card import NEEDS_SAMPLES
+from edgeq.card import FEWEST_SAMPLES, NEEDS_SAMPLES
 from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName
 from edgeq.fleet.device.ledger import desired_on
@@ -177,6 +180,54 @@ def add(
                 notes.append(note("build_failed", text, what=what, why=why))
         agent.go_live(name, release_id)
     return Status.from_json(agent.settle(), name, tuple(notes))
+
+
+def build(name: str | None = None, *, progress: OnProgress = None, **device: PathName | None) -> Status:
+    """Build now, at full priority, what a daemon would build later. With no name, for every model."""
+    agent, notes = _open_agent(**device)
+    store, show = agent.store, receiver_for(progress)
+    if name is not None:
+        store.require(name)
+    elif not store.names():
+        raise InputError(f"There are no models in {store.root}. Run a program with 'edgeq exec' first.")
+    limits = replace(job_limits(agent.monitor), attended=True, low_priority=False)
+    for each in [name] if name else store.names():
+        ask_daemon(store.root, "give_way")
+        job = JobRunner(limits, partial(_show_for_model, show, each))
+        try:
+            with tidy_ending(), noticing_removal(store, each):
+                failures = _build_now(agent, each, job)
+        except TooFewInputs as error:
+            notes.append(note("too_few_inputs", "{model}: {why}", model=each, why=str(error)))
+            continue
+        except EdgeqError as error:  # the other models are still built
+            failures = {"building": str(error)}
+        for what, why in failures.items():
+            notes.append(
+                note("build_failed", "{model}: {what} failed: {why}", model=each, what=what, why=why)
+            )
+    return Status.from_json(agent.settle(), name, tuple(notes))
+
+
+def _show_for_model(show: Callable[[Progress], None], name: str, update: Progress) -> None:
+    show(replace(update, stage=f"{name}: {update.stage}"))
+
+
+def _build_now(agent: Agent, name: str, job: JobRunner) -> dict[str, str]:
+    """Returns what failed."""
+    store, builder, entry = agent.store, agent.builder, agent.store.entry(name)
+    if entry.staged and entry.promote:
+        failures = builder.complete(name, entry.staged, job)
+        agent.go_live(name, entry.staged)
+        return failures
+    if entry.live is None:  # the fleet's rollout is at work on it
+        return {}
+    release, gathering = store.release(name, entry.live), Gathering(store, agent.monitor, builder)
+    if release.is_gathering:
+        return gathering.build_first_ladder(name, release.id, job, afresh=True)
+    if len(gathering.files(name)) >= FEWEST_SAMPLES:
+        Drift(store, agent.monitor, builder, agent.report).check(name, release.id, job)
+    return builder.complete(name, release.id, job)
 
 
 def pin(name: str, variant: str | None, **device: PathName | None) -> Status:

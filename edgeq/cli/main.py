@@ -18,6 +18,8 @@ from edgeq.scratch import tidy_ending
 # Only the chosen command's module is imported.
 COMMANDS = {
     "demo": "the whole job on the built-in model, no broker needed",
+    "exec": "run a Python program, and make its models cheaper",
+    "build": "build now what a daemon would build later",
     "probe": "read CPU, GPU, NPU, memory, battery and heat",
     "inspect": "show a model's format, operators, tensors and sizes",
     "quantize": "write a smaller model, verified against its source",

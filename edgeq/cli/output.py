@@ -11,15 +11,12 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from edgeq.progress import Progress
+from edgeq.terminal import printable as printable
 
 PIPE_WIDTH = 400
 FIRST_LINE_S, MOST_BETWEEN_LINES_S = 10.0, 60.0
 
 Result = TypeVar("Result")
-
-
-def printable(text: object) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
 def say(*lines: object) -> None:

@@ -55,7 +55,8 @@ def _check_lines(model: Document) -> list[str]:
         lines.append(
             "To mend it, add the model again with samples like those inputs. 'keep_inputs' collects them."
         )
-    return lines + ([model["check_limit"]["message"]] if model["check_limit"] else [])
+    limit = model["check_limit"] and model["check_limit"]["message"]
+    return lines + ([limit] if limit and limit != model["reason"] else [])
 
 
 def print_status(status: Document, as_json: bool) -> None:
@@ -69,6 +70,9 @@ def print_status(status: Document, as_json: bool) -> None:
         for line in (*_usage_lines(model), *_check_lines(model)):
             say(f"  {line}")
         cards = [Card.from_json(card) for card in model["variants"]]
+        if not any(card.samples for card in cards):  # a found model, on which nothing is measured yet
+            say("")
+            continue
         print_table(*card_table(cards, model["active"]))
         if beaten := [card.name for card in cards if card.name not in model["ladder"]]:
             say(f"Off the ladder, for gaining nothing on the source or on another rung: {', '.join(beaten)}.")
@@ -85,7 +89,9 @@ def print_status(status: Document, as_json: bool) -> None:
     notes = [f"{name}: {problem}" for name, problem in status["problems"].items() if name not in unapplied]
     notes += [f"{name}: a new model is staged and not live yet." for name in status["staged"]]
     if not models and not notes:
-        notes.append(f"No models in {status['state_dir']}. Add one with 'edgeq add NAME MODEL'.")
+        notes.append(
+            f"No models in {status['state_dir']}. Run a program with 'edgeq exec', or use 'edgeq add'."
+        )
     notes += [f"The back end '{name}' is set aside: {why}" for name, why in status["set_aside"].items()]
     notes += [unknown_model_note(name, hint) for name, hint in status["unknown_models"].items()]
     notes += [f"Cannot {goal['text']}. {goal['unmet']}" for goal in status["goals"] if goal["unmet"]]

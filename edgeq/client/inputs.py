@@ -45,21 +45,14 @@ def _position_of(name: str, ports: Sequence[Port]) -> int:
     raise InputError(f"The model has no input '{name}'. {suggest(name, list(map(_label, ports)))}")
 
 
-def _fits(shape: tuple[int, ...], port: Port) -> bool:
-    return len(shape) == len(port.shape) and all(
-        size == stated or (axis in port.free_axes and size > 0)
-        for axis, (size, stated) in enumerate(zip(shape, port.shape, strict=True))
-    )
-
-
 def _shaped(values: ArrayLike, port: Port) -> NDArray[Any]:
     try:
         array = np.asarray(values)
     except ValueError:
         raise InputError(f"'{_label(port)}' got rows of unequal length. Pad them to one length.") from None
-    if array.shape == port.shape or _fits(array.shape, port):
+    if array.shape == port.shape or port.takes(array.shape):
         return array
-    if _fits((1, *array.shape), port):
+    if port.takes((1, *array.shape)):
         return array[None]
     wanted = "×".join("any" if axis in port.free_axes else str(size) for axis, size in enumerate(port.shape))
     raise InputError(

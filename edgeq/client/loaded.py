@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edgeq.client.structure import EntryPoint, Structure, is_tflite, read_structure
-from edgeq.errors import InputError, suggest
+from edgeq.client.entry_point import Arrays, EntryPoint, Structure
+from edgeq.client.structure import is_tflite, read_structure
 from edgeq.runtime.backends import BUILTIN, XNNPACK, Backend
 from edgeq.runtime.c_api import CApiSession
 from edgeq.runtime.interpreter import ModelRefused, Session
 from edgeq.runtime.runner import Runner, open_runner
-
-Arrays = list[NDArray[Any]]
 
 
 class LoadedModel:
@@ -37,17 +33,8 @@ class LoadedModel:
             self.structure = Structure(EntryPoint(self._runner.inputs, self._runner.outputs))
         self._warm_up()
 
-    def entry_point(self, signature: str | None) -> EntryPoint:
-        signatures = self.structure.signatures
-        if signature is None:
-            return self.structure.main
-        if signature not in signatures:
-            hint = suggest(str(signature), list(signatures)) if signatures else "It has none: name none."
-            raise InputError(f"The model has no signature '{str(signature)[:40]}'. {hint}")
-        return signatures[signature]
-
     def run(self, signature: str | None, inputs: Arrays) -> Arrays:
-        entry = self.entry_point(signature)
+        entry = self.structure.entry_point(signature)
         shapes = [values.shape for values in inputs] if entry.is_main else []
         if isinstance(self._runner, CApiSession) and shapes != [port.shape for port in self._runner.inputs]:
             self._runner = None  # only the interpreter can be resized

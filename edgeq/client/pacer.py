@@ -16,6 +16,7 @@ class Advice:
     rate_scale: float = 1.0
     max_rate_hz: float | None = None
     until_s: float = 0.0  # by time.monotonic; a daemon that is gone must not slow an application for ever
+    for_goal: bool = False  # the owner asked for it, as against the daemon's own advice in an emergency
 
 
 NO_LIMIT = Advice()

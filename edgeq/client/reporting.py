@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from edgeq.client.pacer import NO_LIMIT, Advice, Pacer
 from edgeq.store.control import ADVICE_LASTS_S, REPORT_EVERY_S, ask_daemon
@@ -21,6 +20,7 @@ KEPT_LATENCIES = 1024
 RATE_WINDOW_S, RATE_WINDOW_CALLS, KEPT_COUNTS = 2.0, 8, 64
 
 RungKey = tuple[str, str | None]  # its name, and its file's hash
+Report = dict[str, object]  # fields of the JSON request
 
 
 @dataclass
@@ -32,8 +32,8 @@ class _Tally:
     reuse_cpu_s: float = 0.0
     latencies_s: deque[float] = field(default_factory=lambda: deque(maxlen=KEPT_LATENCIES))
 
-    def figures(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"calls": self.calls, "reused": self.reused, "errors": self.errors}
+    def figures(self) -> Report:
+        figures: Report = {"calls": self.calls, "reused": self.reused, "errors": self.errors}
         figures |= {"cpu_ms": round(self.cpu_s * 1000, 4), "reuse_cpu_ms": round(self.reuse_cpu_s * 1000, 4)}
         if taken := sorted(self.latencies_s):
             figures["latency_ms"] = round(taken[len(taken) // 2] * 1000, 4)
@@ -44,19 +44,24 @@ class _Tally:
 class Reporter:
     """The `count` methods are for the application's threads, and never wait for the daemon."""
 
-    def __init__(
-        self, state_dir: Path | None, name: str, pacer: Pacer, checks: Callable[[], dict[str, Any]]
-    ) -> None:
-        self._state_dir, self._name, self._pacer, self._checks = state_dir, name, pacer, checks
+    def __init__(self, pacer: Pacer) -> None:
+        self._pacer = pacer
+        self._state_dir: Path | None = None
+        self._name = ""
+        self._checks: Callable[[], Report] = dict
         self._process = os.getpid()
         self._application = os.urandom(6).hex()
         self._tallies: dict[RungKey, _Tally] = {}
         self._counting, self._sending = threading.Lock(), threading.Lock()
-        self._unanswered: dict[str, Any] | None = None
+        self._unanswered: Report | None = None
         self._sequence = 0
         self.answered_calls = 0
         self._counts: deque[tuple[float, int]] = deque(maxlen=KEPT_COUNTS)  # (seconds, answered calls)
         self._due_s = 0.0
+
+    def connect(self, state_dir: Path, name: str, checks: Callable[[], Report]) -> None:
+        """What was counted so far is of this stored model too."""
+        self._state_dir, self._name, self._checks = state_dir, name, checks
 
     def count_answer(self, rung: RungKey, latency_s: float | None, cpu_s: float, reuse_cpu_s: float) -> None:
         """An answer that was reused has no latency."""
@@ -114,7 +119,7 @@ class Reporter:
                 if not self._send(counts, always):
                     return
 
-    def _send(self, report: dict[str, Any], always: dict[str, Any]) -> bool:
+    def _send(self, report: Report, always: Report) -> bool:
         details = report | always | {"model": self._name, "application": self._application}
         answer = ask_daemon(self._state_dir, "report", TIMEOUT_S, **details) if self._state_dir else None
         self._unanswered = report if answer is None and "rung" in report else None
@@ -122,7 +127,8 @@ class Reporter:
             return False
         now_s, scale = time.monotonic(), answer.get("rate_scale")
         until_s = now_s + answer.get("valid_s", ADVICE_LASTS_S)
-        self._pacer.follow(Advice(scale, answer.get("max_rate_hz"), until_s) if scale else NO_LIMIT)
+        advice = Advice(scale or 1.0, answer.get("max_rate_hz"), until_s, answer.get("for_goal", False))
+        self._pacer.follow(advice if scale else NO_LIMIT)
         self._due_s = now_s + answer.get("report_every_s", REPORT_EVERY_S)
         return True
 

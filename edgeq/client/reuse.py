@@ -6,8 +6,7 @@ import time
 from dataclasses import dataclass
 
 from edgeq.client.change import Fingerprint, fingerprint
-from edgeq.client.loaded import Arrays
-from edgeq.client.structure import EntryPoint
+from edgeq.client.entry_point import Arrays, EntryPoint
 
 MAX_AGE_S = 2.0
 # A check runs an input that would have been skipped. They start close together, and thin out while they pass.
@@ -16,13 +15,6 @@ SAME_ANSWER = 0.98
 TIGHTENING, LOOSENING, TIGHTEST = 0.5, 1.25, 0.01
 # Where every input differs, comparing is wasted. After so many in a row, most are run unseen.
 CHANGES_BEFORE_RESTING, RESTING_CALLS = 128, 6
-
-
-def carries_state(entry: EntryPoint) -> bool:
-    """Whether an output looks like the next call's input, as a recurrent model's state does."""
-    outputs = {(port.shape, port.dtype) for port in entry.outputs}
-    has_several = len(entry.inputs) > 1 and len(entry.outputs) > 1
-    return has_several and any((port.shape, port.dtype) in outputs for port in entry.inputs)
 
 
 @dataclass(frozen=True)
@@ -46,14 +38,18 @@ class Reuse:
         self._between_checks, self._since_check = FEWEST_BETWEEN_CHECKS, 0
         self._changes_in_a_row = self._resting_calls = 0
         self._last: _Answer | None = None
+        self._rung: object = None  # that gave it
         self._running: tuple[EntryPoint, list[Fingerprint]] | None = None
         self._checked_distance: float | None = None
 
     def forget(self) -> None:
         self._last = None
 
-    def earlier_answer(self, entry: EntryPoint, inputs: Arrays) -> Arrays | None:
+    def earlier_answer(self, rung: object, entry: EntryPoint, inputs: Arrays) -> Arrays | None:
+        """`rung` is any value that tells one rung from another."""
         self._running = self._checked_distance = None
+        if rung != self._rung:
+            self._rung, self._last = rung, None
         if self._resting_calls:
             self._resting_calls -= 1
             return None

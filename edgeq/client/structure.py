@@ -3,38 +3,18 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import tflite
-from numpy.typing import NDArray
 
+from edgeq.client.entry_point import EntryPoint, Structure
 from edgeq.formats.port import Port
 from edgeq.runtime.interpreter import ModelRefused
 
 # With these, the same input may get another answer at the next call.
 STATEFUL_OPERATORS = {tflite.BuiltinOperator.ASSIGN_VARIABLE, tflite.BuiltinOperator.READ_VARIABLE}
 _TYPE_NAMES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
-
-
-@dataclass(frozen=True)
-class EntryPoint:
-    """A graph that can be called. Each port's first alias is its name in the signature."""
-
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    is_main: bool = True
-
-    def real_values(self, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        return [port.decode(values) for port, values in zip(self.outputs, outputs, strict=True)]
-
-
-@dataclass(frozen=True)
-class Structure:
-    main: EntryPoint
-    signatures: dict[str, EntryPoint] = field(default_factory=dict)
-    has_state: bool = False
 
 
 def is_tflite(model: bytes) -> bool:

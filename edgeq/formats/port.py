@@ -25,6 +25,12 @@ class Port:
         free = tuple(n for n, size in enumerate(sizes) if size <= 0 and (n or len(sizes) == 1))
         return cls(name, tuple(max(size, 1) for size in sizes), dtype, free_axes=free)
 
+    def takes(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            size == stated or (axis in self.free_axes and size > 0)
+            for axis, (size, stated) in enumerate(zip(shape, self.shape, strict=True))
+        )
+
     def encode(self, real: NDArray[Any]) -> NDArray[Any]:
         """Real values as the port takes them."""
         if self.scale and self.dtype.kind in "iu":

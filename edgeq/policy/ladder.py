@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from edgeq.card import FLOAT, Card
 from edgeq.quality.ranking import Cost, cost_for
 
+CLEARLY_CHEAPER = 0.9  # of the source's work
+
 
 def footprint_bytes(card: Card) -> int:
     return card.peak_memory_bytes or card.bytes
@@ -20,6 +22,14 @@ def source_card(cards: Sequence[Card]) -> Card:
 def rung_called(word: str) -> str:
     """A rung's name as typed. The output calls the model itself the source, so people do too."""
     return FLOAT if word.lower() == "source" else word
+
+
+def clearly_cheaper_or_source(cards: Sequence[Card]) -> list[Card]:
+    source, work = source_card(cards), cost_for("battery", cards)
+    if work.field == "bytes":  # the source is not measured yet
+        return [source]
+    cheaper = (card for card in cards if work.of(card) <= CLEARLY_CHEAPER * work.of(source))
+    return [source, *(card for card in cheaper if card.variant != source.variant)]
 
 
 def ladder_of(cards: Sequence[Card]) -> list[Card]:

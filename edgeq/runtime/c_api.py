@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
 from edgeq.runtime.backends import runtime_folder
-from edgeq.runtime.interpreter import ModelRefused, Session, runtime_version
+from edgeq.runtime.interpreter import RECURRENT_OPERATORS, ModelRefused, Session, runtime_version
 
 # The C functions' arguments change between releases, and a wrong call would crash the application.
 TESTED_RUNTIMES = ("ai_edge_litert 2.4.",)
@@ -30,8 +30,8 @@ ALIGNMENT_BYTES = 64
 TENSOR_TYPE_BYTES = 256  # room for a LiteRtRankedTensorType, which is only handed back
 # These keep state that only the interpreter can reset, or give a tensor a size that follows the input.
 INTERPRETER_ONLY = {
-    *("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM", "SVDF", "VAR_HANDLE"),
-    *("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"),
+    *RECURRENT_OPERATORS,
+    "VAR_HANDLE",
     *("IF", "WHILE", "WHERE", "UNIQUE", "SEGMENT_SUM", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"),
 }
 

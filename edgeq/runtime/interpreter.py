@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,11 @@ from edgeq.formats.port import Port
 from edgeq.runtime.installing import runtime_advice, this_system
 
 RUNTIME_PACKAGES = ("ai_edge_litert", "tflite_runtime")
+# These keep state from call to call.
+RECURRENT_OPERATORS = {
+    *("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"),
+    *("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"),
+}
 
 
 class ModelRefused(EdgeqError):
@@ -49,12 +54,12 @@ def _import_runtime(package: str) -> ModuleType:
     return module
 
 
-def runtime_version() -> str:
-    package = runtime_module().__name__.partition(".")[0]
+def runtime_version(runtime: ModuleType | None = None) -> str:
+    package = (runtime or runtime_module()).__name__.partition(".")[0]
     return f"{package} {getattr(importlib.import_module(package), '__version__', 'unknown')}"
 
 
-def _port(details: dict[str, Any]) -> Port:
+def port_of(details: Mapping[str, Any]) -> Port:
     scale, zero_point = details["quantization"]
     shape = tuple(int(size) for size in details["shape"])
     return Port(details["name"], shape, np.dtype(details["dtype"]), float(scale), int(zero_point))
@@ -74,8 +79,9 @@ class Session:
         xnnpack: bool = True,
         delegates: Sequence[Any] = (),
         shapes: Sequence[tuple[int, ...]] = (),
+        runtime: ModuleType | None = None,
     ) -> None:
-        runtime = runtime_module()
+        runtime = runtime or runtime_module()
         resolvers = runtime.OpResolverType
         source = {"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}
         try:
@@ -95,8 +101,8 @@ class Session:
         except (RuntimeError, ValueError) as error:
             raise _refusal(error) from None
         inputs, outputs = self.interpreter.get_input_details(), self.interpreter.get_output_details()
-        self.inputs = tuple(map(_port, inputs))
-        self.outputs = tuple(map(_port, outputs))
+        self.inputs = tuple(map(port_of, inputs))
+        self.outputs = tuple(map(port_of, outputs))
         self._input_indices = [port["index"] for port in inputs]
         self._shapes = [port.shape for port in self.inputs]
         self._output_indices = [port["index"] for port in outputs]

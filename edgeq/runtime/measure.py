@@ -19,10 +19,11 @@ from edgeq.device.sysroot import Sysroot
 from edgeq.formats.detect import is_onnx
 from edgeq.progress import Progress
 from edgeq.runtime.backends import BUILTIN, HALF_PRECISION, ON_THE_CPU, ONNX_RUNTIME, Backend
-from edgeq.runtime.interpreter import ModelRefused
+from edgeq.runtime.interpreter import ModelRefused, runtime_version
 from edgeq.runtime.isolate import isolated
 from edgeq.runtime.job import Emit
 from edgeq.runtime.measure_job import Measured, MeasureOrder, RungFigures, SetAside
+from edgeq.runtime.onnx import onnx_runtime_version
 from edgeq.runtime.outputs import agreement_db, are_different
 from edgeq.runtime.runner import default_backend, open_runner
 from edgeq.runtime.timing import Timing, time_calls
@@ -40,6 +41,7 @@ def measure_rungs(job: MeasureOrder, inputs: Inputs, emit: Emit) -> dict[str, Me
     default = ONNX_RUNTIME if is_onnx(job.source) else isolated(default_backend)
     tester = _BackendTester(emit, inputs, job, default)
     reference = tester.baseline(job.source)
+    runtime = onnx_runtime_version() if default == ONNX_RUNTIME else runtime_version()
     trials: dict[str, list[Trial]] = {}
     results: dict[str, Measured] = {}
     for done, (name, variant) in enumerate(job.variants.items()):
@@ -56,7 +58,7 @@ def measure_rungs(job: MeasureOrder, inputs: Inputs, emit: Emit) -> dict[str, Me
             results[name] = Measured(error=problem)
             continue
         trials[name] = [base, *tester.rivals(variant.path, base, reference, list(variant.accelerators))]
-        results[name] = Measured(round(agreement, 1))
+        results[name] = Measured(round(agreement, 1), runtime=runtime)
 
     busy = None
     held_bytes = sum(trial.peak_memory_bytes or 0 for rungs in trials.values() for trial in rungs)

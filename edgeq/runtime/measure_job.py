@@ -36,6 +36,7 @@ class Measured:
     agreement_db: float | None = None
     rungs: tuple[RungFigures, ...] = ()  # the CPU on one thread comes first
     error: str | None = None
+    runtime: str | None = None
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,14 @@ def refusing() -> Iterator[None]:
         raise ModelRefused(textwrap.shorten(str(error).rpartition("Status Message:")[2], 300)) from None
 
 
-def _port(described: Any) -> Port:
+def onnx_runtime_version() -> str:
+    require_extra("onnx", "onnxruntime")
+    import onnxruntime
+
+    return f"onnxruntime {onnxruntime.__version__}"
+
+
+def port_of(described: Any) -> Port:
     name = described.type.removeprefix("tensor(").removesuffix(")")
     name = TYPE_NAMES.get(name, name if name in np.sctypeDict else "object")  # a string, sequence or map
     sizes = [size if isinstance(size, int) else 0 for size in described.shape]
@@ -52,13 +59,13 @@ class OnnxSession:
             if provider and provider not in self._session.get_providers():
                 raise ModelRefused(f"{provider} does not start here")
             self._session.disable_fallback()
-            self.inputs = tuple(map(_port, self._session.get_inputs()))
-            self.outputs = tuple(map(_port, self._session.get_outputs()))
+            self.inputs = tuple(map(port_of, self._session.get_inputs()))
+            self.outputs = tuple(map(port_of, self._session.get_outputs()))
 
-    def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def run(self, inputs: Sequence[NDArray[Any]], run_options: object = None) -> list[NDArray[Any]]:
         feed = {port.name: values for port, values in zip(self.inputs, inputs, strict=True)}
         with refusing():
-            return list(self._session.run(None, feed))
+            return list(self._session.run(None, feed, run_options))
 
     def invoke(self, inputs: Sequence[NDArray[Any]]) -> None:
         self.run(inputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ class Variety:
         self._slots, self._alike = slots, alike
         self._looks: dict[int, Appearance] = {}
         self._rarities: dict[int, float] = {}  # worked out when needed, and dropped when a neighbour changes
+        self._lots = random.Random(0)
 
     def put(self, slot: int, look: Appearance | None) -> None:
         """None frees the slot."""
@@ -31,16 +33,32 @@ class Variety:
         if look is not None:
             self._looks[slot] = look
 
-    def slot_for(self, look: Appearance) -> int | None:
-        """Where to keep an input, or None if it adds nothing."""
-        if len(self._looks) < self._slots:
+    def __len__(self) -> int:
+        return len(self._looks)
+
+    def slot_for(self, look: Appearance, is_full: bool = False) -> int | None:
+        """Where to keep an input, or None if it adds nothing. With `is_full`, no free slot is taken."""
+        if len(self._looks) < self._slots and not is_full:
             return next(slot for slot in range(self._slots) if slot not in self._looks)
-        looks = np.stack(list(self._looks.values()))
-        for slot in self._looks.keys() - self._rarities.keys():
-            self._rarities[slot] = _reach(distances(self._looks[slot], looks), self._alike + 1)  # and itself
-        commonest = min(self._looks, key=self._rarities.__getitem__)
-        rarity = _reach(distances(look, looks), self._alike)
+        if not self._looks:
+            return None
+        commonest = self._commonest_first()[0]
+        rarity = _reach(distances(look, np.stack(list(self._looks.values()))), self._alike)
         return commonest if rarity > RARER_FACTOR * self._rarities[commonest] + RARER_GAP else None
+
+    def a_common_slot(self) -> int | None:
+        """One of the commoner half, by lot."""
+        slots = self._commonest_first()
+        common = [slot for slot in slots if self._rarities[slot] <= self._rarities[slots[len(slots) // 2]]]
+        return self._lots.choice(common) if common else None
+
+    def _commonest_first(self) -> list[int]:
+        if unknown := self._looks.keys() - self._rarities.keys():
+            looks = np.stack(list(self._looks.values()))
+            for slot in unknown:
+                # One more, since it finds itself too.
+                self._rarities[slot] = _reach(distances(self._looks[slot], looks), self._alike + 1)
+        return sorted(self._looks, key=self._rarities.__getitem__)
 
     def _forget_rarities_near(self, look: Appearance, slot: int) -> None:
         self._rarities.pop(slot, None)

@@ -31,7 +31,8 @@ def appearance_job(folder: Path, release: Release, samples: str) -> AppearanceJo
 
 def checked_on(release: Release, variant: str) -> list[str]:
     """The samples that a variant was built and judged on, as paths in the release's folder."""
-    return [path for path in (release.variants[variant].samples, release.options.eval) if path]
+    samples = release.variants[variant].samples or release.kept
+    return [path for path in (samples, release.options.eval) if path]
 
 
 def read_appearances(folder: Path) -> dict[str, Summaries]:

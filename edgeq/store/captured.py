@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from edgeq.card import FEWEST_SAMPLES
@@ -14,6 +15,10 @@ from edgeq.store.store import CAPTURED, Store, delete
 CONSENT = "consent.json"
 INPUT_PATTERN = "input-*.npz"
 MOST_PER_SCENE = 16
+USUAL_COUNT = 128
+QUOTA_SHARE = 8  # a found model's inputs take at most one part in so many of the store's quota
+# A program that seldom calls would take days to fill a set.
+ENOUGH_IF_SLOW, SLOW_AFTER_S = 32, 300.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,45 @@ class Consent:
     count: int
     every_s: float
     shared: bool  # with the store's group, for an application that runs as another user
+    most_bytes: int | None = None
+    is_first_set: bool = False  # nothing can be built without it, so it is filled as fast as the calls come
+
+    def for_found_model(self, quota_bytes: int, is_first_set: bool) -> Consent:
+        return replace(self, most_bytes=quota_bytes // QUOTA_SHARE, is_first_set=is_first_set)
+
+    def has_room(self, count: int, size_bytes: int) -> bool:
+        """For so many inputs, of this size in all."""
+        return count <= self.count and (self.most_bytes is None or size_bytes <= self.most_bytes)
+
+
+@dataclass(frozen=True)
+class KeptFile:
+    path: Path
+    changed_ns: int
+    size_bytes: int
+
+
+def kept_files(folder: Path) -> list[KeptFile]:
+    """By slot, which is the order in which a set was filled."""
+    files = []
+    with suppress(OSError):
+        for path in sorted(folder.glob(INPUT_PATTERN), key=lambda path: (len(path.name), path.name)):
+            status = path.stat()
+            files.append(KeptFile(path, status.st_mtime_ns, status.st_size))
+    return files
+
+
+def is_full(files: list[KeptFile], consent: Consent) -> bool:
+    sizes = [file.size_bytes for file in files]
+    return not consent.has_room(len(files) + 1, sum(sizes) + max(sizes, default=0))
+
+
+def are_enough(files: list[KeptFile], consent: Consent) -> bool:
+    """For a first build."""
+    if len(files) < ENOUGH_IF_SLOW:
+        return is_full(files, consent)
+    oldest_s = min(file.changed_ns for file in files) / 1e9
+    return is_full(files, consent) or time.time() - oldest_s > SLOW_AFTER_S
 
 
 def places_per_scene(count: int) -> int:
@@ -47,10 +91,17 @@ def set_consent(store: Store, name: str, consent: Consent | None) -> None:
     with store.locked():
         delete(folder)
         if consent:
-            folder.mkdir(0o700)
-            if consent.shared:
-                folder.chmod(0o770)
-                # Set-group-id serves older clients, which leave a file's group alone. The unit forbids it.
-                with suppress(PermissionError):
-                    folder.chmod(0o2770)
-            write_checksummed(folder / CONSENT, asdict(consent))
+            make_captured(folder, consent)
+
+
+def make_captured(folder: Path, consent: Consent) -> None:
+    folder.mkdir(0o700)
+    if consent.shared:
+        folder.chmod(0o770)
+        # Set-group-id serves older clients, which leave a file's group alone. The unit forbids it.
+        with suppress(PermissionError):
+            folder.chmod(0o2770)
+    document = asdict(consent)
+    if consent.most_bytes is None:  # an older client refuses keys that it does not know
+        del document["most_bytes"], document["is_first_set"]
+    write_checksummed(folder / CONSENT, document)

@@ -18,8 +18,21 @@ from edgeq.store.store import Store
 FILE = "checks.json"
 LARGEST_FIGURE = 1e6
 
+# Why a program's own model answers it, whichever rung is decided on, by kind.
+BYPASSES = {
+    "delegate": "The program brings a delegate or operators of its own, so its own model runs.",
+    "provider": "The program asks for a provider other than the CPU's, so its own model runs.",
+    "options": "The program replaces weights, adds operators or profiles its session, so its own model runs.",
+    "inner_tensor": "The program uses an inner tensor, which a rung does not have, so its own model runs.",
+    "other_calls": "The program binds buffers or calls in another way than run(), so its own model runs.",
+    "other_signature": "The program calls another signature than the first, so its own model runs.",
+    "ports": "Its inputs or outputs are not all arrays of numbers, so the program's own model runs.",
+    "not_one_file": "It is not one .onnx file with its weights inside, so the program's own model runs.",
+    "in_sequence": "It keeps state inside, so the program's own model runs until a reset or a new load.",
+    "refused": "The rung does not load or run on the program's runtime, so its own model runs.",
+}
 # Why an application's checks fall short, by kind.
-LIMITS = {
+LIMITS = BYPASSES | {
     "state": "Not checked on real inputs: it keeps state inside, which the source cannot be given.",
     "carried_state": "Real inputs are checked call by call, so errors that add up in its state are not seen.",
     "signature": "Only its first signature is checked on real inputs.",

@@ -20,7 +20,7 @@ class Busy(EdgeqError):
 
 @contextmanager
 def holding(folder: Path, wait_s: float = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    descriptor, process = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), os.getpid()
     try:
         deadline = time.monotonic() + wait_s
         while True:
@@ -35,6 +35,8 @@ def holding(folder: Path, wait_s: float = 0) -> Iterator[None]:
                 time.sleep(RETRY_S)
         yield
     finally:
+        if os.getpid() == process:  # closing is not enough where another thread has forked meanwhile
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

@@ -11,6 +11,7 @@ from edgeq.records import record_from_json, record_to_json
 from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
 EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
+GATHERING = "building from the kept inputs"  # stands for a variant's name among a release's failures
 PROVISIONAL_KEY = "is_draft"  # `is_provisional`, as every edgeq stores it
 STORED_FILES = ("eval", "metric", "also")
 
@@ -29,6 +30,7 @@ class Variant:
     spec: Spec = SOURCE_SPEC
     # Built at the lowest effort, or by an older method. The next build replaces it.
     is_provisional: bool = False
+    runtime: str | None = None  # the package and version that measured it
     renewed_to: float | None = None  # its quality on kept inputs, after the last try to build a better one
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -105,6 +107,8 @@ class Release:
     can_scale: bool = False  # the default ladder tries a smaller inner resolution
     kept: str | None = None  # real inputs that add to the samples: a path in the release's folder
     kept_sha256: str | None = None
+    found_by: str | None = None  # the command that met the model in a program: "exec" or "serve"
+    is_gathering: bool = False  # found, and its first ladder is not yet built from the program's inputs
     unknown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property

@@ -79,6 +79,10 @@ class Store:
             stack.callback(delete, folder)
             yield folder
 
+    def is_owned(self) -> bool:
+        """By this process's user. A file that another user writes, even root, may be closed to the owner."""
+        return self.models.stat().st_uid == os.geteuid()
+
     def folder(self, name: str) -> Path:
         return self.models / parse_local_name(name)
 

@@ -22,7 +22,7 @@ def sweep(store: Store) -> None:
             for leftover in store.root.glob(f"{pattern}{TEMPORARY_PREFIX}*"):
                 delete(leftover)
         # Jobs and applications write these without the lock.
-        for pattern in ("cache/", f"models/*/{CAPTURED}/"):
+        for pattern in ("cache/", "inbox/", f"models/*/{CAPTURED}/"):
             for leftover in filter(_writer_is_gone, store.root.glob(f"{pattern}{TEMPORARY_PREFIX}*")):
                 delete(leftover)
         for name in store.names():

@@ -84,5 +84,5 @@ def test_an_application_s_large_model_loads_in_the_background_and_still_takes_an
     batch = rng.random((3, 512), np.float32)
     with edgeq.Model(save(model.with_main(graph), tmp_path / "m.tflite")) as application:
         first = application(batch[:1])
-        assert isinstance(application._rung.loaded._runner, CApiSession)
+        assert isinstance(application._answerer.rung.loaded._runner, CApiSession)
         np.testing.assert_allclose(application(batch)[:1], first, atol=1e-5)

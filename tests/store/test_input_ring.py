@@ -7,7 +7,8 @@ import pytest
 from edgeq.runtime.appearance import appearance_of
 from edgeq.runtime.variety import kinds
 from edgeq.store.captured import Consent, input_file, places_per_scene, set_consent
-from edgeq.store.input_ring import InputRing, stored_inputs
+from edgeq.store.input_file import stored_calls
+from edgeq.store.input_ring import InputRing
 from edgeq.store.store import CAPTURED, Store
 from tests.tiny_models import images
 
@@ -62,7 +63,7 @@ def test_stored_files_keep_their_places_but_not_damaged_ones_or_another_models(f
     input_file(folder, 2).write_bytes(b"rot")
     np.savez(input_file(folder, 3), np.zeros((1, 5), np.float32))
     play(folder, frames := images(2, seed=1))
-    found = [stored_inputs(np.load(input_file(folder, slot)))[0][0] for slot in range(4)]
+    found = [stored_calls(np.load(input_file(folder, slot)))[0][0][0] for slot in range(4)]
     assert np.array_equal(found, [*images(2), *frames])
 
 

@@ -156,7 +156,7 @@ class Builder:
                 raise
             except EdgeqError as error:
                 failures[MEASURING] = str(error)
-            self._record_failures(name, release_id, failures)
+            self.record_failures(name, release_id, failures)
         return failures
 
     def verify_source(self, name: str, release_id: str, job: JobRunner) -> None:
@@ -287,7 +287,7 @@ class Builder:
             self._store.save_release(name, replace(release, refused=refused, refused_by=runtime))
         self._report(event("refusal", name, f"No {key} variant: {reason}", variant=key))
 
-    def _record_failures(self, name: str, release_id: str, failures: dict[str, str]) -> None:
+    def record_failures(self, name: str, release_id: str, failures: dict[str, str]) -> None:
         """So that `status` can show them. On a full disk, the caller's report must do."""
         with suppress(EdgeqError), self._store.locked():
             release = self._store.release(name, release_id)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgeq.card import FEWEST_SAMPLES
 from edgeq.quantizer.request import Request
 from edgeq.runtime.job import Job
+from edgeq.store.appearances import Summaries
 
 HANDLERS = "edgeq.agent.building.kept_jobs"
+FEWEST_TO_BUILD = 2 * FEWEST_SAMPLES
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,8 @@ class KeptInputs:
 
     request: Request
     files: tuple[Path, ...]
-    count: int  # the configuration's `keep_inputs`
+    count: int  # that the application keeps
+    most_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,15 @@ class JudgeKeptJob(Job[dict[str, list[float]]]):
 
 
 @dataclass(frozen=True)
-class GatherJob(Job[bool]):
-    """Writes a varied set of them as one .npz, unless too few differ to build on."""
+class Gathered:
+    rows: int  # that fit the model, and differ from each other
+    summaries: Summaries | None = None  # None where they are too few to build on, and nothing was written
+    can_scale: bool = False
+
+
+@dataclass(frozen=True)
+class GatherJob(Job[Gathered]):
+    """Writes a varied set of them as one .npz."""
 
     handler = f"{HANDLERS}:gather"
 

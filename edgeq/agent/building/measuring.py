@@ -17,6 +17,7 @@ from edgeq.device.sysroot import Sysroot
 from edgeq.quantizer.jobs import MeasureJob, RejudgeJob
 from edgeq.runtime.backends import Backend, backend_stamp, find_accelerators, runtime_stamp
 from edgeq.runtime.measure_job import Measured, SetAside, VariantToMeasure
+from edgeq.store.found import EXEC
 from edgeq.store.records import Release, Variant
 from edgeq.store.set_aside import read_set_aside, write_set_aside
 from edgeq.store.store import Store
@@ -40,7 +41,9 @@ class Measurer:
         self._store, self._monitor, self._report = store, monitor, report
 
     def accelerators(self, release: Release | None = None) -> list[Backend]:
-        """With a release, only those that run its format."""
+        """With a release, only those that run its format. A program's own runtime may lack any of them."""
+        if release and release.found_by == EXEC:
+            return []
         found = usable_accelerators(self._store, self._monitor)
         return [each for each in found if not release or bool(each.provider) == (release.suffix == ".onnx")]
 
@@ -158,4 +161,4 @@ def _with_figures(variant: Variant, result: Measured, doubt: str | None) -> Vari
         card = replace(base, **asdict(rung), name=f"{base.name}@{'-'.join(where)}" if cards else base.name)
         cards.append(replace(card, divergence=base.divergence + rung.divergence, doubt=doubt or rung.doubt))
     first_db = result.agreement_db if variant.agreement_db is None else variant.agreement_db
-    return replace(variant, cards=tuple(cards), agreement_db=first_db)
+    return replace(variant, cards=tuple(cards), agreement_db=first_db, runtime=result.runtime)

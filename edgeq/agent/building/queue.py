@@ -82,6 +82,7 @@ class JobQueue:
         self._turn = threading.Lock()
         self._cancelled = self._closed = False
         self._chore: threading.Thread | None = None
+        self._chore_label = ""
         self._retries: dict[tuple[str | None, ...], tuple[float, float]] = {}  # due at, last delay
 
     @contextmanager
@@ -120,14 +121,15 @@ class JobQueue:
 
     def _do(self, chore: Chore, key: tuple[str | None, ...]) -> None:
         try:
-            with self.turn(f"{chore.kind} {chore.model or ''}".strip()) as job:
+            self._chore_label = f"{chore.kind} {chore.model or ''}".strip()
+            with self.turn(self._chore_label) as job:
                 chore.work(job)
             self._retries.pop(key, None)
         except Exception as error:  # whatever it was, the daemon goes on and the chore must not loop
             before = self._retries.get(key, (0, 0))[1]
             delay = min(LAST_RETRY_S, before * RETRY_FACTOR or FIRST_RETRY_S)
             self._retries[key] = (time.monotonic() + delay, delay)
-            if not self._closed:
+            if not self._closed and not isinstance(error, Cancelled):
                 message = f"The {chore.kind} failed and is tried again in {delay / 60:.0f} min. {error}"
                 self._report(event("failure", chore.model, message, retry_s=delay))
         finally:
@@ -136,6 +138,11 @@ class JobQueue:
 
     def cancel(self) -> None:
         self._cancelled = True
+
+    def cancel_chore(self) -> None:
+        """For a command that would wait for it. At idle priority, or paused, that could take hours."""
+        if self._chore and self.running == self._chore_label:
+            self._cancelled = True
 
     def close(self) -> None:
         self._closed = True

@@ -14,7 +14,6 @@ from edgeq.card import Card
 from edgeq.policy.profile import Profile
 from edgeq.quality.target import holds_quality
 from edgeq.quantizer.jobs import BuildJob, Built, RejudgeJob
-from edgeq.quantizer.request import Request
 from edgeq.store import kept_set
 from edgeq.store.records import Release
 from edgeq.store.store import Store
@@ -45,7 +44,9 @@ class Renewal:
     def __init__(self, store: Store, monitor: Monitor, builder: Builder, report: Report) -> None:
         self._store, self._monitor, self._builder, self._report = store, monitor, builder, report
 
-    def renew(self, name: str, release_id: str, worse: Mapping[str, float], job: JobRunner) -> None:
+    def renew(
+        self, name: str, release_id: str, worse: Mapping[str, float], count: int, job: JobRunner
+    ) -> None:
         """Call it while `working_on` the release. `worse` has each variant's figure on the kept inputs."""
         release = self._store.release(name, release_id)
         self._builder.require_whole_inputs(name, release)
@@ -55,7 +56,7 @@ class Renewal:
             for outcome in job.run(BuildJob(request, specs, scratch)).outcomes:
                 key = outcome.spec.name
                 if isinstance(outcome, Built):
-                    why, figure = self._trial(name, release, request, outcome, job)
+                    why, figure = self._trial(name, release, KeptInputs(request, (), count), outcome, job)
                 else:
                     why, figure = f"is refused: {outcome.reason.rstrip('.')}", 0.0
                 if isinstance(outcome, Built) and why is None:
@@ -68,14 +69,13 @@ class Renewal:
                 kept_set.record(self._store, name, release_id, {key: figure}, is_renewed=True)
 
     def _trial(
-        self, name: str, release: Release, request: Request, built: Built, job: JobRunner
+        self, name: str, release: Release, inputs: KeptInputs, built: Built, job: JobRunner
     ) -> tuple[str | None, float]:
         """What speaks against the new variant, if anything, and its figure on the worst kind of scene."""
         assert isinstance(built.card, Card)
         old = release.variants[built.spec.name]
         files = {"old": self._store.release_folder(name, release.id) / old.file, "new": built.path}
-        inputs = KeptInputs(request, (), self._monitor.config.model(name).keep_inputs)
-        figures = job.run(JudgeKeptJob(inputs, files))
+        figures, request = job.run(JudgeKeptJob(inputs, files)), inputs.request
         why = objection_on_kept(figures["old"], figures["new"])
         if why is None and (request.data or request.eval):
             # The old card may rest on another release's split of the samples.

@@ -64,6 +64,7 @@ class Pacing:
         return {
             "rate_scale": rate_scale,
             "max_rate_hz": self.usage.limit(name, report.application, rate_scale),
+            "for_goal": profile.has_goal and name in self.allowance.rate_scales,
             "valid_s": ADVICE_LASTS_S,
             "report_every_s": min(REPORT_EVERY_S, every_s),
         }

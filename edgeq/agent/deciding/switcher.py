@@ -16,9 +16,11 @@ from edgeq.card import Card
 from edgeq.errors import EdgeqError, InputError, suggest
 from edgeq.policy.decide import Constraints, Decision, above_floor, decide, with_goal_rate
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
+from edgeq.policy.ladder import clearly_cheaper_or_source
 from edgeq.policy.memory_budget import memory_budget, share_budget
 from edgeq.runtime.backends import ON_THE_CPU, backend_stamp
 from edgeq.store.checksummed import Damaged
+from edgeq.store.found import EXEC, WAITING
 from edgeq.store.integrity import Integrity
 from edgeq.store.memory_limits import MemoryLimits, save_memory_limits
 from edgeq.store.records import Active, Entry, Release
@@ -26,6 +28,7 @@ from edgeq.store.store import Store
 from edgeq.store.sweep import sweep
 
 REPAIR_EVERY_S = 60.0  # on a disk that takes no writes, a repair fails every time
+NONE_CLEARLY_CHEAPER = "No rung is clearly cheaper here, so the program's own model runs, on its own threads."
 
 
 class Switcher:
@@ -189,6 +192,8 @@ class Switcher:
     def _want(self, name: str, live: LiveModel, memory_cap_bytes: int | None = None) -> Decision:
         if pinned := live.pinned:
             return Decision(pinned, self._pin_reason(name, pinned))
+        if live.release.is_gathering and not live.release.has_samples:
+            return Decision(live.cards[0], WAITING)
         active, allowance = live.active, self.pacing.allowance
         constraints = Constraints(
             active.name if active else None,
@@ -197,7 +202,11 @@ class Switcher:
             allowance.affordable_shares.get(name),
             allowance.purpose,
         )
-        decision = decide(live.trusted, self._monitor.conditions, self._monitor.profile_of(name), constraints)
+        # A program keeps its own model loaded, so a rung that is only smaller would add to its memory.
+        cards = clearly_cheaper_or_source(live.trusted) if live.release.found_by == EXEC else live.trusted
+        decision = decide(cards, self._monitor.conditions, self._monitor.profile_of(name), constraints)
+        if len(cards) == 1 < len(live.trusted):
+            decision = replace(decision, reason=NONE_CLEARLY_CHEAPER)
         if not live.wrong:
             return decision
         rungs = " and ".join(finding.rung for finding in live.wrong)

@@ -136,9 +136,10 @@ class Daemon:
                 self._seat.renew_if_deleted()
                 fill_reserve(agent.store.root)
                 agent.monitor.read()
+                self._maintenance.take_in_found_models()
                 agent.switcher.update()
-                for name in agent.switcher.live_models:
-                    self._maintenance.apply_consent(name)
+                for name, live in agent.switcher.live_models.items():
+                    self._maintenance.apply_consent(name, live.release)
                 agent.switcher.pacing.savings.save_if_due()
                 self._publish()
                 if self._jobs.idle:
@@ -207,6 +208,9 @@ class Daemon:
         agent, kind = self._agent, request["request"]
         if kind == "refresh":
             self.poll()
+        if kind == "give_way":
+            self._jobs.cancel_chore()
+            return {}
         with agent.lock:
             if kind in ("status", "refresh"):
                 problem = self._node.problem if self._node else None

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from edgeq.client.checking.familiar import Familiar
 from edgeq.client.checking.trial import LONGEST_TRIAL, LiveTrial, Standard, Standing
+from edgeq.client.entry_point import Arrays
 from edgeq.runtime.appearance import Figures, colour_axis, figures_of
-
-Arrays = list[NDArray[Any]]
 
 # All of these count calls, and add up to under 50 from a change of light to a verdict.
 MOST_BETWEEN_LOOKS = 30
@@ -62,6 +61,7 @@ class Checker:
     ) -> None:
         self.source: Source | None = None  # only during a trial
         self.wrong: Standing | None = None  # once set, the rung is to be left for `source`
+        self.is_unproven = False  # every input counts as unfamiliar until a trial has passed
         self._is_in_doubt = self._is_distrusted = False
         self._familiar, self._standard = familiar, standard
         self._load_source, self._on_failure, self._call_s = load_source, on_failure, call_s
@@ -81,9 +81,9 @@ class Checker:
         """The rung is probably wrong here, but there are too few scenes to rule it out."""
         return self._is_in_doubt and self._comparisons >= COMPARISONS_TO_STAND_IN
 
-    def distrust(self, source: Source) -> None:
+    def distrust(self, source: Source, on_any_input: bool = False) -> None:
         """Start a trial now, in which the source answers unfamiliar inputs until the rung has passed."""
-        self.source, self._is_distrusted = source, True
+        self.source, self._is_distrusted, self.is_unproven = source, True, on_any_input
 
     def plan(self, inputs: Arrays) -> Plan:
         self._calls += 1
@@ -148,6 +148,8 @@ class Checker:
             self._next_call = self._calls + between - self._looks % 3 // 2
 
     def _is_known(self, inputs: Arrays, figures: Figures) -> bool:
+        if self.is_unproven:
+            return False
         if self._familiar.covers(figures):
             return True
         is_resting = self._calls < self._excused_until_call
@@ -195,7 +197,7 @@ class Checker:
         self._is_in_doubt = standing is not None and standing.is_in_doubt
         if standing is None:
             self._excuse(self._empty, [figures for figures, _ in self._seen])
-            self._end_trial()
+            self._pass()
         elif standing.is_wrong:
             self.wrong = standing
         elif self._comparisons >= standing.comparisons_to_pass and not self._is_in_doubt:
@@ -204,7 +206,11 @@ class Checker:
                     self._familiar.add(figures)
                 else:
                     self._excuse(self._unproven, [figures])
-            self._end_trial()
+            self._pass()
+
+    def _pass(self) -> None:
+        self.is_unproven = False
+        self._end_trial()
 
     def _excuse(self, kind: Familiar, seen: list[Figures]) -> None:
         """What proved nothing either way is tried again, ever more rarely."""

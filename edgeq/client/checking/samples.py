@@ -25,7 +25,7 @@ def summarise_for_application(job: AppearanceJob, ports: Sequence[Port]) -> Summ
     path.stat()  # closed to other users
     if path.is_file() and path.suffix in (".npz", ".npy"):
         with suppress(InputError):  # it may leave out an input that is state
-            return _figures(samples_from_file(path, ports).shuffled().first(MOST_SAMPLES))
+            return summaries_of(samples_from_file(path, ports).shuffled())
     return run_job(job, Limits(TIME_LIMIT_S, low_priority=False))
 
 
@@ -33,9 +33,9 @@ def summarise(job: AppearanceJob, emit: Emit) -> Summaries:
     from edgeq.quantizer.backends import open_model
     from edgeq.quantizer.inputs import a_few_samples
 
-    return _figures(a_few_samples(open_model(Path(job.request.model)), job.request, MOST_SAMPLES))
+    return summaries_of(a_few_samples(open_model(Path(job.request.model)), job.request, MOST_SAMPLES))
 
 
-def _figures(samples: Samples) -> Summaries:
-    appearances = (figures_of(inputs) for inputs in samples)
+def summaries_of(samples: Samples) -> Summaries:
+    appearances = (figures_of(inputs) for inputs in samples.first(MOST_SAMPLES))
     return [[[float(f"{figure:.4g}") for figure in row] for row in each] for each in appearances]

@@ -10,19 +10,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from edgeq.card import Card
 from edgeq.client.checking.checker import Checker
 from edgeq.client.checking.familiar import Familiar
 from edgeq.client.checking.trial import Standard, Standing
-from edgeq.client.loaded import Arrays
-from edgeq.client.reuse import carries_state
-from edgeq.client.rungs import Rung, StoredRungs, log, source_decision
-from edgeq.client.structure import EntryPoint
+from edgeq.client.decided import DecidedRungs, Rung, log, source_decision
+from edgeq.client.entry_point import Arrays, EntryPoint, carries_state
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import footprint_bytes
-from edgeq.store.appearances import Summaries, appearance_job, checked_on, read_appearances, save_appearances
+from edgeq.store.appearances import Summaries, checked_on, read_appearances
 from edgeq.store.checks import (
     LARGEST_FIGURE,
     LIMITS,
@@ -35,7 +33,6 @@ from edgeq.store.checks import (
 from edgeq.store.locks import is_held
 from edgeq.store.memory_limits import read_memory_limits
 from edgeq.store.records import Release
-from edgeq.store.store import Store
 
 if TYPE_CHECKING:
     from edgeq.quality.task import Outputs, Task
@@ -59,11 +56,12 @@ class LoadedSource:
 class StoredChecks:
     """`note` and `condemn` are for the application's threads, and touch no disk. `save` does."""
 
-    def __init__(self, store: Store, name: str, rungs: StoredRungs) -> None:
-        self._store, self._name, self._rungs = store, name, rungs
+    def __init__(self, rungs: DecidedRungs) -> None:
+        self._store, self._name, self._rungs = rungs.store, rungs.name, rungs
         self._familiar: dict[tuple[str | None, str], Familiar] = {}  # by file and back end
         self._release: Release | None = None
         self._limit: str | None = None
+        self._bypass: str | None = None  # it outranks any limit, since the rung then does not run at all
         self._is_unsaved = False
         self._saving, self._process = threading.Lock(), os.getpid()
         self._last_source: weakref.ref[LoadedSource] | None = None
@@ -75,8 +73,10 @@ class StoredChecks:
         except Exception as error:
             self._fail(error)
             return None
+        if checker and rung.is_unproven and rung.release:
+            checker.distrust(LoadedSource(self._rungs.source(rung.release)), on_any_input=True)
         # The next rung was built on the same samples as the one that was wrong, and may be wrong too.
-        if checker and self._rungs.found_wrong and running and running.is_source_of(rung.release):
+        elif checker and self._rungs.found_wrong and running and running.is_source_of(rung.release):
             checker.distrust(self._watched(running))
         return checker
 
@@ -86,6 +86,10 @@ class StoredChecks:
             if limit:
                 log.warning("%s: %s", self._name, LIMITS[limit])
 
+    def note_bypass(self, kind: str | None) -> None:
+        if kind != self._bypass:
+            self._bypass, self._is_unsaved = kind, True
+
     def condemn(self, rung: Rung, standing: Standing) -> None:
         ratio = min(standing.divergence_ratio, LARGEST_FIGURE)
         figures = round(standing.quality, 4), round(standing.needed, 4), round(ratio, 1), standing.scenes
@@ -94,10 +98,11 @@ class StoredChecks:
         self._rungs.found_wrong.append(finding)
         self._limit, self._is_unsaved = None, True
 
-    def for_daemon(self) -> dict[str, Any]:
+    def for_daemon(self) -> dict[str, object]:
         """Every report repeats it, so a daemon that starts later hears it too."""
         wrong = [asdict(finding) for finding in self._rungs.found_wrong[-TOLD_FINDINGS:]]
-        return {key: value for key, value in {"wrong": wrong, "check_limit": self._limit}.items() if value}
+        news = {"wrong": wrong, "check_limit": self._bypass or self._limit}
+        return {key: value for key, value in news.items() if value}
 
     def save(self) -> None:
         """Where the store is another user's, its daemon does this."""
@@ -119,7 +124,7 @@ class StoredChecks:
     def _write(self, release: Release) -> None:
         store, name = self._store, self._name
         stored = read_checks(store, name, release.id)
-        if self._added_to(stored, release) == stored or not self._owns_store():
+        if self._added_to(stored, release) == stored or not store.is_owned():
             return
         with store.locked():
             checks = self._added_to(read_checks(store, name, release.id), release)
@@ -129,7 +134,7 @@ class StoredChecks:
 
     def _added_to(self, stored: Checks, release: Release) -> Checks:
         found = Checks(tuple(self._rungs.found_wrong)).in_force(release)
-        return replace(stored.with_findings(found), limit=self._limit)
+        return replace(stored.with_findings(found), limit=self._bypass or self._limit)
 
     def _activate_source(self, release: Release, checks: Checks) -> None:
         entry = self._store.entry(self._name)
@@ -137,10 +142,6 @@ class StoredChecks:
         if finding := checks.against(release, running):
             reason = f"{finding.rung} proved wrong on real inputs, so the source runs."
             self._store.save_entry(self._name, replace(entry, active=source_decision(release, reason)))
-
-    def _owns_store(self) -> bool:
-        """A file that another user writes, even root, may be closed to the owner."""
-        return self._store.folder(self._name).stat().st_uid == os.geteuid()
 
     def _checker_for(self, rung: Rung) -> Checker | None:
         release, entry = rung.release, rung.loaded.structure.main
@@ -153,7 +154,7 @@ class StoredChecks:
         if rung.loaded.structure.has_state:
             self.note("state")
             return None
-        usual_limit = "carried_state" if carries_state(entry) else None
+        usual_limit = "carried_state" if carries_state(entry.inputs, entry.outputs) else None
         self.note(usual_limit)
         key = (rung.sha256, card.backend)
         if key not in self._familiar:
@@ -182,19 +183,11 @@ class StoredChecks:
         folder = self._store.release_folder(self._name, rung.release.id)
         if (figures := read_appearances(folder).get(samples)) is not None:
             return figures
-        from edgeq.client.checking.samples import summarise_for_application
-
-        job = appearance_job(folder, rung.release, samples)
         try:
-            figures = summarise_for_application(job, rung.loaded.structure.main.inputs)
+            return self._rungs.summarise(rung.release, samples, rung.loaded.structure.main.inputs)
         except (EdgeqError, OSError) as error:
             log.info("%s: cannot read its samples: %s", self._name, error)
             return []
-        with suppress(EdgeqError, OSError):
-            if self._owns_store():
-                with self._store.locked():
-                    save_appearances(folder, samples, figures)
-        return figures
 
     def _load_source(self, release: Release, card: Card, usual_limit: str | None) -> LoadedSource | None:
         """On a thread of its own, which also takes the imports off the application's."""
