@@ -17,6 +17,7 @@ from edgeq.formats.samples import Hints, Samples, made_up_samples
 from edgeq.formats.samples.fitting import with_sizes
 from edgeq.notes import Note, note
 from edgeq.quantizer.conditions import Verifier
+from edgeq.quantizer.crops import in_parts
 from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.missing_inputs import open_samples_for
 from edgeq.quantizer.model import RunnableModel
@@ -230,8 +231,9 @@ def open_inputs(model: RunnableModel, request: Request) -> Inputs:
     alterations = alterations_for(model, verification if calibration.made_up else calibration, request)
     scale = alterations.scale if isinstance(alterations, Pictures) else None
     notes = (*calibration.notes, *verification.notes, *notes_on_scenes(calibration, verification, scale))
-    inputs = Inputs(calibration, verification, tuple(dict.fromkeys(notes)), alterations)
+    inputs = Inputs(in_parts(calibration, model), verification, tuple(dict.fromkeys(notes)), alterations)
     if not request.kept:
         return inputs
     rest, aside = split(checked_samples(request.kept, model, request), model)
-    return replace(inputs, kept_calibration=_mixed(rest, model), kept_verification=_mixed(aside, model))
+    kept = in_parts(_mixed(rest, model), model)
+    return replace(inputs, kept_calibration=kept, kept_verification=_mixed(aside, model))
