@@ -206,3 +206,11 @@ def format_time_of_day(seconds: float) -> str:
 
 def format_shape(shape: tuple[int, ...], free_axes: tuple[int, ...] = ()) -> str:
     return "×".join("?" if axis in free_axes else str(size) for axis, size in enumerate(shape)) or "a scalar"
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """A host and a port to listen on. With no host it is loopback."""
+    match = re.fullmatch(r"(?:([^/]*):)?([0-9]{1,5})", text)
+    if not match or int(match[2]) > 65535:
+        raise InputError(f"'{text[:40]}' is not an address. Write PORT or HOST:PORT.")
+    return (match[1] or "127.0.0.1").strip("[]"), int(match[2])

@@ -11,10 +11,7 @@ EXAMPLE = "edgeq exec -- python doorbell.py"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--reuse", action="store_true", help="give an input that has hardly changed the last answer"
-    )
-    add_shared(parser, "config", "profile", "state-dir", "sysroot")
+    add_shared(parser, "reuse", "config", "profile", "state-dir", "sysroot")
     parser.add_argument(
         "command", metavar="-- COMMAND...", nargs=argparse.REMAINDER, help="as you run it today"
     )

@@ -33,6 +33,7 @@ COMMANDS = {
     "rollback": "return to the model that was live before",
     "remove": "delete a model from the store",
     "run": "the daemon",
+    "serve": "answer Frigate and HTTP clients with the store's models",
     "service": "install the daemon under systemd or Termux",
     "simulate": "play a profile's decisions over a simulated day",
     "doctor": "say what works here, what does not, and the fix",

@@ -34,7 +34,13 @@ _SHARED: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "a smaller model with the same ports, as more rungs",
     },
+    "listen": {"metavar": "[HOST:]PORT", "help": "for HTTP; 127.0.0.1:8000 unless only --frigate is given"},
+    "frigate": {"metavar": "ENDPOINT", "help": "for Frigate's zmq detector: ipc:///PATH or tcp://HOST:PORT"},
+    "reuse": {"action": "store_true", "help": "give an input that has hardly changed the last answer"},
+    "token-file": {"metavar": "FILE", "type": Path, "help": "holds the token that HTTP clients must send"},
+    "no-auth": {"action": "store_true", "help": "listen beyond this machine with no login"},
 }
+SERVING = ("listen", "frigate", "reuse", "token-file", "no-auth")
 
 
 class Parser(argparse.ArgumentParser):

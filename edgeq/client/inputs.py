@@ -25,7 +25,7 @@ def fit_inputs(ordered: Sequence[Any], named: Mapping[str, Any], ports: Sequence
         )
     given = dict(enumerate(ordered))
     for name, values in named.items():
-        if (position := _position_of(name, ports)) in given:
+        if (position := position_of(name, ports)) in given:
             raise InputError(f"The input '{name}' is given twice. Pass it by name or in order, not both.")
         given[position] = values
     return [_typed(_shaped(given[position], port), port) for position, port in enumerate(ports)]
@@ -35,14 +35,14 @@ def _label(port: Port) -> str:
     return port.aliases[0] if port.aliases else port.name
 
 
-def _position_of(name: str, ports: Sequence[Port]) -> int:
+def position_of(name: str, ports: Sequence[Port], side: str = "input") -> int:
     """A signature's names come first, since a tensor may bear the name that it gives to another."""
     positions = {port.name: position for position, port in enumerate(ports)}
     positions |= {alias: position for position, port in enumerate(ports) for alias in port.aliases}
     if name in positions:
         return positions[name]
     name = str(name)[:60]
-    raise InputError(f"The model has no input '{name}'. {suggest(name, list(map(_label, ports)))}")
+    raise InputError(f"The model has no {side} '{name}'. {suggest(name, list(map(_label, ports)))}")
 
 
 def _shaped(values: ArrayLike, port: Port) -> NDArray[Any]:
@@ -79,11 +79,11 @@ def _typed(array: NDArray[Any], port: Port) -> NDArray[Any]:
             raise InputError(
                 f"'{_label(port)}' takes whole numbers ({port.dtype}) and got fractions. Round them."
             )
-    _require_in_range(array, port)
+    require_in_range(array, port)
     return array.astype(port.dtype)
 
 
-def _require_in_range(array: NDArray[Any], port: Port) -> None:
+def require_in_range(array: NDArray[Any], port: Port) -> None:
     least, most = (0, 1) if port.dtype.kind == "b" else (np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
     low, high = array.min().item(), array.max().item()
     if least <= low and high <= most:

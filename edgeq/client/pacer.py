@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Pacer:
     """A token bucket: each call is a debt, which time pays off at the advised rate."""
 
     def __init__(self) -> None:
-        self.calls = 0
+        self.calls, self.waited_s = 0, 0.0
         self._advice = NO_LIMIT
         self._lock = threading.Lock()
         self._counted_calls, self._debt, self._counted_at_s = 0, 0.0, time.monotonic()
@@ -39,12 +40,21 @@ class Pacer:
     def follow(self, advice: Advice) -> None:
         self._advice = advice
 
-    def wait(self) -> float:
+    def wait(self, deadline_s: float = math.inf) -> float:
         slept_s = 0.0
-        while (nap_s := min(LONGEST_NAP_S, self._time_owed_s())) > 0:
+        while (nap_s := min(LONGEST_NAP_S, self._time_owed_s(), deadline_s - time.monotonic())) > 0:
+            began_s = time.monotonic()
             time.sleep(nap_s)
             slept_s += nap_s
+            self.waited_s += time.monotonic() - began_s
         return slept_s
+
+    def wait_for_goal(self, deadline_s: float = math.inf) -> float:
+        """For a program that never asked to be paced: only a goal of the owner's slows it."""
+        if self.advice.for_goal:
+            return self.wait(deadline_s)
+        self._counted_calls = self.calls  # none of them is owed when a goal starts to limit
+        return 0.0
 
     def _time_owed_s(self) -> float:
         with self._lock:

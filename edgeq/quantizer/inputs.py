@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeq.card import FEWEST_SAMPLES
 from edgeq.errors import InputError
 from edgeq.formats.datasets import splits
 from edgeq.formats.port import Port
@@ -179,7 +180,7 @@ def split(
     return split_by_scene(samples, wanted)
 
 
-def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
+def _split(model: RunnableModel, request: Request, fewest_aside: int) -> tuple[Samples, Samples]:
     """Samples to calibrate and search on, and others to verify on. Made-up ones fill in for absent ones."""
     if not request.data:
         verification = compared_samples(model, replace(request, data=request.eval))
@@ -191,7 +192,7 @@ def _split(model: RunnableModel, request: Request) -> tuple[Samples, Samples]:
         return _mixed(_without(samples, verification, other), model), verification
     if len(samples) < 2:
         raise InputError(f"{request.data}: one sample cannot both calibrate and verify. Give a few dozen.")
-    rest, aside = split(samples, model)
+    rest, aside = split(samples, model, max(VERIFICATION_SHARE, min(fewest_aside / len(samples), 0.5)))
     return _mixed(rest, model), replace(_mixed(aside, model), set_aside=True)
 
 
@@ -225,9 +226,11 @@ def alterations_for(model: RunnableModel, samples: Samples, request: Request) ->
 
 
 def open_inputs(model: RunnableModel, request: Request) -> Inputs:
+    fewest_aside = 0
     if request.kept and not request.data:
-        request = replace(request, data=request.kept, kept=None)
-    calibration, verification = _split(model, request)
+        # Few large inputs fit in their limit, and nobody can be asked for more.
+        request, fewest_aside = replace(request, data=request.kept, kept=None), FEWEST_SAMPLES
+    calibration, verification = _split(model, request, fewest_aside)
     alterations = alterations_for(model, verification if calibration.made_up else calibration, request)
     scale = alterations.scale if isinstance(alterations, Pictures) else None
     notes = (*calibration.notes, *verification.notes, *notes_on_scenes(calibration, verification, scale))

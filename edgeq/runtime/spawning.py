@@ -16,14 +16,15 @@ ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 _waiting: dict[int, subprocess.Popen[bytes]] = {}  # by user id, as a command may give up root meanwhile
 
 
-def _spawn(preload: str | None) -> subprocess.Popen[bytes]:
-    # -c with an explicit path, as -m would let a file in the working folder shadow a module.
-    boot = (
-        f"import sys; sys.path[:] = sys.argv[1:]; from edgeq.runtime.worker import serve; serve({preload!r})"
-    )
+def python_running(code: str) -> list[str]:
+    """With -c and an explicit path, as -m would let a file in the working folder shadow a module."""
     path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+    return [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; {code}", *path]
+
+
+def _spawn(preload: str | None) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-c", boot, *path],
+        python_running(f"from edgeq.runtime.worker import serve; serve({preload!r})"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -57,9 +57,14 @@ def name_of(store: Store, sha256: str) -> str | None:
 
 
 def store_found(
-    store: Store, found: Found, content: BinaryIO, quota_bytes: int, consent: Consent | None
+    store: Store,
+    found: Found,
+    content: BinaryIO,
+    quota_bytes: int,
+    consent: Consent | None,
+    name: str | None = None,
 ) -> tuple[str, bool]:
-    """Its name, and whether it is new: another process may get there first. No runtime is loaded."""
+    """Its name, and whether it is new. With no `name`, another process may have stored it meanwhile."""
     store.create()
     make_room(store, found.size_bytes, quota_bytes)
     release, entry = _records(found)
@@ -81,9 +86,10 @@ def store_found(
         os.symlink(entry.active.file, model_folder / f"current{found.suffix}")
         write_checksummed(model_folder / ENTRY, record_to_json(entry))
         with store.locked():
-            if name := name_of(store, found.sha256):
-                return name, False
-            os.rename(model_folder, store.folder(name := free_name(store, found)))
+            if name is None and (known := name_of(store, found.sha256)):
+                return known, False
+            name = name or free_name(store, found)
+            os.rename(model_folder, store.folder(name))
             sync_directory(store.models)
     return name, True
 

@@ -35,3 +35,16 @@ def test_termux_gets_a_runit_service_and_a_boot_script(tmp_path, monkeypatch):
     run, boot = tmp_path / "usr/var/service/edgeq/run", tmp_path / "home/.termux/boot/edgeq"
     assert f"{sys.executable} -m edgeq run" in run.read_text() and "termux-wake-lock" in boot.read_text()
     assert os.access(run, os.X_OK) and os.access(boot, os.X_OK)
+
+
+def test_serve_gets_a_unit_of_its_own_with_the_same_sandbox(tmp_path, capsys):
+    words = ["service", "install", "--init", "systemd", "--root", str(tmp_path), "--serve"]
+    assert main([*words, "--frigate", "ipc:///tmp/cache/zmq_detector"]) == 2
+    assert "ipc:///run/edgeq/frigate" in capsys.readouterr().err and not any(tmp_path.iterdir())
+    assert main([*words, "--frigate", "ipc:///run/edgeq/100%", "--listen", "8001"]) == 0
+    unit = tmp_path / "etc/systemd/system/edgeq-serve.service"
+    assert 'serve "--listen=8001" "--frigate=ipc:///run/edgeq/100%%" --state-dir' in unit.read_text()
+    if shutil.which("systemd-analyze"):
+        verdict = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+        assert (verdict.returncode, verdict.stdout, verdict.stderr) == (0, "", "")
+        subprocess.run(["systemd-analyze", "security", "--offline=true", "--threshold=25", unit], check=True)

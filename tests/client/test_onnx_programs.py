@@ -40,7 +40,8 @@ def built_once(python, tmp_path_factory):
     host.set_profile(precisions="dynamic")
     write_model(host.folder / "model.onnx")
     host.program(
-        "session = InferenceSession('model.onnx')\nfor n in range(0, 80, 4): session.run(None, {'x': sequence(n, 4)})"
+        "session = InferenceSession('model.onnx')\n"
+        "for n in range(0, 80, 4): session.run(None, {'x': sequence(n, 4)})"
     )
     host.json("build")
     host.json("pin", "model", "dynamic")
@@ -94,7 +95,8 @@ say(*session.run([], input_feed={"x": sequence(101).tolist()}, run_options=onnxr
             "binds buffers",
         ),
         (
-            "options, ones = SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(np.ones((128, 24), 'f'))\n"
+            "options = SessionOptions()\n"
+            "ones = onnxruntime.OrtValue.ortvalue_from_numpy(np.ones((128, 24), 'f'))\n"
             "options.add_initializer('second', ones)\n"
             "say(InferenceSession('model.onnx', options).run(['y'], {'x': sequence(100)})[0])",
             "replaces weights",

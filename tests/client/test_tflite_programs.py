@@ -138,8 +138,8 @@ def test_threads_forks_and_an_interpreter_for_every_frame_all_get_the_rung(built
 import threading
 from concurrent.futures import ThreadPoolExecutor
 with ThreadPoolExecutor(8) as pool:
-    for answer in list(pool.map(lambda frame: call(load(), frame), np.tile(frames[100:108], (20, 1, 1, 1, 1))))[-8:]:
-        say(answer)
+    answers = list(pool.map(lambda frame: call(load(), frame), 20 * list(frames[100:108])))
+for answer in answers[-8:]: say(answer)
 assert threading.enumerate() == [threading.main_thread()]
 interpreter = load()
 if os.fork() == 0:
@@ -211,7 +211,7 @@ def test_the_inputs_stay_within_their_limit_and_can_be_refused(host):
 
 
 def test_reuse_answers_a_frame_that_has_hardly_changed(host):
-    code = "interpreter = load()\nfor change in (0, 0.001, 1): say(call(interpreter, frames[0] + np.float32(change)))"
+    code = "one = load()\nfor change in (0, 0.001, 1): say(call(one, frames[0] + np.float32(change)))"
     first, same, other = host.program(code, flags=["--reuse"])
     assert first == same != other and host.program(code)[1] != first
 

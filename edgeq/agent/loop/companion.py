@@ -1,6 +1,7 @@
-"""The process beside a command under `edgeq exec`. It runs a daemon for it, and says if no model was seen.
+"""The process beside `edgeq exec` or `edgeq serve`. It runs a daemon while the store has no other.
 
-The command itself takes over the process of `exec`, so its id, streams, signals and exit code are its own.
+Under `exec` it also says if no model was seen. The command itself takes over the process of `exec`,
+so its id, streams, signals and exit code are its own.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from pathlib import Path
 from edgeq.agent.config import Config
 from edgeq.agent.events import Event
 from edgeq.errors import EdgeqError
+from edgeq.terminal import printable
 
 POLL_S = 0.1  # where the kernel cannot tell of the command's end
 LOOK_FOR_DAEMON_EVERY_S = 2.0
@@ -54,8 +56,10 @@ class _Command:
             return True
 
 
-def start_companion(config: Config, reload_config: Callable[[], Config], no_model_line: str) -> str:
-    """Returns the address at which a program tells it of a model."""
+def start_companion(
+    config: Config, reload_config: Callable[[], Config], no_model_line: str | None = None
+) -> str:
+    """With `no_model_line`, it first waits to hear of a model, at the address that is returned."""
     address, command = f"edgeq-exec-{os.urandom(8).hex()}", _Command()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as news:
         news.bind(f"\0{address}")
@@ -67,7 +71,7 @@ def start_companion(config: Config, reload_config: Callable[[], Config], no_mode
             os.setsid()
             if os.fork() == 0:  # a grandchild, since a command may wait for all its children
                 _let_go_of_files([STDERR, news.fileno(), *command.descriptors])
-                if command.wait(news=news):
+                if no_model_line and command.wait(news=news):
                     os.write(STDERR, no_model_line.encode())
                 else:
                     news.close()
@@ -98,28 +102,34 @@ def _keep_a_daemon(config: Config, reload_config: Callable[[], Config], command:
     if os.environ.get("EDGEQ_DEBUG") != "1":
         _point_at_nothing(STDERR)
     os.environ.pop("NOTIFY_SOCKET", None)  # systemd is to hear only from the command
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     store = Store(config.state_dir)
+    threading.Thread(target=_end_with, args=(command,), name="command", daemon=True).start()
     while True:
         # Another user's store is left to that user's daemon, which could not read this one's files.
         if not store.models.exists() or (store.is_owned() and not is_held(store.models)):
             with suppress(EdgeqError, OSError):
-                _run_daemon(config, reload_config, command)
-                return
+                if not _run_daemon(config, reload_config):
+                    return
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if command.wait(LOOK_FOR_DAEMON_EVERY_S):
             return
 
 
-def _run_daemon(config: Config, reload_config: Callable[[], Config], command: _Command) -> None:
+def _end_with(command: _Command) -> None:
+    command.wait()
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _run_daemon(config: Config, reload_config: Callable[[], Config]) -> bool:
+    """Whether it only stepped down for `edgeq run`."""
     from edgeq.agent.agent import Agent
     from edgeq.agent.loop.daemon import Daemon
 
-    def stop_with_command() -> None:
-        command.wait()
-        os.kill(os.getpid(), signal.SIGTERM)
-
     def log(event: Event) -> None:
         with suppress(OSError):
-            os.write(STDERR, f"edgeq: {event['message']!r}\n".encode())
+            os.write(STDERR, f"edgeq: {printable(event['message'])}\n".encode())
 
-    threading.Thread(target=stop_with_command, name="command", daemon=True).start()
-    Daemon(Agent(config, log), reload_config).run()
+    daemon = Daemon(Agent(config, log), reload_config, steps_down=True)
+    daemon.run()
+    return daemon.has_stepped_down

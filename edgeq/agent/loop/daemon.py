@@ -22,6 +22,7 @@ from edgeq.agent.loop.notify import Notifier
 from edgeq.agent.loop.seat import Seat
 from edgeq.agent.status import Document, describe, unknown_model_note, unknown_models
 from edgeq.errors import EdgeqError
+from edgeq.store.control import ask_daemon
 from edgeq.store.disk import disk_problem, fill_reserve
 from edgeq.store.locks import Busy, holding
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from edgeq.fleet.node import FleetNode
 
 FLUSH_S = 3.0
+TAKE_OVER_S = 30.0
 
 
 def _connect(agent: Agent, actions: Actions | None) -> FleetNode | None:
@@ -77,8 +79,10 @@ class _Wakes:
 
 
 class Daemon:
-    def __init__(self, agent: Agent, reload_config: Callable[[], Config]) -> None:
-        self._agent, self._reload_config = agent, reload_config
+    def __init__(self, agent: Agent, reload_config: Callable[[], Config], steps_down: bool = False) -> None:
+        """With `steps_down`, it ends when another daemon wants the store."""
+        self.has_stepped_down = False
+        self._agent, self._reload_config, self._steps_down = agent, reload_config, steps_down
         self._wakes = _Wakes()
         self._notifier = Notifier()
         self._seat = Seat(agent, self._answer)
@@ -97,7 +101,8 @@ class Daemon:
             signal.signal(number, lambda number, _: self._wakes.put(number))
         with ExitStack() as stack:
             stack.callback(self._seat.unlock)
-            self._seat.lock()
+            is_taking_over = not self._steps_down and ask_daemon(agent.store.root, "step_down")
+            self._seat.lock(TAKE_OVER_S if is_taking_over else 1)
             with agent.lock:  # no order from the fleet is obeyed before the store is checked
                 stack.callback(self._jobs.close)
                 self._node = _connect(agent, RemoteActions(agent, self._jobs, self.poll))
@@ -208,6 +213,10 @@ class Daemon:
         agent, kind = self._agent, request["request"]
         if kind == "refresh":
             self.poll()
+        if kind == "step_down" and self._steps_down:
+            self.has_stepped_down = True
+            self._wakes.put(signal.SIGTERM)
+            return {"daemon": False}
         if kind == "give_way":
             self._jobs.cancel_chore()
             return {}

@@ -23,12 +23,12 @@ class Seat:
         self._locked: os.stat_result | None = None
         self._server: ControlServer | None = None
 
-    def lock(self) -> None:
+    def lock(self, wait_s: float = 1) -> None:
         store = self._agent.store
         self._lock.close()
         store.create()
         try:
-            self._lock.enter_context(holding(store.models, wait_s=1))
+            self._lock.enter_context(holding(store.models, wait_s))
         except Busy:
             raise EdgeqError(
                 f"A daemon already runs on {store.root}. Stop it, or use another --state-dir."

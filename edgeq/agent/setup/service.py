@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from edgeq.files import write_atomically
 
 DEVICE_GROUPS = ("video", "render", "plugdev", "i2c")
 HIDDEN_FROM_SERVICE = ("/home", "/root", "/tmp")  # by ProtectHome and PrivateTmp
+RUNTIME_FOLDER = Path("/run/edgeq")  # where the service can make a socket that others see
 TERMUX_PREFIX = "/data/data/com.termux/files/usr"
 RUNIT_SERVICE = "var/service/edgeq"
 RUNIT_PATIENCE_S = 20.0  # it looks for new services every five seconds
@@ -43,9 +45,36 @@ def _template(name: str) -> str:
     return (bundled_folder("systemd") / name).read_text()
 
 
-def for_systemd() -> Installation:
-    python = re.sub(r'(["\\])', r"\\\1", sys.executable).replace("%", "%%")
-    unit = _template("edgeq.service").replace("/usr/bin/env edgeq", f'"{python}" -m edgeq')
+def _quoted(word: str) -> str:
+    """For a unit's command line."""
+    if not word.isprintable():
+        raise InputError(f"{word!r} holds a control character, which a unit cannot. Remove it.")
+    return '"' + re.sub(r'(["\\])', r"\\\1", word).replace("%", "%%").replace("$", "$$") + '"'
+
+
+def _serve_unit(unit: str, flags: Sequence[str]) -> str:
+    """The daemon's own, with the same user and sandbox."""
+    unit = re.sub(r"^(ExecReload|WatchdogSec)=.*\n", "", unit, flags=re.MULTILINE)
+    for old, new in {
+        "keeps the application on the best model for the moment": "serves the store's models",
+        "After=local-fs.target": "After=edgeq.service network.target",
+        "Type=notify": f"Type=exec\nRuntimeDirectory={RUNTIME_FOLDER.name}\nRuntimeDirectoryPreserve=yes",
+        "edgeq run": " ".join(["edgeq serve", *map(_quoted, flags)]),
+        "AF_INET6": "AF_INET6 AF_NETLINK",  # ZeroMQ lists the network's interfaces
+    }.items():
+        unit = unit.replace(old, new)
+    return unit
+
+
+def for_systemd(serve_flags: Sequence[str] | None = None) -> Installation:
+    """With `serve_flags`, `edgeq serve` gets a unit too."""
+    units = {
+        "edgeq": _template("edgeq.service").replace(
+            "/usr/bin/env edgeq", f"{_quoted(sys.executable)} -m edgeq"
+        )
+    }
+    if serve_flags is not None:
+        units["edgeq-serve"] = _serve_unit(units["edgeq"], serve_flags)
     commands = []
     if SERVICE_USER not in {user.pw_name for user in pwd.getpwall()}:
         home = ["--home-dir", "/var/lib/edgeq", "--no-create-home", "--shell", "/usr/sbin/nologin"]
@@ -54,10 +83,11 @@ def for_systemd() -> Installation:
         commands.append(["usermod", "--append", "--groups", ",".join(groups), SERVICE_USER])
     commands += [
         ["systemctl", "daemon-reload"],
-        *(["systemctl", verb, "edgeq"] for verb in ("enable", "restart")),
+        *(["systemctl", verb, *units] for verb in ("enable", "restart")),
     ]
     config = File(SYSTEM_CONFIG, _template("config.yaml"), keep_existing=True)
-    return Installation([File(Path("/etc/systemd/system/edgeq.service"), unit), config], commands)
+    files = [File(Path(f"/etc/systemd/system/{name}.service"), unit) for name, unit in units.items()]
+    return Installation([*files, config], commands)
 
 
 def _termux_prefix() -> Path:

@@ -67,9 +67,8 @@ class ProgramModel:
 
     def keep_pace(self) -> None:
         pacer = self._answerer.pacer
-        if pacer.advice.for_goal:
-            pacer.wait()
-            pacer.calls += 1
+        pacer.wait_for_goal()
+        pacer.calls += 1
 
     def run_own(self, call: Call) -> Any:
         answerer, own = self._answerer, self._own_rung

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import channel_axis, size_of
@@ -33,11 +35,16 @@ def _values(port: Port, width: int, height: int) -> tuple[int, int]:
     return (1, 1) if "scale" in name else (height, width) if "shape" in name else (width, height)
 
 
+def size_values(picture: NDArray[Any], ports: Sequence[Port]) -> Inputs:
+    """For the inputs after the first, which takes this picture."""
+    size = size_of(ports[0], picture.shape)
+    return [port.encode(np.array(_values(port, *size))) for port in ports[1:]]
+
+
 def with_picture_size(pictures: Samples, ports: Sequence[Port]) -> Samples:
     def load(index: int) -> Inputs:
         picture = pictures.load(index)[0]
-        size = size_of(ports[0], picture.shape)
-        return [picture, *(port.encode(np.array(_values(port, *size))) for port in ports[1:])]
+        return [picture, *size_values(picture, ports)]
 
     filled_in = note("size_inputs", FILLED_IN, names=", ".join(f"'{port.name}'" for port in ports[1:]))
     return replace(pictures, load=load, notes=(*pictures.notes, filled_in))

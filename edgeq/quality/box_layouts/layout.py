@@ -33,12 +33,12 @@ class Layout:
     may_be_transposed: bool = False  # nothing but labels tells x from y
     is_doubtful: bool = False  # the next reading fits the values too
 
-    def detections(self, outputs: Outputs) -> Table:
+    def detections(self, outputs: Outputs, least_score: float = LEAST_SCORE) -> Table:
         """Rows of left, top, right, bottom (0..1), class and score, by falling score."""
         boxes, scores = self.decode(outputs)
         best = scores.max(1, initial=0)
-        rows = np.argsort(-best, kind="stable")[:MOST_CANDIDATES]
-        rows = rows[best[rows] > LEAST_SCORE]
+        rows = np.flatnonzero(best > least_score)
+        rows = rows[np.argsort(-best[rows], kind="stable")[:MOST_CANDIDATES]]
         classes = scores[rows].argmax(1) if len(rows) else rows
         found = np.column_stack([boxes[rows], classes, best[rows]]).astype(float)
         return found[:MOST_DETECTIONS] if self.is_final else _suppressed(found)
