@@ -13,7 +13,7 @@ from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
 from edgeq.fleet.settings import read_fleet_settings
 from edgeq.runtime.backends import RESERVED_NAMES, Backend
-from edgeq.store.captured import USUAL_COUNT
+from edgeq.store.consent import USUAL_COUNT
 from edgeq.store.location import is_local_name
 from edgeq.units import (
     between,

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from edgeq.agent.config import Config
-from edgeq.store.captured import USUAL_COUNT, Consent
-from edgeq.store.records import Release
+from edgeq.store.consent import USUAL_COUNT, Consent
+
+TYPE_CHECKING = False  # `exec` comes through here, and must start fast
+if TYPE_CHECKING:
+    from edgeq.store.records import Release
 
 
 def consent_for(config: Config, name: str, release: Release) -> Consent | None:

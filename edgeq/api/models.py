@@ -192,11 +192,10 @@ def build(name: str | None = None, *, progress: OnProgress = None, **device: Pat
         raise InputError(f"There are no models in {store.root}. Run a program with 'edgeq exec' first.")
     limits = replace(job_limits(agent.monitor), attended=True, low_priority=False)
     for each in [name] if name else store.names():
-        ask_daemon(store.root, "give_way")
         job = JobRunner(limits, partial(_show_for_model, show, each))
         try:
             with tidy_ending(), noticing_removal(store, each):
-                failures = _build_now(agent, each, job)
+                failures = build_now(agent, each, job)
         except TooFewInputs as error:
             notes.append(note("too_few_inputs", "{model}: {why}", model=each, why=str(error)))
             continue
@@ -213,9 +212,10 @@ def _show_for_model(show: Callable[[Progress], None], name: str, update: Progres
     show(replace(update, stage=f"{name}: {update.stage}"))
 
 
-def _build_now(agent: Agent, name: str, job: JobRunner) -> dict[str, str]:
+def build_now(agent: Agent, name: str, job: JobRunner, precisions: Sequence[str] = ()) -> dict[str, str]:
     """Returns what failed."""
     store, builder, entry = agent.store, agent.builder, agent.store.entry(name)
+    ask_daemon(store.root, "give_way")
     if entry.staged and entry.promote:
         failures = builder.complete(name, entry.staged, job)
         agent.go_live(name, entry.staged)
@@ -224,10 +224,10 @@ def _build_now(agent: Agent, name: str, job: JobRunner) -> dict[str, str]:
         return {}
     release, gathering = store.release(name, entry.live), Gathering(store, agent.monitor, builder)
     if release.is_gathering:
-        return gathering.build_first_ladder(name, release.id, job, afresh=True)
+        return gathering.build_first_ladder(name, release.id, job, precisions, afresh=True)
     if len(gathering.files(name)) >= FEWEST_SAMPLES:
         Drift(store, agent.monitor, builder, agent.report).check(name, release.id, job)
-    return builder.complete(name, release.id, job)
+    return builder.complete(name, release.id, job, precisions)
 
 
 def pin(name: str, variant: str | None, **device: PathName | None) -> Status:

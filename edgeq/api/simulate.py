@@ -11,7 +11,8 @@ from edgeq.agent.monitor import Monitor
 from edgeq.card import Card
 from edgeq.files import PathName
 from edgeq.policy.comparison import SimulatedComparison, compare_with_fixed
-from edgeq.policy.ladder import footprint_bytes, source_card
+from edgeq.policy.ladder import source_card
+from edgeq.policy.memory_budget import footprint_bytes
 from edgeq.policy.plant import Plant
 from edgeq.policy.profile import Profile
 from edgeq.policy.scenarios import Scenario, load_scenario

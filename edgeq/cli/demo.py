@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-from typing import Any
 
-from edgeq.api.demo import NAME, demo, metrics_at
+from edgeq.agent.status import Document
+from edgeq.api.demo import NAME, BeforeAndAfter, demo, metrics_at
 from edgeq.api.simulate import Simulation
 from edgeq.api.tables import card_table
+from edgeq.card import FLOAT
 from edgeq.cli.options import add_shared, keywords
 from edgeq.cli.output import print_json, print_table, say, warn, with_progress
 from edgeq.cli.simulate import clock, cut_lines, print_outcomes, verdicts
@@ -22,7 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if not arguments.json:
-        say("Building a ladder for a model that reads meter digits, and measuring each rung here.")
+        say(
+            "A small program reads a meter's digits from drawn frames, and knows nothing of edgeq.",
+            "It runs once under 'edgeq exec', and 'edgeq build' then makes these versions of its model:",
+        )
     shown = with_progress(demo, **keywords(arguments))
     for precision, reason in shown.refused.items():
         warn(f"No {precision}: {reason}")
@@ -37,7 +41,25 @@ def run(arguments: argparse.Namespace) -> None:
     _print_simulation(shown.night)
     say("A simulated day with lighter work (cool, hot, low battery, low memory):")
     _print_simulation(shown.day)
-    say("Next, with your own model: edgeq add NAME MODEL.tflite --data SAMPLES, then edgeq run.")
+    _print_saving(shown.program)
+
+
+def _print_saving(program: BeforeAndAfter) -> None:
+    say(f"Measured here, on {program.frames:,} other frames, in which a digit changes at every tenth:")
+    rows = [
+        ("python read_meter.py", f"{program.cpu_s_alone:.2f} s"),
+        ("edgeq exec --reuse -- python read_meter.py", f"{program.cpu_s:.2f} s"),
+    ]
+    print_table(("command", "CPU time"), rows)
+    share = 1 - program.cpu_s / program.cpu_s_alone
+    model = (
+        "its own model, as no other is clearly cheaper on this CPU" if program.rung == FLOAT else program.rung
+    )
+    say(
+        f"Frames that had not changed got the last answer. The others ran on {model}.",
+        f"{'Saved' if share > 0 else 'Lost'} {abs(share):.0%} of the CPU time, "
+        f"and read {program.same_digits:,} of {program.digits:,} digits the same.",
+    )
 
 
 def _print_simulation(simulation: Simulation) -> None:
@@ -51,7 +73,7 @@ def _print_simulation(simulation: Simulation) -> None:
     say(*verdicts(compared), "")
 
 
-def _digest(metrics: dict[str, Any]) -> dict[str, Any]:
+def _digest(metrics: Document) -> Document:
     """The few fields that fit on a line; --json has them all."""
     readings, model = metrics["snapshot"], metrics["models"][NAME]
     return {

@@ -17,7 +17,7 @@ from edgeq.scratch import tidy_ending
 
 # Only the chosen command's module is imported.
 COMMANDS = {
-    "demo": "the whole job on the built-in model, no broker needed",
+    "demo": "make a small built-in program cheaper, and show what was saved",
     "exec": "run a Python program, and make its models cheaper",
     "build": "build now what a daemon would build later",
     "probe": "read CPU, GPU, NPU, memory, battery and heat",

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeq.client.pacer import NO_LIMIT, Advice, Pacer
+from edgeq.client.rates import Count, Rates
 from edgeq.store.control import ADVICE_LASTS_S, REPORT_EVERY_S, ask_daemon
 
 FIRST_REPORT_S = 0.3  # soon, so that a goal acts from the start
 TIMEOUT_S = 0.5
 KEPT_LATENCIES = 1024
-# The rate is taken over at least this long and this many calls, or it would jump from report to report.
-RATE_WINDOW_S, RATE_WINDOW_CALLS, KEPT_COUNTS = 2.0, 8, 64
 
 RungKey = tuple[str, str | None]  # its name, and its file's hash
 Report = dict[str, object]  # fields of the JSON request
@@ -56,7 +55,8 @@ class Reporter:
         self._unanswered: Report | None = None
         self._sequence = 0
         self.answered_calls = 0
-        self._counts: deque[tuple[float, int]] = deque(maxlen=KEPT_COUNTS)  # (seconds, answered calls)
+        self._rates: Rates | None = None  # from the first call on
+        self._busy_s = 0.0
         self._due_s = 0.0
 
     def connect(self, state_dir: Path, name: str, checks: Callable[[], Report]) -> None:
@@ -68,6 +68,7 @@ class Reporter:
         with self._counting:
             tally = self._tally(rung)
             self.answered_calls += 1
+            self._busy_s = time.monotonic() - self._pacer.waited_s
             tally.calls += 1
             tally.cpu_s += cpu_s
             tally.reuse_cpu_s += reuse_cpu_s
@@ -89,14 +90,15 @@ class Reporter:
         self._due_s = 0.0
 
     def close(self) -> None:
-        if self._counts and os.getpid() == self._process:  # a forked child would count its parent's calls
+        if self._rates and os.getpid() == self._process:  # a forked child would count its parent's calls
             self._report(closing=True)
         self._state_dir = None
         self._pacer.follow(NO_LIMIT)
 
     def _tally(self, rung: RungKey) -> _Tally:
-        if not self._counts:
-            self._counts.append((time.monotonic(), 1))  # the rate is of the calls that follow the first
+        if not self._rates:  # they are of the calls that follow the first
+            now_s, waited_s = time.monotonic(), self._pacer.waited_s
+            self._rates = Rates(Count(now_s, 1, waited_s, now_s - waited_s))
             self._due_s = time.monotonic() + FIRST_REPORT_S
         if rung not in self._tallies:
             self._tallies[rung] = _Tally()
@@ -106,7 +108,7 @@ class Reporter:
         """Counts that no daemon takes are kept for the next one."""
         with self._sending:
             self._due_s = time.monotonic() + REPORT_EVERY_S
-            always = {"rate_hz": self._rate_hz(), "closing": closing} | self._checks()
+            always = self._rate_figures() | {"closing": closing} | self._checks()
             if self._unanswered and not self._send(self._unanswered, always):
                 return
             if not self._tallies:
@@ -132,14 +134,10 @@ class Reporter:
         self._due_s = now_s + answer.get("report_every_s", REPORT_EVERY_S)
         return True
 
-    def _rate_hz(self) -> float | None:
-        now_s, calls, counts = time.monotonic(), self.answered_calls, self._counts
-        while (
-            len(counts) > 1
-            and now_s - counts[1][0] >= RATE_WINDOW_S
-            and calls - counts[1][1] >= RATE_WINDOW_CALLS
-        ):
-            counts.popleft()
-        then_s, calls_then = counts[0]
-        counts.append((now_s, calls))
-        return float(f"{max(0, calls - calls_then) / max(1e-3, now_s - then_s):.4g}")
+    def _rate_figures(self) -> Report:
+        if not (rates := self._rates):
+            return {}
+        with self._counting:
+            now = Count(time.monotonic(), self.answered_calls, self._pacer.waited_s, self._busy_s)
+        rates.update(now, self._pacer.advice is not NO_LIMIT)
+        return {"rate_hz": float(f"{rates.rate_hz:.4g}"), "wanted_hz": float(f"{rates.wanted_hz:.4g}")}

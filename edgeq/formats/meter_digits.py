@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 HEIGHT, WIDTH = 32, 24
+DIGITS, FRAMES_A_READING, SENSOR_NOISE = 8, 10, 0.01  # of a recording
 # Each segment's two ends, on a digit that spans -1..1 across and -2..2 down.
 SEGMENTS = {
     "a": ((-1, -2), (1, -2)),
@@ -42,3 +43,15 @@ def draw_digits(count: int, seed: int) -> tuple[NDArray[np.float32], NDArray[np.
     digits = rng.randint(len(LIT), size=count).astype(np.int64)
     pictures = np.stack([_draw(digit, rng) for digit in digits.tolist()])
     return pictures.clip(-1, 1).astype(np.float32)[..., None], digits
+
+
+def draw_recording(frames: int, seed: int) -> NDArray[np.float32]:
+    """A fixed camera's frames of a meter, each a batch of its digits. Now and then one digit changes."""
+    rng = np.random.RandomState(seed)
+    pictures = iter(draw_digits(DIGITS + frames // FRAMES_A_READING + 1, seed)[0])
+    shown, recording = np.stack([next(pictures) for _ in range(DIGITS)]), []
+    for number in range(frames):
+        if number % FRAMES_A_READING == 0:
+            shown[rng.randint(DIGITS)] = next(pictures)
+        recording.append((shown + rng.normal(0, SENSOR_NOISE, shown.shape)).astype(np.float32))
+    return np.stack(recording)

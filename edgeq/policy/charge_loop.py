@@ -44,10 +44,11 @@ class ChargeLoop:
         self._integral = max(least_share, min(1.0, self._integral + error * elapsed / INTEGRAL_SHARE))
         # Half a point behind the line is only the reading's rounding.
         self.share = max(least_share, self._integral + error + 0.5 / self._band)
-        if percent <= self._reserve_percent:
+        # Near the deadline the line is close to the reserve, where one low reading would stop all work.
+        smoothed_percent = on_line + self._surplus
+        if smoothed_percent <= self._reserve_percent:
             self.share = least_share
-        # One low reading is worth a cut, but not an alarm.
-        self._forecast(on_line + self._surplus, now_s, self.share <= least_share)
+        self._forecast(smoothed_percent, now_s, self.share <= least_share)
 
     def _forecast(self, smoothed_percent: float, now_s: float, at_least_share: bool) -> None:
         if not at_least_share:

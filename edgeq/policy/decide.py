@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from edgeq.card import Card
 from edgeq.policy.goals import Allowance
-from edgeq.policy.ladder import footprint_bytes, source_card
+from edgeq.policy.ladder import source_card
+from edgeq.policy.memory_budget import footprint_bytes
 from edgeq.policy.pressure import Conditions, Level, Pressure
 from edgeq.policy.profile import STRATEGIES, Profile
 from edgeq.policy.reasons import explain_floor, explain_goal, explain_preferred, explain_trade

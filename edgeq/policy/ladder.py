@@ -10,10 +10,6 @@ from edgeq.quality.ranking import Cost, cost_for
 CLEARLY_CHEAPER = 0.9  # of the source's work
 
 
-def footprint_bytes(card: Card) -> int:
-    return card.peak_memory_bytes or card.bytes
-
-
 def source_card(cards: Sequence[Card]) -> Card:
     """The rung that is the model itself. It diverges by nothing, and is listed before its other back ends."""
     return min(cards, key=lambda card: (card.divergence, -card.quality, card.variant != FLOAT))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from edgeq.card import Card
-from edgeq.device.snapshot import Snapshot
-from edgeq.policy.ladder import footprint_bytes
+TYPE_CHECKING = False  # the configuration comes through here, and must load fast
+if TYPE_CHECKING:
+    from edgeq.card import Card
+    from edgeq.device.snapshot import Snapshot
 
 DEFAULT_BUDGET_BYTES = 512_000_000
 DEVICE_SHARE = 0.5
@@ -15,6 +16,10 @@ DEVICE_SHARE = 0.5
 def memory_budget(configured_bytes: int, snapshot: Snapshot) -> int:
     total = snapshot.memory.total_bytes
     return min(configured_bytes, int(total * DEVICE_SHARE)) if total else configured_bytes
+
+
+def footprint_bytes(card: Card) -> int:
+    return card.peak_memory_bytes or card.bytes
 
 
 def share_budget(

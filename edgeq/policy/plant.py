@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from edgeq.card import Card
 from edgeq.device.snapshot import Battery, Memory, Power, Snapshot, Thermal
-from edgeq.policy.ladder import footprint_bytes, source_card
+from edgeq.policy.ladder import source_card
+from edgeq.policy.memory_budget import footprint_bytes
 from edgeq.policy.scenarios import HOUR_S, Moment, Scenario
 from edgeq.quality.ranking import cost_for
 

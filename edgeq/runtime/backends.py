@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from edgeq.device.snapshot import Snapshot
+TYPE_CHECKING = False  # a program under `exec` comes through here, and must start fast
+if TYPE_CHECKING:
+    from edgeq.device.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from edgeq.formats.detect import is_onnx
 from edgeq.scratch import scratch_folder
 from edgeq.serve.examining import examined
 from edgeq.serve.pool import log
-from edgeq.store.captured import Consent
+from edgeq.store.consent import Consent
 from edgeq.store.control import ask_daemon
 from edgeq.store.found import SERVE, Found, store_found
 from edgeq.store.store import CAPTURED, Store

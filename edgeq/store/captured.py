@@ -4,37 +4,20 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from edgeq.card import FEWEST_SAMPLES
 from edgeq.errors import EdgeqError
 from edgeq.store.checksummed import read_checksummed, write_checksummed
+from edgeq.store.consent import Consent
 from edgeq.store.store import CAPTURED, Store, delete
 
 CONSENT = "consent.json"
 INPUT_PATTERN = "input-*.npz"
 MOST_PER_SCENE = 16
-USUAL_COUNT = 128
-QUOTA_SHARE = 8  # a found model's inputs take at most one part in so many of the store's quota
 # A program that seldom calls would take days to fill a set.
 ENOUGH_IF_SLOW, SLOW_AFTER_S = 32, 300.0
-
-
-@dataclass(frozen=True)
-class Consent:
-    count: int
-    every_s: float
-    shared: bool  # with the store's group, for an application that runs as another user
-    most_bytes: int | None = None
-    is_first_set: bool = False  # nothing can be built without it, so it is filled as fast as the calls come
-
-    def for_found_model(self, quota_bytes: int, is_first_set: bool) -> Consent:
-        return replace(self, most_bytes=quota_bytes // QUOTA_SHARE, is_first_set=is_first_set)
-
-    def has_room(self, count: int, size_bytes: int) -> bool:
-        """For so many inputs, of this size in all."""
-        return count <= self.count and (self.most_bytes is None or size_bytes <= self.most_bytes)
 
 
 @dataclass(frozen=True)

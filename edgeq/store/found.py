@@ -16,8 +16,9 @@ from edgeq.errors import EdgeqError
 from edgeq.files import replacing, sha256_of, sync_directory
 from edgeq.records import record_to_json
 from edgeq.runtime.backends import ONNX_RUNTIME, XNNPACK
-from edgeq.store.captured import Consent, make_captured
+from edgeq.store.captured import make_captured
 from edgeq.store.checksummed import write_checksummed
+from edgeq.store.consent import Consent
 from edgeq.store.quota import make_room
 from edgeq.store.records import Active, Entry, Release, Variant
 from edgeq.store.store import CAPTURED, ENTRY, ORIGIN, RELEASE, Store

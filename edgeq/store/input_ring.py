@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from edgeq.files import replacing
 from edgeq.runtime.appearance import appearance_of
 from edgeq.runtime.variety import Variety
-from edgeq.store.captured import CONSENT, USUAL_COUNT, Consent, input_file, places_per_scene, read_consent
+from edgeq.store.captured import CONSENT, input_file, places_per_scene, read_consent
+from edgeq.store.consent import USUAL_COUNT, Consent
 from edgeq.store.input_file import Call, ports_of, read_appearance, write_calls
 
 CHECK_CONSENT_EVERY_S = 1.0

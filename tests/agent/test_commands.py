@@ -213,6 +213,8 @@ def test_the_demo_builds_a_ladder_and_plays_a_day(tmp_path, capsys):
     day, night = shown["simulations"]
     assert day["results"]["adaptive"]["energy_wh"] <= 1.01 * day["results"]["always int8"]["energy_wh"]
     assert night["goal_met"] and night["results"]["always int8"]["least_battery_percent"] == 0
+    assert min(cut["lowest_rate_scale"] for cut in night["cuts"]) > 0.1
+    assert shown["program"]["same_digits"] > 0.99 * shown["program"]["digits"]
     assert all(each["metrics"]["models"]["meter"]["active"] for each in shown["decisions"])
 
 
@@ -223,6 +225,7 @@ def test_the_demo_shows_a_goal_first_and_a_day_without_one_after_it(tmp_path, ca
     assert "The profile meets its goal" in night and "gains nothing" not in night
     assert "on average. Its lowest is" in night
     assert "the best fixed rung" in day and "its goal" not in day
+    assert "of the CPU time, and read" in day.splitlines()[-1]
 
 
 def test_doctor_finds_settings_for_a_model_that_is_not_there(device):

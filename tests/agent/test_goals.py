@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import signal
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -18,6 +19,7 @@ import edgeq
 from edgeq.agent.deciding.savings import totals_of
 from edgeq.agent.deciding.usage import Usage, UsageReport
 from edgeq.client.pacer import Advice, Pacer
+from edgeq.client.rates import Count, Rates
 from edgeq.errors import InputError
 from edgeq.store.control import ask_daemon
 from tests.broker import Broker
@@ -60,6 +62,51 @@ def test_a_goal_slows_the_application_to_its_least_rate_and_the_advice_outlasts_
         with device.daemon():
             call_until(model, lambda: model.rate_scale == 1)
             assert model.wait() == 0
+
+
+@pytest.mark.slow
+def test_a_daemon_that_stalls_or_restarts_still_knows_the_rate_that_is_wanted(device):
+    device.set_profile("thermal: {hold: 50}")
+    device.sense(celsius=45)
+
+    def frames_until(condition):
+        return call_until(model, lambda: time.sleep(0.01) or condition())
+
+    def wanted_hz():
+        advice = model._pacer.advice
+        return advice.max_rate_hz and advice.max_rate_hz / advice.rate_scale
+
+    def play(seconds):
+        end = time.monotonic() + seconds
+        frames_until(lambda: time.monotonic() > end)
+
+    with edgeq.Model("m", device.state) as model:
+        with device.daemon() as daemon:
+            play(1)
+            device.sense(celsius=66)
+            frames_until(lambda: model.rate_scale < 0.1)
+            before_hz = wanted_hz()
+            daemon.send_signal(signal.SIGSTOP)
+            play(7)
+            daemon.send_signal(signal.SIGCONT)
+            play(1)
+            assert frames_until(wanted_hz) > before_hz / 3
+        with device.daemon():
+            play(1)
+            assert frames_until(wanted_hz) > before_hz / 3
+
+
+@pytest.mark.parametrize(
+    ("busy_s", "waited_s", "wanted_hz"),
+    [(0.1, 0.9, 10), (0.01, 0.99, 10), (0.5, 0.5, 2), (1, 0, 10)],
+    ids=["sleeps", "takes a camera's frames", "now wants less", "keeps to rate_scale by itself"],
+)
+def test_the_wanted_rate_leaves_out_the_time_that_was_waited(busy_s, waited_s, wanted_hz):
+    rates = Rates(Count(0, 0, 0, 0))
+    rates.update(Count(10, 100, 0, 10), is_limited=False)
+    for calls in range(1, 30):
+        rates.update(Count(10 + calls, 100 + calls, calls * waited_s, 10 + calls * busy_s), is_limited=True)
+    assert (rates.rate_hz, rates.wanted_hz) == pytest.approx((1, wanted_hz))
 
 
 def test_advice_runs_out():

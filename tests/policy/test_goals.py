@@ -6,6 +6,7 @@ from statistics import mean
 import pytest
 
 from edgeq.device.snapshot import Battery, Snapshot, Thermal
+from edgeq.policy.charge_loop import ChargeLoop
 from edgeq.policy.goals import Governor
 from edgeq.policy.heat_loop import HeatLoop
 from edgeq.policy.profile import Profile
@@ -58,6 +59,18 @@ def test_noise_alone_slows_nothing():
 def test_a_battery_lasts_and_is_spent_evenly(joules, busy_watts, poll_s):
     rows = play(Profile(poll_s=poll_s, battery_last_for_s=300), 300, joules=joules, busy_watts=busy_watts)
     assert 50 < rows[len(rows) // 2][1] < 60 and 10 <= rows[-1][1] < 15
+
+
+def test_one_low_reading_just_before_the_deadline_does_not_stop_the_work():
+    loop = ChargeLoop(80, reserve_percent=10, now_s=0, deadline_s=8 * HOUR_S)
+    for now_s in range(0, 8 * HOUR_S - 60, 15):
+        loop.update(round(80 - 68 * now_s / (8 * HOUR_S)), now_s, least_share=0.01)
+    before = loop.share
+    loop.update(10, 8 * HOUR_S - 60, least_share=0.01)
+    assert loop.share > 0.9 * before
+    for now_s in range(8 * HOUR_S - 45, 8 * HOUR_S + 600, 15):
+        loop.update(9, now_s, least_share=0.01)
+    assert loop.share == 0.01
 
 
 def test_a_battery_that_will_last_anyway_slows_nothing():

@@ -6,7 +6,7 @@ import pytest
 from edgeq.device.snapshot import Snapshot, Thermal
 from edgeq.errors import InputError
 from edgeq.policy.comparison import compare_with_fixed
-from edgeq.policy.ladder import footprint_bytes
+from edgeq.policy.memory_budget import footprint_bytes
 from edgeq.policy.plant import Plant
 from edgeq.policy.profile import Profile
 from edgeq.policy.scenarios import BUILT_IN, load_scenario

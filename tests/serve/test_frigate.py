@@ -93,7 +93,8 @@ def test_an_upload_is_never_a_path_and_only_a_detector_that_runs_is_stored(devic
 def test_an_onnx_upload_may_refer_to_no_other_file(device, place):
     onnx = pytest.importorskip("onnx")
     model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["" : 17]> net (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Add(x, w) }'
+        '<ir_version: 8, opset_import: ["" : 17]>'
+        " net (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Add(x, w) }"
     )
     tensor = onnx.TensorProto(name="w", data_type=onnx.TensorProto.FLOAT, dims=[1], data_location=1)
     tensor.external_data.add(key="location", value="config.yaml")

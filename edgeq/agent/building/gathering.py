@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,7 +15,8 @@ from edgeq.agent.monitor import Monitor
 from edgeq.errors import EdgeqError, InputError
 from edgeq.store import kept_set
 from edgeq.store.appearances import save_appearances
-from edgeq.store.captured import USUAL_COUNT, KeptFile, are_enough, kept_files, places_per_scene
+from edgeq.store.captured import KeptFile, are_enough, kept_files, places_per_scene
+from edgeq.store.consent import USUAL_COUNT
 from edgeq.store.quota import make_room
 from edgeq.store.records import GATHERING, Release, StoredOptions
 from edgeq.store.store import CAPTURED, Store
@@ -76,14 +78,16 @@ class Gathering:
         new = set(files) - self._tried.get(name, set())
         return len(new) >= min(len(files), places_per_scene(consent.count))
 
-    def build_first_ladder(self, name: str, release_id: str, job: JobRunner, afresh: bool) -> dict[str, str]:
+    def build_first_ladder(
+        self, name: str, release_id: str, job: JobRunner, precisions: Sequence[str] = (), *, afresh: bool
+    ) -> dict[str, str]:
         """Returns what failed. Unless `afresh`, a build that was interrupted goes on with its own samples."""
         try:
             with self._builder.working_on(name, release_id, job):
                 kept_set.forget_if_damaged(self._store, name, release_id)
                 if afresh or not self._store.release(name, release_id).has_samples:
                     self.start_afresh(name, release_id, job)
-            failures = self._builder.complete(name, release_id, job)
+            failures = self._builder.complete(name, release_id, job, precisions)
         except Cancelled:
             raise
         except EdgeqError as error:

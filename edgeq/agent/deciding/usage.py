@@ -34,6 +34,7 @@ class UsageReport:
     latency_ms: float | None = None
     latency_p95_ms: float | None = None
     rate_hz: float | None = None
+    wanted_hz: float | None = None  # its rate if nothing held it back
     closing: bool = False
     wrong: tuple[WrongRung, ...] = ()  # all that its checks on real inputs have found
     check_limit: str | None = None  # why those checks fall short
@@ -43,7 +44,7 @@ class UsageReport:
         numbers: dict[str, Any] = {}
         for kind, keys in (
             (int, ("sequence", "calls", "reused", "errors")),
-            (int | float, ("cpu_ms", "reuse_cpu_ms", "latency_ms", "latency_p95_ms", "rate_hz")),
+            (int | float, ("cpu_ms", "reuse_cpu_ms", "latency_ms", "latency_p95_ms", "rate_hz", "wanted_hz")),
         ):
             for key in keys:
                 if (value := request.get(key)) is None:
@@ -79,7 +80,7 @@ class _Application:
     rate_hz: float = 0.0
     wanted_hz: float = 0.0  # its rate when nothing limits it
     gone_at_s: float = 0.0
-    limited_at_s: float = float("-inf")
+    limited_until_s: float = float("-inf")  # infinite until it is told that the limit is gone
     sequence: int | None = None
     check_limit: str | None = None
 
@@ -109,8 +110,10 @@ class Usage:
         application.check_limit = report.check_limit
         if report.rate_hz is not None:
             application.rate_hz = report.rate_hz
-            was_limited = now_s - application.limited_at_s < UNLIMITED_AFTER_S
-            application.wanted_hz = max(report.rate_hz, application.wanted_hz if was_limited else 0)
+            # For one that does not say. That fails across a restart, when only its slowed rate is seen.
+            was_limited = now_s - application.limited_until_s < UNLIMITED_AFTER_S
+            guessed_hz = max(report.rate_hz, application.wanted_hz if was_limited else 0)
+            application.wanted_hz = guessed_hz if report.wanted_hz is None else report.wanted_hz
         between_calls_s = 1 / application.rate_hz if application.rate_hz else 0
         lasts_s = min(LATENCY_LASTS_S, max(RATE_LASTS_S, RATE_LASTS_CALLS * between_calls_s))
         application.gone_at_s = now_s + (0 if report.closing else lasts_s)
@@ -143,9 +146,12 @@ class Usage:
     def limit(self, name: str, application: str, rate_scale: float | None) -> float | None:
         """The calls a second that this share leaves one application. It is taken to obey."""
         known = self._model(name).applications.get(application)
-        if rate_scale is None or known is None or not known.wanted_hz:
+        if known is None:
             return None
-        known.limited_at_s = time.monotonic()
+        if rate_scale is None or not known.wanted_hz:
+            known.limited_until_s = min(known.limited_until_s, time.monotonic())
+            return None
+        known.limited_until_s = float("inf")
         return float(f"{rate_scale * known.wanted_hz:.4g}")
 
     def health(self, name: str, sha256: str | None = None) -> Health | None:

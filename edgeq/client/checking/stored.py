@@ -19,7 +19,7 @@ from edgeq.client.checking.trial import Standard, Standing
 from edgeq.client.decided import DecidedRungs, Rung, log, source_decision
 from edgeq.client.entry_point import Arrays, EntryPoint, carries_state
 from edgeq.errors import EdgeqError
-from edgeq.policy.ladder import footprint_bytes
+from edgeq.policy.memory_budget import DEVICE_SHARE, footprint_bytes
 from edgeq.store.appearances import Summaries, checked_on, read_appearances
 from edgeq.store.checks import (
     LARGEST_FIGURE,
@@ -31,7 +31,6 @@ from edgeq.store.checks import (
     write_checks,
 )
 from edgeq.store.locks import is_held
-from edgeq.store.memory_limits import read_memory_limits
 from edgeq.store.records import Release
 
 if TYPE_CHECKING:
@@ -211,7 +210,7 @@ class StoredChecks:
     def _memory_limit(self, release: Release, running: Card) -> str | None:
         from edgeq.device.memory import read_memory
         from edgeq.device.sysroot import Sysroot
-        from edgeq.policy.memory_budget import DEVICE_SHARE
+        from edgeq.store.memory_limits import read_memory_limits
 
         limits, memory = read_memory_limits(self._store), read_memory(Sysroot())
         source = release.card(source_decision(release, "").rung)

@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgeq.store.captured import Consent
+from edgeq.store.consent import Consent
 
 VARIABLE = "EDGEQ_EXEC"
 STARTUP_FOLDER = Path(__file__).with_name("startup")
