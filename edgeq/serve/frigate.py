@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 import zmq
-import zmq.asyncio
 
 from edgeq.errors import EdgeqError, InputError
 from edgeq.serve.orders import MOST_BODY_BYTES, Detect
@@ -41,20 +40,32 @@ class Frigate:
         self._tasks: set[asyncio.Task[None]] = set()
         self._held_bytes = 0
         self._complaint, self._complained_at = "", 0.0
-        self.socket = zmq.asyncio.Context.instance().socket(zmq.ROUTER)
+        self.socket = zmq.Context.instance().socket(zmq.ROUTER)
         # ZeroMQ drops the connection of a larger frame before it takes the memory.
         self.socket.maxmsgsize, self.socket.linger = MOST_UPLOAD_BYTES + MOST_BODY_BYTES, 0
         self.socket.rcvhwm, self.socket.ipv6 = 2, endpoint.startswith("tcp://[")
         self.socket.bind(endpoint)
+        # zmq.asyncio's futures would take a third of the time that a call may add.
+        asyncio.get_running_loop().add_reader(self.socket.fileno(), self._receive)
 
-    async def run(self) -> None:
-        while True:
-            frames = [frame.buffer for frame in await self.socket.recv_multipart(copy=False)]
-            if len(frames) > 2 and not frames[1]:  # as from a REQ socket
-                task = asyncio.create_task(self._answer(bytes(frames[0]), frames[2], frames[3:]))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
-            await asyncio.sleep(0)  # so that it starts, and is counted, before the next is read
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self.socket.fileno())
+        self.socket.close()
+
+    def _receive(self) -> None:
+        """The descriptor tells only of changes, so this follows every send too."""
+        if not self._has_request():
+            return
+        frames = [frame.buffer for frame in self.socket.recv_multipart(copy=False)]
+        if len(frames) > 2 and not frames[1]:  # as from a REQ socket
+            task = asyncio.create_task(self._answer(bytes(frames[0]), frames[2], frames[3:]))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        if self._has_request():  # after that task has started, and is counted
+            asyncio.get_running_loop().call_soon(self._receive)
+
+    def _has_request(self) -> bool:
+        return not self.socket.closed and bool(int(self.socket.get(zmq.EVENTS)) & int(zmq.POLLIN))
 
     async def _answer(self, identity: bytes, head: memoryview, body: list[memoryview]) -> None:
         reply: bytes | None = NOTHING_FOUND  # the exchange has no other way to refuse a picture
@@ -75,8 +86,9 @@ class Frigate:
             self._complain(str(error))
         finally:
             self._held_bytes -= size
-        if reply is not None:
-            await self.socket.send_multipart([identity, b"", reply])
+        if reply is not None and not self.socket.closed:
+            self.socket.send_multipart([identity, b"", reply])  # a ROUTER drops it sooner than wait
+            self._receive()
 
     async def _shake_hands(
         self, identity: bytes, asked: str, file_name: str, body: list[memoryview]
@@ -117,10 +129,11 @@ class Frigate:
         self, identity: bytes, header: dict[str, object], body: list[memoryview]
     ) -> bytes | None:
         client = self._clients.pop(identity, None)
-        if client is None or not self._pools.has(client.model):
+        if client is None:
             # Only a time-out makes Frigate ask again. After a restart here, any reply would leave it blind.
             self._complain("A picture came before its model was asked for. Frigate asks again by itself.")
             return None
+        pool = self._pools.of(client.model)  # if it was removed, the next picture gets no reply
         self._clients[identity] = client
         shape, dtype = header.get("shape"), header.get("dtype")
         is_shape = isinstance(shape, list) and all(type(size) is int and size > 0 for size in shape)
@@ -128,7 +141,6 @@ class Frigate:
             raise InputError("A picture's header needs a 'shape' and a 'dtype'.")
         if len(body) != 1 or len(body[0]) > MOST_BODY_BYTES:
             raise InputError(f"A picture must be one frame, of at most {MOST_BODY_BYTES:,} bytes.")
-        pool = self._pools.of(client.model)
         order = Detect(
             deadline_s=time.monotonic() + GOAL_SHARE * TIMEOUT_S - pool.call_s,
             shape=tuple(shape),

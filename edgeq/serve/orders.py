@@ -9,7 +9,6 @@ MOST_BODY_BYTES = 64_000_000
 
 @dataclass(frozen=True)
 class Order:
-    body_bytes: int = 0
     deadline_s: float = 0.0  # by time.monotonic, until which a goal may hold it back
 
 

@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from edgeq.errors import EdgeqError, InputError, error_for
@@ -73,7 +72,7 @@ class _Worker:
         assert self.process.stdin
         self.shared.seek(0)
         size = sum(map(self.shared.write, body))
-        self.process.stdin.write(encode(replace(order, body_bytes=size)))
+        self.process.stdin.write(encode((order, size)))
 
     async def answer(self) -> Done:
         assert self.process.stdout
@@ -109,6 +108,7 @@ class Pool:
 
     def __init__(self, store: Store, name: str, reuse: bool) -> None:
         self.call_s = 0.0  # of the last call
+        self.folder = str(store.folder(name))
         self._store, self._name, self._reuse = store, name, reuse
         self._most_workers = 1 if reuse else default_threads()  # a client's last answer is in one worker
         self._workers: set[_Worker] = set()
@@ -202,11 +202,13 @@ class Pools:
         return is_local_name(name) and self.store.linked_file(name) is not None
 
     def of(self, name: str) -> Pool:
+        """Every call comes through here, so a model that is being served is only checked to be still there."""
+        pool = self._pools.get(name)
+        if pool and os.access(pool.folder, os.F_OK):
+            return pool
         if not self.has(name):
             raise UnknownModel(f"There is no model '{name[:64]}'. 'edgeq status' lists those in the store.")
-        if name not in self._pools:
-            self._pools[name] = Pool(self.store, name, self._reuse)
-        return self._pools[name]
+        return self._pools.setdefault(name, Pool(self.store, name, self._reuse))
 
     async def drop_removed(self) -> None:
         for name in [name for name in self._pools if not self.has(name)]:

@@ -42,8 +42,7 @@ async def run_server(
                 tell(f"Serving {pools.store.root} at http://{f'[{host}]' if ':' in host else host}:{port}/v2")
             if addresses.frigate:
                 frigate = Frigate(pools, uploads, addresses.frigate)
-                stack.callback(frigate.socket.close)
-                stack.callback(asyncio.create_task(frigate.run()).cancel)
+                stack.callback(frigate.close)
                 tell(f"Frigate's detector is at {frigate.socket.get_string(zmq.LAST_ENDPOINT)}")
         except (OSError, zmq.ZMQError) as error:
             raise EdgeqError(f"Cannot listen there: {error}. Choose another address.") from None

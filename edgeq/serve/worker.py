@@ -121,9 +121,9 @@ def serve(name: str, state_dir: str, reuse: bool, memory: int) -> None:
     with model, suppress(BrokenPipeError):
         answers.write(encode(Done(has_state=model.has_state)))
         while length := orders.read(LENGTH_BYTES):
-            (order,), _ = decode(length + orders.read(int.from_bytes(length, "big")))
+            ((order, body_bytes),), _ = decode(length + orders.read(int.from_bytes(length, "big")))
             try:
-                parts, waited_s = model.obey(order, shared[: order.body_bytes])
+                parts, waited_s = model.obey(order, shared[:body_bytes])
                 answers.write(encode(Done(_write(parts, shared), waited_s)))
             except Exception as error:
                 answers.write(encode(_failure(error)))

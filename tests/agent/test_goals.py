@@ -4,8 +4,8 @@ import errno
 import json
 import re
 import shutil
-import subprocess
 import signal
+import subprocess
 import time
 from contextlib import ExitStack
 from dataclasses import replace

@@ -36,9 +36,11 @@ class Layout:
     def detections(self, outputs: Outputs, least_score: float = LEAST_SCORE) -> Table:
         """Rows of left, top, right, bottom (0..1), class and score, by falling score."""
         boxes, scores = self.decode(outputs)
+        rows = np.flatnonzero((scores > least_score).any(1))  # several times as fast as every row's maximum
+        boxes, scores = boxes[rows], scores[rows]
         best = scores.max(1, initial=0)
-        rows = np.flatnonzero(best > least_score)
-        rows = rows[np.argsort(-best[rows], kind="stable")[:MOST_CANDIDATES]]
+        rows = np.argsort(-best, kind="stable")[:MOST_CANDIDATES]
+        rows = rows[best[rows] > least_score]  # which one with a NaN is not
         classes = scores[rows].argmax(1) if len(rows) else rows
         found = np.column_stack([boxes[rows], classes, best[rows]]).astype(float)
         return found[:MOST_DETECTIONS] if self.is_final else _suppressed(found)
