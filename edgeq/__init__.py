@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from edgeq.api.quantizing import quantize
     from edgeq.client.model import Model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Model", "__version__", "add", "compare", "inspect", "probe", "quantize", "status"]
 
 _MODULES = {

@@ -124,7 +124,7 @@ class Card:
     shifted_quality: float | None = None  # the worst under altered light or level
     worst_condition: str | None = None  # where `shifted_quality` was measured, such as "dim light"
     estimated_quality: float | None = None  # what the choice rests on; worked out anew from the figures above
-    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+    unknown: dict[str, object] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variant", self.variant or self.name)
@@ -190,7 +190,7 @@ class Card:
     def with_quality(self, quality: Quality) -> Card:
         return replace(self, **quality.card_fields())
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return record_to_json(self)
 
     @classmethod

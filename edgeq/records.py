@@ -16,7 +16,7 @@ def record_from_json(kind: type[Record], document: dict[str, Any], **parsed: obj
     return kind(**known | parsed | {"unknown": unknown})
 
 
-def _with_unknown_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _with_unknown_fields(pairs: list[tuple[str, Any]]) -> dict[str, object]:
     document = dict(pairs)
     unknown = document.pop("unknown", {})
     return document | {key: value for key, value in unknown.items() if key not in document}

@@ -40,7 +40,7 @@ class Agent:
 
     def report(self, happened: Event) -> None:
         if happened["kind"] == "switch" and (command := self.monitor.config.after_switch):
-            self.after_switch.start(command, happened, self.store.current(happened["model"]))
+            self.after_switch.start(command, happened, self.store.current(str(happened["model"])))
         for listener in self.listeners:
             listener(happened)
 

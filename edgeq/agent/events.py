@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-Event = dict[str, Any]
+Event = dict[str, object]
 Report = Callable[[Event], None]
 
 

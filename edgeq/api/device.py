@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class _FromJson:
     """Every key of the JSON is an attribute, whether or not it has a field of its own."""
 
-    unknown: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
+    unknown: dict[str, object] = field(default_factory=dict, kw_only=True, repr=False)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -68,7 +68,7 @@ class Status(_FromJson):
         }
         return record_from_json(cls, document, models=models, notes=notes)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return record_to_json(replace(self, notes=())) | {"notes": list(map(str, self.notes))}
 
     def _repr_html_(self) -> str:

@@ -23,7 +23,7 @@ from edgeq.units import format_bytes, format_shape
 
 @dataclass(frozen=True)
 class Comparison(Compared):
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"cards": list(map(record_to_json, self.cards)), "notes": list(map(str, self.notes))}
 
     def _repr_html_(self) -> str:
@@ -32,7 +32,7 @@ class Comparison(Compared):
 
 @dataclass(frozen=True)
 class Inspection(Description):
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return asdict(self)
 
     def summary_table(self) -> Table:

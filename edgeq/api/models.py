@@ -53,7 +53,7 @@ def _open_agent(**device: Any) -> tuple[Agent, list[Note]]:
     def note_trouble(event: Event) -> None:
         if event["kind"] in ("damage", "failure") and "variant" not in event:  # `add` notes those itself
             fields = {"model": "edgeq", **event}
-            notes.append(note(fields.pop("kind"), "{model}: {message}", **fields))
+            notes.append(note(str(fields.pop("kind")), "{model}: {message}", **fields))
 
     return Agent(settings, note_trouble), notes
 

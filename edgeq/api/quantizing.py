@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -67,7 +67,7 @@ class QuantizeResult:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "card"), name)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         own = {key: getattr(self, key) for key in ("source_bytes", "source_latency_ms", "weights", "reason")}
         texts = {"path": self.path and str(self.path), "notes": list(map(str, self.notes))}
         return record_to_json(self.card) | own | texts
@@ -178,7 +178,7 @@ def _check_paths(
             used.append(Path(path))
 
 
-def _check_format(request: Request, format: str, report: bool, given: dict[str, Any]) -> list[Note]:
+def _check_format(request: Request, format: str, report: bool, given: Collection[str]) -> list[Note]:
     if format == WEIGHTS and request.data and Path(request.output or "").suffix.lower() == ".tflite":
         raise InputError(
             f"{request.model}: is not a model that can be run. Name the model first, then --data."
@@ -187,16 +187,16 @@ def _check_format(request: Request, format: str, report: bool, given: dict[str, 
         raise InputError("--io is for models that become TFLite. Leave it out.")
     if format == WEIGHTS and report:
         raise InputError("--report is for models that can be run. Leave it out.")
-    if format == WEIGHTS and given.keys() & {"min_quality", "target_quality"}:
+    if format == WEIGHTS and {"min_quality", "target_quality"} & set(given):
         return [warning("quality_unchecked", "--min-quality and --target-quality could not be checked.")]
     return []
 
 
-def _with_profile_qualities(request: Request, settings: Config, given: dict[str, Any]) -> Request:
+def _with_profile_qualities(request: Request, settings: Config, given: Collection[str]) -> Request:
     from edgeq.agent.monitor import Monitor
 
     profile = Monitor(settings).profile
-    keys = {"min_quality", "target_quality"} - given.keys()
+    keys = {"min_quality", "target_quality"} - set(given)
     return replace(request, **{key: getattr(profile, key) for key in keys})
 
 

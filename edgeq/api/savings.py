@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from edgeq.api.device import status
 from edgeq.files import PathName
@@ -13,9 +12,9 @@ from edgeq.store.savings import Totals
 @dataclass(frozen=True)
 class CallSavings:
     daemon: bool  # calls are counted only while one runs
-    models: dict[str, dict[str, Any]]  # each model's `Totals.figures`, as `status` has them
+    models: dict[str, dict[str, float | None]]  # each model's `Totals.figures`, as `status` has them
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return asdict(self)
 
 

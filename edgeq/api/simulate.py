@@ -27,7 +27,7 @@ class Simulation:
     plant: Plant
     comparison: SimulatedComparison
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         compared = self.comparison
         decisions = [
             {

@@ -79,7 +79,7 @@ def _gather_constants(main: Any, graph: Any, taken: set[str]) -> None:
             _gather_constants(main, inner, taken)
 
 
-def _fold_layouts(model: Any, graph: Any, constants: dict[str, Any]) -> None:
+def _fold_layouts(model: Any, graph: Any, constants: dict[str, onnx.TensorProto]) -> None:
     """PyTorch exports an LSTM's weights as slices to be joined in another order, which hides them."""
     ports, kept = {port.name for port in graph.output}, []
     for node in graph.node:

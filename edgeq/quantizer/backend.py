@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from edgeq.card import Card, Quality
 from edgeq.notes import Note
@@ -17,7 +17,7 @@ from edgeq.quantizer.efforts import EFFORT
 from edgeq.quantizer.jobs import Compared
 from edgeq.quantizer.layer import LayerInfo
 from edgeq.quantizer.model import ModelFile
-from edgeq.quantizer.recipe import Recipe, RecipeFile
+from edgeq.quantizer.recipe import LayerSettings, Recipe, RecipeFile
 from edgeq.quantizer.request import Request
 from edgeq.spec import Spec
 
@@ -53,7 +53,7 @@ class Planner(ABC):
     def notes(self, candidate: Candidate) -> list[Note]:
         return []
 
-    def rules_for(self, name: str) -> dict[str, Any]:
+    def rules_for(self, name: str) -> LayerSettings:
         return self.rules.layer_settings(name, self.backend.layers[name].operator)
 
 

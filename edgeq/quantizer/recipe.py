@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import yaml
 
@@ -15,7 +15,7 @@ from edgeq.documents import Section, read_document
 from edgeq.errors import InputError, suggest
 from edgeq.kernels.scheme import FEWEST_BITS, LEVEL_METHODS, MOST_BITS
 from edgeq.options.groups import EFFORTS, PORT_TYPES
-from edgeq.quantizer.layer import CHOICES, Layer, LayerInfo, Plan, Reason
+from edgeq.quantizer.layer import CHOICES, Layer, LayerInfo, Plan, Reason, Why
 from edgeq.units import between, one_of, parse_flag, parse_fraction, parse_integer, parse_number, parse_scale
 
 RECIPE_VERSION = 2
@@ -54,11 +54,24 @@ class Recipe:
     plan: Plan = field(default_factory=dict)
 
 
+class LayerSettings(TypedDict, total=False):
+    """What a recipe's rules say of one layer."""
+
+    weights: str
+    activations: str
+    scheme: str
+    granularity: str
+    group_size: int
+    method: str
+    calibrator: str
+    why: Why
+
+
 @dataclass(frozen=True)
 class Rule:
     pattern: str
     operator: str | None
-    settings: Mapping[str, Any]
+    settings: LayerSettings
     where: str = ""
 
     def matches(self, name: str, operator: str | None = None) -> bool:
@@ -78,9 +91,13 @@ class RecipeFile:
     rules: tuple[Rule, ...] = ()
     version: int = RECIPE_VERSION
 
-    def layer_settings(self, name: str, operator: str | None = None) -> dict[str, Any]:
+    def layer_settings(self, name: str, operator: str | None = None) -> LayerSettings:
         """Later rules win."""
-        return {k: v for rule in self.rules if rule.matches(name, operator) for k, v in rule.settings.items()}
+        settings: LayerSettings = {}
+        for rule in self.rules:
+            if rule.matches(name, operator):
+                settings.update(rule.settings)
+        return settings
 
     def require_matches(self, operators: Mapping[str, str | None]) -> None:
         """Every rule must match one of these layers, given as each name's operator."""
@@ -151,14 +168,14 @@ def _given(section: Section, parsers: Mapping[str, Callable[[str], Any]]) -> dic
 
 def _rule(section: Section, weights_only: bool) -> Rule:
     section.allow("name", "operator", *LAYER_SETTINGS)
-    settings = _given(section, LAYER_SETTINGS)
+    settings = cast(LayerSettings, _given(section, LAYER_SETTINGS))
     if not settings or ("name" not in section and "operator" not in section):
         raise section.error("name", "a rule needs a name or an operator, and a setting. Add them.")
     for key, words in WEIGHTS_ONLY.items():
         if settings.get(key) in words and not weights_only:
             raise section.error(
                 key,
-                f"{key}: {settings[key]} is for weights with no graph, as no runtime computes with it. "
+                f"{key}: {settings.get(key)} is for weights with no graph, as no runtime computes with it. "
                 f"Choose from: {', '.join(CHOICES[key])}.",
             )
     return Rule(
@@ -184,7 +201,7 @@ def _literal(name: str) -> str:
     return "".join(f"[{character}]" if character in "*?[" else character for character in name)
 
 
-def _fields(layer: Layer, unlike: Layer | None = None) -> dict[str, Any]:
+def _fields(layer: Layer, unlike: Layer | None = None) -> dict[str, object]:
     values = {key: getattr(layer, key) for key in LAYER_SETTINGS} | {"why": str(layer.why)}
     return {k: v for k, v in values.items() if v and (unlike is None or v != getattr(unlike, k))}
 
@@ -211,6 +228,6 @@ def rules_text(settings: Mapping[str, Any], plan: Plan, keys: Collection[str]) -
     return _document_text(settings, rules)
 
 
-def _document_text(settings: Mapping[str, Any], rules: list[dict[str, Any]]) -> str:
+def _document_text(settings: Mapping[str, Any], rules: list[dict[str, object]]) -> str:
     document = {"version": RECIPE_VERSION, **settings, "layers": rules}
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)

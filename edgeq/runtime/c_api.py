@@ -111,12 +111,8 @@ class CApiSession:
         loaded = self._create("Model", "FromBuffer", environment, model, c_size_t(len(model)))
         self._compiled = self._create("CompiledModel", "", environment, loaded, self._options(threads))
         signature = _get("GetModelSignature", loaded, c_size_t(0))
-        self._input_buffers = self._bind(
-            signature, "Input", plain.interpreter.get_input_details(), self._input_arrays
-        )
-        self._output_buffers = self._bind(
-            signature, "Output", plain.interpreter.get_output_details(), self._output_arrays
-        )
+        self._input_buffers = self._bind(signature, "Input", plain.input_indices, self._input_arrays)
+        self._output_buffers = self._bind(signature, "Output", plain.output_indices, self._output_arrays)
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         for array, values in zip(self._input_arrays, inputs, strict=True):
@@ -144,10 +140,10 @@ class CApiSession:
         return options
 
     def _bind(
-        self, signature: c_void_p, side: str, details: list[dict[str, Any]], arrays: list[NDArray[Any]]
+        self, signature: c_void_p, side: str, indices: list[int], arrays: list[NDArray[Any]]
     ) -> ctypes.Array[c_void_p]:
         """A buffer on each array, in the signature's order, which may not be the interpreter's."""
-        by_tensor = {port["index"]: array for port, array in zip(details, arrays, strict=True)}
+        by_tensor = dict(zip(indices, arrays, strict=True))
         buffers = []
         for position in map(c_size_t, range(len(arrays))):
             tensor = _get(f"GetSignature{side}TensorByIndex", signature, position)

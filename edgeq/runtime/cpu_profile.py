@@ -70,7 +70,7 @@ class StoredAnswers:
                 f"{self._path}: cannot be deleted ({error.strerror}). Run as its owner."
             ) from None
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> dict[str, object]:
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             stored = json.loads(self._path.read_bytes()) if self._path else {}
             if stored["version"] == FORMAT_VERSION:

@@ -103,19 +103,19 @@ class Session:
         inputs, outputs = self.interpreter.get_input_details(), self.interpreter.get_output_details()
         self.inputs = tuple(map(port_of, inputs))
         self.outputs = tuple(map(port_of, outputs))
-        self._input_indices = [port["index"] for port in inputs]
+        self.input_indices = [port["index"] for port in inputs]
         self._shapes = [port.shape for port in self.inputs]
-        self._output_indices = [port["index"] for port in outputs]
+        self.output_indices = [port["index"] for port in outputs]
 
     def invoke(self, inputs: Sequence[NDArray[Any]]) -> None:
         """Run on arrays that already have the ports' types. A new shape resizes the model."""
         try:
             if (shapes := [values.shape for values in inputs]) != self._shapes:
-                for index, shape in zip(self._input_indices, shapes, strict=True):
+                for index, shape in zip(self.input_indices, shapes, strict=True):
                     self.interpreter.resize_tensor_input(index, shape)
                 self.interpreter.allocate_tensors()
                 self._shapes = shapes
-            for index, values in zip(self._input_indices, inputs, strict=True):
+            for index, values in zip(self.input_indices, inputs, strict=True):
                 self.interpreter.set_tensor(index, values)
             self.interpreter.invoke()
         except (RuntimeError, ValueError) as error:
@@ -123,9 +123,9 @@ class Session:
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         self.invoke(inputs)
-        return [self.interpreter.get_tensor(index) for index in self._output_indices]
+        return [self.interpreter.get_tensor(index) for index in self.output_indices]
 
     def peek(self, position: int) -> NDArray[Any]:
         """An output with no copy. Drop it before the next call."""
-        view: NDArray[Any] = self.interpreter.tensor(self._output_indices[position])()
+        view: NDArray[Any] = self.interpreter.tensor(self.output_indices[position])()
         return view

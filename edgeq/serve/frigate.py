@@ -40,10 +40,12 @@ class Frigate:
         self._tasks: set[asyncio.Task[None]] = set()
         self._held_bytes = 0
         self._complaint, self._complained_at = "", 0.0
-        self.socket = zmq.Context.instance().socket(zmq.ROUTER)
+        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
         # ZeroMQ drops the connection of a larger frame before it takes the memory.
-        self.socket.maxmsgsize, self.socket.linger = MOST_UPLOAD_BYTES + MOST_BODY_BYTES, 0
-        self.socket.rcvhwm, self.socket.ipv6 = 2, endpoint.startswith("tcp://[")
+        self.socket.set(zmq.MAXMSGSIZE, MOST_UPLOAD_BYTES + MOST_BODY_BYTES)
+        self.socket.set(zmq.RCVHWM, 2)
+        self.socket.set(zmq.LINGER, 0)
+        self.socket.set(zmq.IPV6, endpoint.startswith("tcp://["))
         self.socket.bind(endpoint)
         # zmq.asyncio's futures would take a third of the time that a call may add.
         asyncio.get_running_loop().add_reader(self.socket.fileno(), self._receive)

@@ -202,7 +202,7 @@ class Pools:
         return is_local_name(name) and self.store.linked_file(name) is not None
 
     def of(self, name: str) -> Pool:
-        """Every call comes through here, so a model that is being served is only checked to be still there."""
+        """Every call comes through here, so a model that is being served gets only a quick look."""
         pool = self._pools.get(name)
         if pool and os.access(pool.folder, os.F_OK):
             return pool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ def _checksum(content: Any) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode(), FORMAT_VERSION - 1)
 
 
-def write_checksummed(path: Path, content: dict[str, Any]) -> None:
+def write_checksummed(path: Path, content: Mapping[str, object]) -> None:
     document = {"version": FORMAT_VERSION, "crc32": _checksum(content), "content": content}
     write_atomically(path, json.dumps(document, indent=1).encode())
 

@@ -32,7 +32,7 @@ class Variant:
     is_provisional: bool = False
     runtime: str | None = None  # the package and version that measured it
     renewed_to: float | None = None  # its quality on kept inputs, after the last try to build a better one
-    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+    unknown: dict[str, object] = field(default_factory=dict, compare=False)
 
     def with_quality(self, quality: Quality) -> Variant:
         """Each back end's card keeps what it adds to the variant's own divergence."""
@@ -47,7 +47,7 @@ class Variant:
         cards = (replace(card, shifted_quality=figure, worst_condition=KEPT_INPUTS) for card in self.cards)
         return replace(self, cards=tuple(cards))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         document = record_to_json(self)
         document[PROVISIONAL_KEY] = document.pop("is_provisional")
         return document
@@ -70,9 +70,9 @@ class StoredOptions(BuildOptions):
     eval: str | None = None
     metric: str | None = None  # FILE:FUNCTION
     also: dict[str, str] = field(default_factory=dict)  # smaller models, by the name that their rungs take
-    unknown: dict[str, Any] = field(default_factory=dict)
+    unknown: dict[str, object] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         files = {key: getattr(self, key) for key in STORED_FILES if getattr(self, key)}
         return self.unknown | self.given() | files
 
@@ -109,7 +109,7 @@ class Release:
     kept_sha256: str | None = None
     found_by: str | None = None  # the command that met the model in a program: "exec" or "serve"
     is_gathering: bool = False  # found, and its first ladder is not yet built from the program's inputs
-    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+    unknown: dict[str, object] = field(default_factory=dict, compare=False)
 
     @property
     def source_file(self) -> str:
@@ -149,7 +149,7 @@ class Release:
     def card(self, name: str | None) -> Card | None:
         return next((card for card in self.cards if card.name == name), None)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         variants = {name: variant.to_json() for name, variant in self.variants.items()}
         return record_to_json(self) | {"options": self.options.to_json(), "variants": variants}
 
@@ -171,7 +171,7 @@ class Active:
     backend: dict[str, Any]
     reason: str
     variant: str | None = None  # the rung to fall back on, if its back end fails
-    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+    unknown: dict[str, object] = field(default_factory=dict, compare=False)
 
     def loads_like(self, other: Active | None) -> bool:
         return other is not None and self == replace(other, reason=self.reason, variant=self.variant)
@@ -189,7 +189,7 @@ class Entry:
     active: Active | None = None
     pinned_variant: str | None = None  # runs on the CPU while the pinned rung's back end is gone
     rolled_back: str | None = None  # the release that a rollback left, so that no fleet brings it back
-    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+    unknown: dict[str, object] = field(default_factory=dict, compare=False)
 
     def pinned_to(self, card: Card | None) -> Entry:
         return replace(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from edgeq.records import record_from_json, record_to_json
 from edgeq.store.checksummed import Damaged, read_checksummed, write_checksummed
@@ -21,7 +20,7 @@ class Totals:
     source_cpu_s: float = 0.0
     energy_j: float | None = None  # of the calls on rungs whose energy a meter measured
     source_energy_j: float | None = None
-    unknown: dict[str, Any] = field(default_factory=dict, compare=False)
+    unknown: dict[str, object] = field(default_factory=dict, compare=False)
 
     def plus(self, more: Totals) -> Totals:
         def added(one: float | None, other: float | None) -> float | None:
@@ -38,7 +37,7 @@ class Totals:
             source_energy_j=added(self.source_energy_j, more.source_energy_j),
         )
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, float | None]:
         """As `status`, `savings` and the metrics give them."""
 
         def rounded(value: float | None) -> float | None:

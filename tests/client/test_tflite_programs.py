@@ -198,6 +198,20 @@ def test_a_store_that_takes_no_model_costs_one_line(host, fault):
     assert "runs unchanged, as it cannot be stored" in line
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give the store to another user")
+def test_a_model_reaches_another_users_store_through_its_daemon(host):
+    (host.state / "models").mkdir(parents=True)
+    os.chown(host.state / "models", 12345, -1)
+    assert host.program(EACH_FRAME) == on_source(host) and "is another user's" in host.errors
+    assert not ask_daemon(host.state, "status") and not any((host.state / "models").iterdir())
+    host.configure("share_with_group: on")
+    with host.daemon():
+        assert host.program(EACH_FRAME + "\ntime.sleep(0.5)") == on_source(host)
+        assert eventually(lambda: host.model("model")) and not any((host.state / "inbox").iterdir())
+        host.program(EACH_FRAME)
+    assert host.kept() and all(path.stat().st_mode & 0o777 == 0o640 for path in host.kept())
+
+
 def test_the_inputs_stay_within_their_limit_and_can_be_refused(host):
     host.configure("store_quota: 400kB")
     host.program("interpreter = load()\nfor frame in frames: call(interpreter, frame)")

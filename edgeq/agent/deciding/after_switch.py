@@ -28,7 +28,7 @@ class AfterSwitch:
         facts = {key: switch[key] for key in ("model", "backend", "threads")}
         facts |= {"variant": switch["active"], "reason": switch["message"], "path": path}
         with self._lock:
-            self._waiting[switch["model"]] = (
+            self._waiting[str(switch["model"])] = (
                 command,
                 {f"EDGEQ_{k.upper()}": str(v) for k, v in facts.items()},
             )

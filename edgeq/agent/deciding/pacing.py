@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from typing import Any
 
 from edgeq.agent.deciding.live_model import LiveModel
 from edgeq.agent.deciding.savings import SavingsCounter, totals_of
@@ -51,7 +50,7 @@ class Pacing:
 
     def answer(
         self, name: str, live: LiveModel, decision: Decision | None, report: UsageReport
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         card = live.release.card(report.rung)
         if card and report.sha256 not in (None, live.release.variants[card.variant].sha256):
             card = None  # the application is still on an earlier release

@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from edgeq.agent.status import Document
 from edgeq.errors import EdgeqError
 from edgeq.store.control import PROTOCOL_VERSION, SOCKET, socket_address
 
@@ -29,9 +29,7 @@ def _process_of(line: socket.socket) -> int:
 
 
 class ControlServer:
-    def __init__(
-        self, state_dir: Path, shared: bool, answer: Callable[[dict[str, Any]], dict[str, Any]]
-    ) -> None:
+    def __init__(self, state_dir: Path, shared: bool, answer: Callable[[Document], Document]) -> None:
         self._path, self._answer, self._closed = state_dir / SOCKET, answer, False
         self._path.unlink(missing_ok=True)  # the caller holds the daemon's lock, so it is a dead one's
         self._listener = socket.socket(socket.AF_UNIX)
@@ -57,7 +55,7 @@ class ControlServer:
                 reply = self._reply(requests.readline(MAX_REQUEST_BYTES), _process_of(line))
                 line.sendall(json.dumps(reply).encode() + b"\n")
 
-    def _reply(self, text: bytes, caller: int) -> dict[str, Any]:
+    def _reply(self, text: bytes, caller: int) -> Document:
         try:
             request = json.loads(text)
             if request["version"] != PROTOCOL_VERSION:

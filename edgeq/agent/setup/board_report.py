@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import edgeq
 from edgeq.device.capture import read_with_files, write_archive
@@ -34,7 +33,7 @@ class BoardReport:
     snapshot: Snapshot
     capture: dict[str, str | None]  # the files that gave the snapshot; None is a bare name
     self_test: dict[str, bool]  # whether each kernel form gives the right numbers
-    cards: list[dict[str, Any]]
+    cards: list[dict[str, object]]
     errors: dict[str, str]  # by the step that failed
 
 
@@ -53,12 +52,12 @@ def make_report(
 
 def write_report(report: BoardReport, path: Path) -> None:
     """As JSON if the name says so, and otherwise as a capture's archive with the rest in report.json."""
-    document: dict[str, Any] = {"version": REPORT_VERSION} | asdict(report)
+    document: dict[str, object] = {"version": REPORT_VERSION} | asdict(report)
     if path.suffix.lower() == ".json":
         write_atomically(path, json.dumps(document, indent=1).encode() + b"\n")
     else:
-        files = document.pop("capture")
-        write_archive(files | {REPORT_FILE: json.dumps(document, indent=1) + "\n"}, path)
+        del document["capture"]
+        write_archive(report.capture | {REPORT_FILE: json.dumps(document, indent=1) + "\n"}, path)
 
 
 def _versions() -> dict[str, str | None]:
@@ -78,7 +77,7 @@ def _versions() -> dict[str, str | None]:
     return versions
 
 
-def _demo_cards(sysroot: Path | None) -> list[dict[str, Any]]:
+def _demo_cards(sysroot: Path | None) -> list[dict[str, object]]:
     """From the command, as a user would run it. It has its own store, and reads no configuration."""
     command = [sys.executable, "-m", "edgeq", "demo", "--json"]
     command += ["--sysroot", os.path.abspath(sysroot)] if sysroot else []
@@ -91,7 +90,7 @@ def _demo_cards(sysroot: Path | None) -> list[dict[str, Any]]:
         raise EdgeqError(f"It did not end in {DEMO_TIME_LIMIT_S} s.") from None
     if done.returncode:
         raise EdgeqError(done.stderr.strip().rpartition("\n")[2] or f"It ended with code {done.returncode}.")
-    cards: list[dict[str, Any]] = json.loads(done.stdout)["variants"]
+    cards: list[dict[str, object]] = json.loads(done.stdout)["variants"]
     return cards
 
 

@@ -37,7 +37,7 @@ def is_safetensors(head: bytes) -> bool:
     return head[8:9] == b"{"
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, object]:
     if len(entries := dict(pairs)) < len(pairs):
         raise ValueError("a key is given twice")
     return entries

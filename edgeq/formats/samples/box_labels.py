@@ -6,7 +6,6 @@ import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -174,7 +173,7 @@ def read_voc(dataset: Dataset) -> BoxLabels:
 
 
 def read_coco_boxes(path: Path) -> BoxLabels:
-    document: dict[str, Any] = read_coco(path)
+    document = read_coco(path)
     pictures, entries = (
         coco_pictures(path, document),
         {str(entry["id"]): entry for entry in document["images"]},

@@ -34,10 +34,11 @@ class _Part:
 
 def _part(path: Path, samples: Samples) -> _Part:
     arrays = {"labels": samples.all_labels, "weights": samples.all_weights}
-    carried: dict[str, Any] = {what: values for what, values in arrays.items() if values is not None}
+    part = _Part(path, len(samples), {}, samples.notes)
+    part.carried.update({what: values for what, values in arrays.items() if values is not None})
     if found := samples.annotations:
-        carried[found.kind] = replace(found, load=np.empty)  # its own would hold the file open
-    return _Part(path, len(samples), carried, samples.notes)
+        part.carried[found.kind] = replace(found, load=np.empty)  # its own would hold the file open
+    return part
 
 
 def _carried_by_all(parts: list[_Part], notes: list[Note]) -> dict[str, list[Any]]:

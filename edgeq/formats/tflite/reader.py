@@ -242,7 +242,7 @@ class _Reader:
         )
 
 
-def _options(operator: Any) -> tuple[str | None, dict[str, Any]]:
+def _options(operator: Any) -> tuple[str | None, dict[str, float | bytes]]:
     for union, tables in zip(("BuiltinOptions", "BuiltinOptions2"), schema.OPTION_TABLES, strict=True):
         code, table = getattr(operator, f"{union}Type")(), getattr(operator, union)()
         if code and table is not None:

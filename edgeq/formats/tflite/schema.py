@@ -100,10 +100,10 @@ def refuse_unknown_fields(table: Any, name: str) -> None:
         raise UnknownToSchema(f"a field of {name}")
 
 
-def read_options(table: Any, name: str) -> dict[str, Any]:
+def read_options(table: Any, name: str) -> dict[str, float | bytes]:
     """Scalars as numbers; vectors and strings as their bytes."""
     refuse_unknown_fields(table, name)
-    options: dict[str, Any] = {}
+    options: dict[str, float | bytes] = {}
     for field in fields_of(name):
         if not (offset := table.Offset(vtable_offset(field.slot))):
             continue

@@ -186,7 +186,7 @@ class _Writer:
             **self._options(operator),
         )
 
-    def _options(self, operator: Operator) -> dict[str, Any]:
+    def _options(self, operator: Operator) -> dict[str, object]:
         if (table := operator.options_table) is None:
             return {}
         fields = {field.name: field for field in schema.fields_of(table)}

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime  # loaded once here, and not again in every fork
@@ -26,7 +25,7 @@ from edgeq.quantizer.onnx.sites import FEWEST_VALUES
 from edgeq.quantizer.onnx.support import supported
 from edgeq.quantizer.onnx.traits import LEAKY_AS_SUM, SIGNED_WEIGHTS, TRAITS
 from edgeq.quantizer.plan import BRANCHES, GraphPlanner
-from edgeq.quantizer.recipe import Recipe, RecipeFile
+from edgeq.quantizer.recipe import LayerSettings, Recipe, RecipeFile
 from edgeq.runtime.cpu_profile import CpuProfile
 from edgeq.spec import Spec
 
@@ -98,7 +97,7 @@ class OnnxPlanner(GraphPlanner):
         is_compensated = layer.is_compensated and self.backend.has_samples
         return replace(layer, scheme="symmetric") if layer.weights == "int4" and is_compensated else layer
 
-    def rules_for(self, name: str) -> dict[str, Any]:
+    def rules_for(self, name: str) -> LayerSettings:
         """A recipe of version 1 left a small convolution float by not naming it."""
         rules, info = super().rules_for(name), self.backend.layers[name]
         is_left_out = self.rules.version == 1 and self.rules.rules and not rules

@@ -49,7 +49,7 @@ def _not_followed(planner: Planner, recipe: Recipe) -> list[Note]:
     for name, layer in recipe.plan.items():
         asked = planner.rules_for(name)
         for key in unmet_settings(asked, layer, planner.backend.layers[name]):
-            by_change.setdefault((key, asked[key], getattr(layer, key)), []).append(name)
+            by_change.setdefault((key, str(asked.get(key)), getattr(layer, key)), []).append(name)
     for (key, wanted, got), names in by_change.items():
         text = "The recipe's '{key}: {wanted}' cannot be done for {layers}, so it is '{got}' there."
         notes.append(note("setting_unmet", text, key=key, wanted=wanted, got=got, layers=_listed(names, "")))
