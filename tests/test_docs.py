@@ -8,10 +8,12 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from tests.broker import find_program, free_port, wait_for
+from tests.client.programs import PRELUDE, TFLITE
 from tests.tiny_models import SHAPE, images, write_classifier, write_samples
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +22,7 @@ GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))  # test_guides.py runs thei
 FLEET_PAGES = ("fleet", "brokers", "security")
 # Installers change the machine, and the scripts and benchmarks are what runs or follows this test.
 NOT_RUN = re.compile(r"sudo |pkg |pip |SODIUM_INSTALL|edgeq service|scripts/|python benchmarks/|git ")
-RUNS_UNTIL_STOPPED = re.compile(r"&$|^edgeq (run$|fleet (watch|prometheus))|^mosquitto_sub(?!.* -C )")
+RUNS_UNTIL_STOPPED = re.compile(r"&$|^edgeq (run$|serve |fleet (watch|prometheus))|^mosquitto_sub(?!.* -C )")
 
 
 def blocks(page, language):
@@ -39,7 +41,7 @@ def commands(page):
 class Shell:
     def __init__(self, folder, stack):
         self.folder, self._stack, self.running = folder, stack, []
-        self._ports = {port: str(free_port()) for port in ("8883", "9477")}
+        self._ports = {port: str(free_port()) for port in ("8883", "9477", "8000")}
         self._environment = os.environ | {
             "HOME": str(folder),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin",
@@ -48,6 +50,10 @@ class Shell:
         }
         write_samples(folder / "samples.npz")
         save_file({"weight": images().reshape(64, -1)}, folder / "model.safetensors")
+        np.save(folder / "frames.npy", images()[:, None])
+        (folder / "program.py").write_text(
+            f"{PRELUDE}{TFLITE}one = load()\nfor each in frames: call(one, each)"
+        )
         for name in ("model", "meter"):
             write_classifier(folder / f"{name}.tflite")
 

@@ -76,7 +76,7 @@ def test_each_command_prints_its_listed_keys(device, tmp_path, capsys, monkeypat
         ),
         *(["compare", source, small], ["status"], ["run", "--once"], ["add", "n", source, "-p", "fp16"]),
         *(["pin", "m", "fp16"], ["unpin", "m"], ["simulate", "m", "--scenario", "memory-squeeze"]),
-        *(["savings"], ["remove", "n"], ["doctor"]),
+        *(["build", "m"], ["savings"], ["remove", "n"], ["doctor"]),
         ["dequantize", ROOT / "tests/formats/checkpoint/stored_v1/packed.safetensors", "-o", tmp_path / "w"],
     ):
         assert main([*map(str, words), "--json"]) == 0
