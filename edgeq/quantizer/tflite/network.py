@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from edgeq.formats.tflite.graph import Graph, Operator, Tensor
 from edgeq.quantizer.network import UNBOUNDED, Kind, Network, Node
@@ -107,7 +107,7 @@ def network_of(graph: Graph, whole: Graph, has_state: bool, source_grids: Mappin
         graph.inputs,
         graph.outputs,
         shapes={tensor: tensor.shape for tensor in activations if tensor.is_float_activation},
-        portable=frozenset(t for t in activations if t.port().dtype.kind in "fiub" and not t.free_axes),
+        portable=_portable(activations, graph),
         has_state=has_state,
         called=tuple(nodes[len(graph.operators) :]),
         source_ranges={tensor: representable_range(own) for tensor, own in source_grids.items()},
@@ -115,3 +115,13 @@ def network_of(graph: Graph, whole: Graph, has_state: bool, source_grids: Mappin
             t for t, own in source_grids.items() if own in graph.outputs or t in dequantized
         ),
     )
+
+
+def _portable(activations: Iterable[Tensor], graph: Graph) -> frozenset[Tensor]:
+    """Where the inputs have one size, an axis that the file leaves free still has the same size in each call.
+
+    Without them a model that computes its own spectrogram would be run from its start for every layer.
+    """
+    sizes_vary = any(port.free_axes for port in graph.inputs)
+    numeric = (tensor for tensor in activations if tensor.port().dtype.kind in "fiub")
+    return frozenset(tensor for tensor in numeric if not (sizes_vary and tensor.free_axes))
