@@ -1,4 +1,4 @@
-"""The README's run: a detector from edgeq beside a plain int8 file from TensorFlow's quantizer.
+"""A detector from edgeq beside a plain int8 file from TensorFlow's quantizer.
 
 DATASET holds labelled photos with a train and a val split, and the model takes pixel / 255.
 """

@@ -15,7 +15,7 @@ from edgeq.agent.monitor import Monitor
 from edgeq.errors import EdgeqError, InputError
 from edgeq.store import kept_set
 from edgeq.store.appearances import save_appearances
-from edgeq.store.captured import KeptFile, are_enough, kept_files, places_per_scene
+from edgeq.store.captured import KeptFile, are_enough, kept_files, places_per_scene, set_consent
 from edgeq.store.consent import USUAL_COUNT
 from edgeq.store.quota import make_room
 from edgeq.store.records import GATHERING, Release, StoredOptions
@@ -95,8 +95,10 @@ class Gathering:
                 self._builder.record_failures(name, release_id, {GATHERING: str(error)})
             raise
         with self._store.locked():
-            release = self._store.release(name, release_id)
-            self._store.save_release(name, replace(release, is_gathering=False))
+            release = replace(self._store.release(name, release_id), is_gathering=False)
+            self._store.save_release(name, release)
+            # The first set is copied by now, and later inputs are kept at the usual pace.
+            set_consent(self._store, name, consent_for(self._monitor.config, name, release))
         return failures
 
     def start_afresh(self, name: str, release_id: str, job: JobRunner) -> None:

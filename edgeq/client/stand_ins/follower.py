@@ -25,7 +25,7 @@ from edgeq.client.stand_ins.settings import Settings
 from edgeq.client.stand_ins.storing import Storing
 
 FOLLOW_EVERY_S = 0.1
-UNUSED_FOR_S = 10.0  # a program may make a new interpreter for every frame
+UNUSED_FOR_S = 60.0  # a program may make a new interpreter for every frame
 
 
 @contextmanager
