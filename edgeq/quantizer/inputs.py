@@ -36,6 +36,7 @@ from edgeq.units import format_shape
 
 VERIFICATION_SHARE = 0.25
 MOST_SET_ASIDE = 1000
+FEWEST_KEPT_ASIDE = FEWEST_SAMPLES * 3 // 2  # mending takes a third, and the rest must still prove a rung
 LENGTHS = (256, 2048, 16000)  # for made-up sound, which needs more than the usual size of a free axis
 MADE_UP_SAMPLES = 16  # each for calibrating and for verifying
 
@@ -229,7 +230,7 @@ def open_inputs(model: RunnableModel, request: Request) -> Inputs:
     fewest_aside = 0
     if request.kept and not request.data:
         # Few large inputs fit in their limit, and nobody can be asked for more.
-        request, fewest_aside = replace(request, data=request.kept, kept=None), FEWEST_SAMPLES
+        request, fewest_aside = replace(request, data=request.kept, kept=None), FEWEST_KEPT_ASIDE
     calibration, verification = _split(model, request, fewest_aside)
     alterations = alterations_for(model, verification if calibration.made_up else calibration, request)
     scale = alterations.scale if isinstance(alterations, Pictures) else None

@@ -101,7 +101,8 @@ class InputRing:
         finally:
             self._waiting.clear()
             self._waiting_bytes = 0
-            self.wants_at = time.perf_counter() + self._every_s
+            # With no pause due, a call that is running now is wanted too.
+            self.wants_at = self._every_s and time.perf_counter() + self._every_s
 
     def _read_consent(self, folder: Path) -> None:
         self._checked_at = time.monotonic()

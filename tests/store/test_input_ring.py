@@ -1,4 +1,5 @@
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,13 @@ def test_stored_files_keep_their_places_but_not_damaged_ones_or_another_models(f
     play(folder, frames := images(2, seed=1))
     found = [stored_calls(np.load(input_file(folder, slot)))[0][0][0] for slot in range(4)]
     assert np.array_equal(found, [*images(2), *frames])
+
+
+def test_a_call_that_began_during_a_save_is_still_wanted(folder):
+    ring, began_s = InputRing(folder), time.perf_counter()
+    ring.offer([images(1)], began_s)
+    ring.save()
+    assert began_s >= ring.wants_at
 
 
 def test_a_short_night_is_a_kind_of_scene_of_its_own():
