@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from edgeq import __version__
-from edgeq.card import FLOAT
+from edgeq.agent.waiting import waiting_reason
 from edgeq.errors import EdgeqError, suggest
 from edgeq.policy.ladder import ladder_of
-from edgeq.store.captured import are_enough, kept_files, read_consent
 from edgeq.store.checks import BYPASSES, LIMITS, WrongRung, read_checks
 from edgeq.store.checksummed import NewerStore
 from edgeq.store.control import ask_daemon
 from edgeq.store.disk import disk_problem, free_bytes
 from edgeq.store.locks import is_held
-from edgeq.store.records import GATHERING, Entry, Release
+from edgeq.store.records import Entry, Release
 from edgeq.store.savings import read_totals
 from edgeq.store.set_aside import read_set_aside
-from edgeq.store.store import CAPTURED, Store
+from edgeq.store.store import Store
 
 Document = dict[str, Any]
 
@@ -46,38 +44,6 @@ def describe_checks(wrong: Iterable[WrongRung], limit: str | None) -> Document:
         "wrong": [asdict(finding) | {"message": finding.text} for finding in wrong],
         "check_limit": {"kind": limit, "message": LIMITS[limit]} if limit in LIMITS else None,
     }
-
-
-def _own_model_reason(store: Store, name: str, release: Release, model: Document) -> str | None:
-    """What a program's model is waiting for, or why no decision reaches it."""
-    limit = model["check_limit"]
-    if limit and limit["kind"] in BYPASSES:
-        return str(limit["message"])
-    if not release.is_gathering or model["pinned"]:
-        return None
-    if failure := release.failed.get(GATHERING):
-        return f"The source runs, as nothing could be built yet. {failure}"
-    if release.has_samples:
-        is_on_source = model["active"] == FLOAT
-        return (
-            "Its ladder is being built, by the daemon or by 'edgeq build'. The source runs."
-            if is_on_source
-            else None
-        )
-    folder = store.folder(name) / CAPTURED
-    if not folder.exists():
-        return (
-            "The source runs, as 'keep_inputs' is off for it, and nothing can be built without real inputs."
-        )
-    if not os.access(folder, os.R_OK) or not (consent := read_consent(folder)):
-        return None
-    files = kept_files(folder)
-    if files and are_enough(files, consent):
-        return f"Waiting for a daemon to build from {len(files)} kept inputs; 'edgeq build' does it now."
-    return (
-        f"Waiting for real inputs: {len(files)} of {consent.count} are kept, and the source runs. "
-        "'edgeq build' builds from those now."
-    )
 
 
 def unknown_models(store: Store, configured: Iterable[str]) -> dict[str, str]:
@@ -113,7 +79,11 @@ def describe(store: Store, live: Document | None = None, configured: Iterable[st
                     model[key] = model.get(key) or stored
                 if not model["savings"] and (totals := read_totals(store, name)).calls:
                     model["savings"] = totals.figures()
-                model["reason"] = _own_model_reason(store, name, release, model) or model["reason"]
+                kind = model["check_limit"] and model["check_limit"]["kind"]
+                if kind in BYPASSES:
+                    model["reason"] = BYPASSES[kind]
+                elif release.is_gathering and not entry.pinned:
+                    model["reason"] = waiting_reason(store, name, release, bool(live.get("daemon")))
                 models[name] = model | {"path": str(store.current(name))}
         except NewerStore:
             raise

@@ -93,7 +93,8 @@ def _read_meter(recording: Path, prefix: Sequence[str] = ()) -> tuple[float, lis
     command = [*prefix, sys.executable, str(bundled_folder("demo") / "read_meter.py"), str(recording)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise EdgeqError(f"The demo's program failed ({done.stderr.strip()[-300:]}). Run 'edgeq doctor'.")
+        last_words = done.stderr.strip().rpartition("\n")[2]
+        raise EdgeqError(f"The demo's program failed ({last_words}). 'edgeq doctor' names the fix.")
     result = json.loads(done.stdout)
     return result["cpu_s"], [digit for reading in result["readings"] for digit in reading]
 

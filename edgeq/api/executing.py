@@ -22,7 +22,7 @@ from edgeq.terminal import printable
 
 NO_MODEL = (
     "edgeq: '{command}' loaded no ONNX Runtime or TFLite model in Python, so it ran unchanged. "
-    "That needs Python 3.10 or newer, without -E, -I or -S.\n"
+    "(Models are seen in Python 3.10 or newer, without -E, -I or -S.)\n"
 )
 
 

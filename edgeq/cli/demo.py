@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from itertools import groupby
 
 from edgeq.agent.status import Document
 from edgeq.api.demo import NAME, BeforeAndAfter, demo, metrics_at
@@ -64,7 +65,7 @@ def _print_saving(program: BeforeAndAfter) -> None:
 
 def _print_simulation(simulation: Simulation) -> None:
     compared = simulation.comparison
-    for switch in compared.steered.decisions:
+    for _, (switch, *_) in groupby(compared.steered.decisions, lambda each: each.decision.reason):
         say(f"{clock(simulation, switch.at_s)}  {switch.decision.reason}")
         say(f"       {json.dumps(_digest(metrics_at(switch)))}")
     say(*cut_lines(simulation), "")

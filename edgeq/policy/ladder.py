@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from edgeq.card import FLOAT, Card
 from edgeq.quality.ranking import Cost, cost_for
 
 CLEARLY_CHEAPER = 0.9  # of the source's work
+LEAST_SAVING_MS = 0.1  # going through a stand-in costs some of this at every call
 
 
 def source_card(cards: Sequence[Card]) -> Card:
@@ -25,7 +27,9 @@ def clearly_cheaper_or_source(cards: Sequence[Card]) -> list[Card]:
     if work.field == "bytes":  # the source is not measured yet
         return [source]
     cheaper = (card for card in cards if work.of(card) <= CLEARLY_CHEAPER * work.of(source))
-    return [source, *(card for card in cheaper if card.variant != source.variant)]
+    most_ms = (source.cpu_ms or math.inf) - LEAST_SAVING_MS
+    worthwhile = (card for card in cheaper if (card.cpu_ms or 0) <= most_ms)
+    return [source, *(card for card in worthwhile if card.variant != source.variant)]
 
 
 def ladder_of(cards: Sequence[Card]) -> list[Card]:

@@ -48,7 +48,7 @@ def read_request(body: memoryview, json_bytes: int, ports: EntryPoint) -> InferR
         )
     try:
         document = json.loads(bytes(body[:json_bytes]))
-        parameters = document.get("parameters") or {}
+        described, parameters = document["inputs"], document.get("parameters") or {}
         is_binary = bool(parameters.get("binary_data_output"))
         wanted = [
             (
@@ -58,12 +58,13 @@ def read_request(body: memoryview, json_bytes: int, ports: EntryPoint) -> InferR
             for each in document.get("outputs") or [{"name": port.name} for port in ports.outputs]
         ]
         sequence = str(parameters["sequence_id"]) if parameters.get("sequence_id") else None
-        inputs = _read_inputs(document["inputs"], body[json_bytes:], ports.inputs)
+        inputs = _read_inputs(described, body[json_bytes:], ports.inputs)
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:120]
         raise InputError(
-            f"The request is not understood ({repr(error)[:120]}). "
+            f"The request is not understood ({problem}). "
             "It needs 'inputs', each with a name, shape, datatype and data."
         ) from None
     return InferRequest(inputs, wanted, document.get("id"), sequence, bool(parameters.get("sequence_start")))

@@ -17,6 +17,7 @@ from edgeq.client.model import Model
 from edgeq.client.reuse import MAX_AGE_S, Reuse
 from edgeq.errors import EdgeqError, InputError
 from edgeq.runtime.debugging import unexpected
+from edgeq.runtime.interpreter import ModelRefused
 from edgeq.runtime.job import LENGTH_BYTES, Failed, decode, encode
 from edgeq.serve import tensors
 from edgeq.serve.detections import Detector
@@ -64,7 +65,10 @@ class ServedModel(Model):
 
     def _paced(self, inputs: Arrays, order: Order) -> tuple[Arrays, float]:
         waited_s = self._pacer.wait_for_goal(order.deadline_s)
-        outputs = self(*inputs)
+        try:
+            outputs = self(*inputs)
+        except ModelRefused as error:  # such as two inputs whose free sizes disagree
+            raise InputError(f"The model does not run on these inputs: {error}") from None
         return outputs if len(self.outputs) > 1 else [outputs], waited_s
 
     def _enter_sequence(self, request: tensors.InferRequest) -> None:

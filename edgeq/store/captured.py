@@ -16,6 +16,7 @@ from edgeq.store.store import CAPTURED, Store, delete
 CONSENT = "consent.json"
 INPUT_PATTERN = "input-*.npz"
 MOST_PER_SCENE = 16
+FEWEST_TO_BUILD = 2 * FEWEST_SAMPLES
 # A program that seldom calls would take days to fill a set.
 ENOUGH_IF_SLOW, SLOW_AFTER_S = 32, 300.0
 

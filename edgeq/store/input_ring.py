@@ -95,12 +95,15 @@ class InputRing:
             return
         # Whatever happens below, as on a full disk, no more is offered before the consent's own pace.
         consent, self._every_s = self._consent, self._consent.every_s if self._consent else math.inf
+        with self._offering:
+            taken, self._waiting = self._waiting, deque()
         try:
             if consent:
-                self._keep_waiting(self.folder, consent)
+                self._keep_all(self.folder, taken, consent)
         finally:
-            self._waiting.clear()
-            self._waiting_bytes = 0
+            self._waiting_bytes = sum(
+                array.nbytes for steps in list(self._waiting) for call in steps for array in call
+            )
             # With no pause due, a call that is running now is wanted too.
             self.wants_at = self._every_s and time.perf_counter() + self._every_s
 
@@ -113,11 +116,11 @@ class InputRing:
         if consent is None:
             self.wants_at = math.inf
 
-    def _keep_waiting(self, folder: Path, consent: Consent) -> None:
+    def _keep_all(self, folder: Path, taken: deque[list[Call]], consent: Consent) -> None:
         self._notice_other_writers(folder, consent)
         had_room = True
-        for _ in range(len(self._waiting)):
-            steps = self._waiting.popleft()
+        while taken:
+            steps = taken.popleft()
             if all(_is_finite(array) for call in steps for array in call):
                 had_room = self._keep(folder, steps, consent)
         if not consent.is_first_set:

@@ -11,7 +11,8 @@ from edgeq.records import record_from_json, record_to_json
 from edgeq.spec import SOURCE_SPEC, STRICT_INT8, Spec
 
 EVICTED = "It was evicted to keep the store within its quota. Raise 'store_quota' and add the model again."
-GATHERING = "building from the kept inputs"  # stands for a variant's name among a release's failures
+# These stand for a variant's name among a release's failures.
+GATHERING, TOO_FEW_INPUTS = "building from the kept inputs", "gathering enough inputs"
 PROVISIONAL_KEY = "is_draft"  # `is_provisional`, as every edgeq stores it
 STORED_FILES = ("eval", "metric", "also")
 

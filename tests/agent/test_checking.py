@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 import edgeq
-from edgeq.client.checking.stored import StoredChecks
 from edgeq.client.rungs import StoredRungs
 from edgeq.runtime.interpreter import Session
 from edgeq.store.appearances import read_appearances
@@ -104,7 +103,7 @@ def test_with_no_daemon_the_store_remembers_the_finding_and_no_input(device):
 
 
 def test_a_daemon_hears_from_an_application_that_cannot_write_and_never_goes_back(device, monkeypatch):
-    monkeypatch.setattr(StoredChecks, "_owns_store", lambda _: False)
+    monkeypatch.setattr(Store, "is_owned", lambda _: False)
     with edgeq.Model("m", device.state) as model:
         assert rung_after(model, GLARING[:50]) == "float" and device.variant() == "int8"
         with device.daemon():

@@ -13,6 +13,7 @@ import pytest
 
 from edgeq.runtime.interpreter import Session
 from edgeq.store.control import SOCKET, ask_daemon
+from edgeq.store.locks import holding
 from edgeq.store.store import Store
 from tests.client.programs import Host
 from tests.devices import eventually
@@ -64,6 +65,13 @@ def test_a_new_model_is_stored_with_its_inputs_and_answers_bit_for_bit(host):
     assert "Waiting for real inputs: 8 of 128" in host.model("model")["reason"]
     built = host.run("build")
     assert built.returncode == 0 and "8 of the kept inputs differ" in built.stderr
+    assert "8 of the kept inputs differ" in host.model("model")["reason"]
+    # A worker's calls come faster than they are written, and it ends without running atexit.
+    worker = "lambda: [call(one, frame) for one in [load()] for frame in frames[:60]]"
+    host.program(
+        f"import multiprocessing\n(child := multiprocessing.Process(target={worker})).start()\nchild.join()"
+    )
+    assert "Waiting for real inputs: 68 of 128" in host.model("model")["reason"]
 
 
 def test_a_model_is_known_by_its_content_and_named_after_its_file(host):
@@ -87,6 +95,27 @@ def test_a_later_run_starts_on_the_rung_in_a_child_process_too(built):
     assert "edgeq" not in built.errors
     (built.folder / "child.py").write_text(built.prelude + EACH_FRAME)
     assert built.program("import subprocess; subprocess.run([sys.executable, 'child.py'])") == on_rung(built)
+
+
+def test_a_program_returns_to_its_own_model_when_the_stored_one_is_removed(built):
+    code = """
+one = load()
+say(first := call(one, frames[100]))
+import shutil; shutil.rmtree("state/models/model")
+while np.array_equal(answer := call(one, frames[100]), first): time.sleep(0.01)
+say(answer)
+"""
+    wanted = [on_rung(built)[0], on_source(built)[0]]
+    assert built.program(code) == wanted
+
+
+def test_status_tells_a_build_that_runs_from_one_that_was_cut_short(built):
+    store = Store(built.state)
+    built.json("unpin", "model")
+    store.save_release("model", release := replace(store.live("model")[1], is_gathering=True))
+    assert "Its build is unfinished. 'edgeq build' goes on" in built.model("model")["reason"]
+    with holding(store.release_folder("model", release.id)):
+        assert "is being built" in built.model("model")["reason"]
 
 
 def test_details_views_batches_and_errors_are_as_with_the_source(built):

@@ -6,7 +6,7 @@ from edgeq.device.snapshot import Battery, Cpu, Memory, Npu, Snapshot, Thermal
 from edgeq.policy.building import obstacle_to_building, wanted_precisions
 from edgeq.policy.decide import Constraints, decide
 from edgeq.policy.dwell import SwitchHistory, apply_dwell
-from edgeq.policy.ladder import ladder_of
+from edgeq.policy.ladder import clearly_cheaper_or_source, ladder_of
 from edgeq.policy.memory_budget import share_budget
 from edgeq.policy.pressure import Conditions, Level, assess
 from edgeq.policy.profile import STRATEGIES, Profile
@@ -143,3 +143,11 @@ def test_a_hot_or_nearly_empty_device_builds_nothing_under_any_strategy():
         obstacle_to_building(each, assess(each, profile), profile) for each in (HOT, EMPTY, Snapshot())
     ]
     assert [bool(each) for each in obstacles] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("source_cost", "share", "is_worth_it"), [(1, 0.85, True), (1, 0.95, False), (0.003, 0.5, False)]
+)
+def test_a_program_leaves_its_own_model_only_for_a_clear_saving(source_cost, share, is_worth_it):
+    cards = [card("float", cost=source_cost), card("int8", 0.999, cost=source_cost * share)]
+    assert clearly_cheaper_or_source(cards) == cards[: 1 + is_worth_it]

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from edgeq.agent.building.builder import Builder
-from edgeq.agent.building.kept import FEWEST_TO_BUILD, GatherJob, KeptInputs
+from edgeq.agent.building.kept import GatherJob, KeptInputs
 from edgeq.agent.building.queue import Cancelled, JobRunner
 from edgeq.agent.building.requests import stored_request
 from edgeq.agent.consent import consent_for
 from edgeq.agent.monitor import Monitor
+from edgeq.agent.waiting import NONE_KEPT
 from edgeq.errors import EdgeqError, InputError
 from edgeq.store import kept_set
 from edgeq.store.appearances import save_appearances
-from edgeq.store.captured import KeptFile, are_enough, kept_files, places_per_scene, set_consent
+from edgeq.store.captured import (
+    FEWEST_TO_BUILD,
+    KeptFile,
+    are_enough,
+    kept_files,
+    places_per_scene,
+    set_consent,
+)
 from edgeq.store.consent import USUAL_COUNT
 from edgeq.store.quota import make_room
-from edgeq.store.records import GATHERING, Release, StoredOptions
+from edgeq.store.records import GATHERING, TOO_FEW_INPUTS, Release, StoredOptions
 from edgeq.store.store import CAPTURED, Store
 
 
@@ -91,8 +98,9 @@ class Gathering:
         except Cancelled:
             raise
         except EdgeqError as error:
-            with suppress(EdgeqError):
-                self._builder.record_failures(name, release_id, {GATHERING: str(error)})
+            what = TOO_FEW_INPUTS if isinstance(error, TooFewInputs) else GATHERING
+            self._builder.record_failures(name, release_id, {})  # so that the record's time is this try's
+            self._builder.record_failures(name, release_id, {what: str(error)})
             raise
         with self._store.locked():
             release = replace(self._store.release(name, release_id), is_gathering=False)
@@ -104,7 +112,10 @@ class Gathering:
     def start_afresh(self, name: str, release_id: str, job: JobRunner) -> None:
         """Gathers, and has every variant built again if that brought anything new."""
         store, profile, files = self._store, self._monitor.profile, self.files(name)
-        inputs = self.inputs(name, store.release(name, release_id), files, job)
+        release = store.release(name, release_id)
+        if not release.has_samples and not (store.folder(name) / CAPTURED).exists():
+            raise TooFewInputs(NONE_KEPT)
+        inputs = self.inputs(name, release, files, job)
         try:
             is_new = self.gather(name, release_id, inputs, job)
         except TooFewInputs:

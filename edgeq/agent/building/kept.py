@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeq.card import FEWEST_SAMPLES
 from edgeq.quantizer.request import Request
 from edgeq.runtime.job import Job
 from edgeq.store.appearances import Summaries
 
 HANDLERS = "edgeq.agent.building.kept_jobs"
-FEWEST_TO_BUILD = 2 * FEWEST_SAMPLES
 
 
 @dataclass(frozen=True)

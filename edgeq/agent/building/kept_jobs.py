@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeq.agent.building.kept import FEWEST_TO_BUILD, Gathered, GatherJob, JudgeKeptJob, KeptInputs
+from edgeq.agent.building.kept import Gathered, GatherJob, JudgeKeptJob, KeptInputs
 from edgeq.card import FEWEST_SAMPLES, rounded_down
 from edgeq.client.checking.samples import summaries_of
 from edgeq.formats.arrays import MAX_ARRAYS, open_arrays
@@ -28,7 +28,7 @@ from edgeq.quantizer.verify import Reference
 from edgeq.runtime.appearance import appearance_of
 from edgeq.runtime.job import Emit
 from edgeq.runtime.variety import inputs_per_scene, kinds, varied
-from edgeq.store.captured import places_per_scene
+from edgeq.store.captured import FEWEST_TO_BUILD, places_per_scene
 from edgeq.store.input_file import UNREADABLE, stored_calls
 
 MOST_OF_A_BATCH = 64

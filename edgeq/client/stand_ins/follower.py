@@ -89,6 +89,8 @@ class Follower:
         with self._listing, suppress(RuntimeError):  # at a limit on threads, or as Python ends
             if not self.is_running:
                 self.is_running = True
+                if workers := sys.modules.get("multiprocessing.util"):  # its children skip `atexit`
+                    workers.Finalize(None, self._end, exitpriority=0)
                 # Not through `threading`: some programs wait for every thread that it lists.
                 _thread.start_new_thread(self._follow, ())
 
@@ -121,8 +123,8 @@ class Follower:
     def _end(self) -> None:
         """It waits for the thread's step, since a runtime may crash if Python ends during a load."""
         with self._working:
-            self._has_ended = True
-            for followed in list(self._models.values()) if self.is_running else ():
+            is_due, self._has_ended = self.is_running and not self._has_ended, True
+            for followed in list(self._models.values()) if is_due else ():
                 with never_failing():
                     followed.model.close()
 

@@ -116,6 +116,8 @@ class ProgramModel:
             self._find_in_store()
         self._tell_store()
         self._answerer.tend()
+        if self.rung and self._rungs and not self._rungs.store.folder(self._rungs.name).exists():
+            self._answerer.use(self._own_rung)  # it was removed, and nobody could take the rung back
 
     def close(self) -> None:
         """As the program ends or drops the model. A short run still leaves its model and its inputs."""
