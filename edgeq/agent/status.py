@@ -33,7 +33,7 @@ def describe_model(entry: Entry, release: Release) -> Document:
         "sha256": release.sha256,
         "variants": [card.to_json() for card in release.cards],
         "ladder": [card.name for card in ladder_of(release.cards)],
-        "refused": release.refused,
+        "refused": release.why_absent,
         "failed": release.failed,
     }
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from edgeq.card import FLOAT
 from edgeq.errors import EdgeqError
 from edgeq.policy.ladder import ladder_of
-from edgeq.store.records import EVICTED
 from edgeq.store.store import Store, delete
 from edgeq.store.sweep import sweep
 from edgeq.units import format_bytes
@@ -46,9 +45,7 @@ def make_room(store: Store, needed_bytes: int, quota_bytes: int) -> None:
             if excess > 0:
                 release = store.live(name)[1]
                 kept = {key: each for key, each in release.variants.items() if key != variant}
-                store.save_release(
-                    name, replace(release, variants=kept, refused=release.refused | {variant: EVICTED})
-                )
+                store.save_release(name, replace(release, variants=kept).evicting(variant))
                 excess -= size
         sweep(store)
 

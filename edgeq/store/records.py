@@ -97,6 +97,7 @@ class Release:
     variants: dict[str, Variant] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # precision: why
     refused_by: str | None = None  # the runtime; another may answer differently
+    evicted: tuple[str, ...] = ()  # variants that gave way to the quota, and are not built again
     suffix: str = ".tflite"  # of every model file
     attachments: dict[str, str] = field(
         default_factory=dict
@@ -139,8 +140,16 @@ class Release:
         return replace(self, variants=self.variants | old)
 
     def refusals(self, runtime: str) -> dict[str, str]:
-        """Those that hold under this runtime. An eviction holds under any."""
-        return {key: why for key, why in self.refused.items() if runtime == self.refused_by or why == EVICTED}
+        """Those that hold under this runtime."""
+        return self.refused if runtime == self.refused_by else {}
+
+    @property
+    def why_absent(self) -> dict[str, str]:
+        """A sentence for each variant that was refused or evicted."""
+        return self.refused | dict.fromkeys(self.evicted, EVICTED)
+
+    def evicting(self, variant: str) -> Release:
+        return replace(self, evicted=tuple(dict.fromkeys((*self.evicted, variant))))
 
     def card(self, name: str | None) -> Card | None:
         return next((card for card in self.cards if card.name == name), None)
@@ -153,7 +162,12 @@ class Release:
     def from_json(cls, document: dict[str, Any]) -> Release:
         variants = {name: Variant.from_json(name, entry) for name, entry in document["variants"].items()}
         options = StoredOptions.from_json(document.get("options", {}))
-        return record_from_json(cls, document, variants=variants, options=options)
+        # Up to 0.2.0 an eviction was stored as a refusal with this sentence, so its wording must stay.
+        reasons = document.get("refused", {})
+        refused = {key: why for key, why in reasons.items() if why != EVICTED}
+        evicted = (*document.get("evicted", ()), *(key for key in reasons if key not in refused))
+        parsed = {"variants": variants, "options": options, "refused": refused, "evicted": evicted}
+        return record_from_json(cls, document, **parsed)
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,7 @@ class Builder:
         intake.stage(store, name, arrival, promote)
         with store.locked():
             release = store.release(name, arrival.release.id)
-            refused = {key: why for key, why in release.refused.items() if why != EVICTED}
-            again = replace(release, refused=refused)
+            again = replace(release, evicted=())
             if read_checks(store, name, release.id).wrong:
                 again = again.with_old_builds_due()
             if again != release:
@@ -124,7 +123,7 @@ class Builder:
             wanted.append(RAISED_INT8)
         wanted += [variant.spec for variant in release.variants.values()]
         done = {key for key, each in release.variants.items() if release.is_current(each)}
-        done.update(release.refusals(runtime_stamp()) if release.refused else ())
+        done.update(release.refusals(runtime_stamp()) if release.refused else (), release.evicted)
         return [spec for spec in dict.fromkeys(wanted) if spec.name not in done]
 
     def _int8_just_misses(self, release: Release) -> bool:
@@ -255,7 +254,9 @@ class Builder:
             try:
                 make_room(store, file.stat().st_size, self._monitor.config.store_quota_bytes)
             except OverQuota:
-                self._refuse(name, built_from.id, key, EVICTED)
+                with store.locked():
+                    store.save_release(name, store.release(name, built_from.id).evicting(key))
+                self._report(event("refusal", name, f"No {key} variant: {EVICTED}", variant=key))
                 return
         sha256 = sha256_of(file)
         # The hash in the name keeps a rebuild from overwriting the file that an application has open.
@@ -274,6 +275,7 @@ class Builder:
             if built.recipe:
                 write_atomically((folder / variant.file).with_suffix(".yaml"), built.recipe.encode())
             refused = {each: why for each, why in release.refused.items() if each != key}
+            release = replace(release, evicted=tuple(each for each in release.evicted if each != key))
             store.save_release(
                 name, replace(release, variants=release.variants | {key: variant}, refused=refused)
             )

@@ -86,7 +86,7 @@ class RemoteActions:
             failures = builder.build(name, release.id, specs, job)
             builder.measurer.measure(name, release.id, job)
         release = self._store.release(name, release.id)
-        if asked and (why := failures.get(asked) or release.refused.get(asked)):
+        if asked and (why := failures.get(asked) or release.why_absent.get(asked)):
             raise EdgeqError(why)
         return self._ladder(name, release, failures)
 
@@ -178,6 +178,6 @@ class RemoteActions:
             "release": release.id,
             "sha256": release.sha256,
             "variants": [card.to_json() for card in release.cards],
-            "refused": release.refused | failures,
+            "refused": release.why_absent | failures,
             "chosen": decide(release.cards, monitor.conditions, monitor.profile_of(name)).card.to_json(),
         }
