@@ -142,6 +142,11 @@ class PackJob(Job[tuple[Note, ...]]):
         """Written only for samples that must be kept apart from the others."""
         return self.output.with_name("validation.npz")
 
+    @property
+    def picture_outputs(self) -> tuple[Path, Path]:
+        """The samples of those two as pictures. Written only where that is smaller."""
+        return self.output.with_name("pictures.npz"), self.output.with_name("validation-pictures.npz")
+
 
 @dataclass(frozen=True)
 class ConvertJob(Job[None]):

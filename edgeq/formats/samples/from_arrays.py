@@ -15,6 +15,7 @@ from edgeq.formats.arrays import StoredArray, open_arrays
 from edgeq.formats.port import Port
 from edgeq.formats.samples.fitting import arranged, fitted, shape_error
 from edgeq.formats.samples.stored_annotations import tags_of, take_annotations
+from edgeq.formats.samples.stored_pictures import LAYOUT, take_pictures
 from edgeq.formats.samples.stream import MAX_SAMPLES, Inputs, Samples
 from edgeq.notes import note
 
@@ -138,6 +139,8 @@ def read_every_row(
 ) -> Samples:
     """With the weights as they were saved. `as_tags` keeps one-hot rows from being read as classes."""
     arrays = open_arrays(path)
+    if LAYOUT in arrays:
+        arrays["x"] = take_pictures(path, arrays)
     keys = input_keys(path, arrays, ports)
     inputs = [
         _as_rows(path, arrays.pop(key), port, one_of_many) for key, port in zip(keys, ports, strict=True)

@@ -97,6 +97,11 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
         raise InputError(f"{name}: is damaged or is no image. Remove or replace it.") from None
 
 
+def decoded(source: bytes) -> NDArray[Any]:
+    with _opened(source) as image:
+        return np.asarray(image)
+
+
 def upright_size(source: Path | bytes) -> tuple[int, int]:
     with _opened(source) as image:
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)

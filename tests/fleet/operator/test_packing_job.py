@@ -1,11 +1,15 @@
 """Samples of every kind reach a device as the same arrays, labels and split that `add` would read."""
 
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from edgeq.errors import InputError
+from edgeq.formats.port import Port
+from edgeq.formats.samples import open_samples
 from edgeq.formats.tflite.builder import GraphBuilder
 from edgeq.quantizer.backends import open_model
 from edgeq.quantizer.inputs import open_inputs
@@ -105,3 +109,31 @@ def test_packed_samples_read_as_the_originals_and_are_the_same_each_time(
         assert contents(got.verification) == contents(wanted.verification)
     pack(PackJob(request, tmp_path / "again.npz"), print)
     assert (tmp_path / "again.npz").read_bytes() == job.output.read_bytes()
+
+
+def write_large_model(path, shape):
+    net = GraphBuilder()
+    return save(net.model(y=net.softmax(net.input("x", shape))), path)
+
+
+@pytest.mark.parametrize("shape", [(1, 48, 64, 3), (1, 3, 48, 64), (1, 48, 64, 1)])
+def test_pictures_are_smaller_and_read_as_the_very_arrays_and_labels(tmp_path, shape):
+    source, data = write_large_model(tmp_path / "m.tflite", shape), class_folders(tmp_path / "given")
+    scaling = {"image_mean": (1.0, 2.0, 3.0), "image_std": (50.0,)} if 3 in shape else {}
+    pack(
+        job := PackJob(Request(str(source), str(data), channels="bgr", **scaling), tmp_path / "s.npz"), print
+    )
+    ports, pictures = open_model(source).inputs, job.picture_outputs[0]
+    assert contents(open_samples(pictures, ports)) == contents(open_samples(job.output, ports))
+    assert pictures.stat().st_size < job.output.stat().st_size
+
+
+def test_pictures_of_version_1_are_still_read_and_damaged_ones_are_named(tmp_path):
+    stored = dict(np.load(path := Path(__file__).parents[1] / "stored_third_journal/pictures.npz"))
+    ports = [Port("x", (1, 4, 4, 3), np.dtype("float32"))]
+    (first,), (second,) = open_samples(path, ports)
+    assert np.array_equal(first.ravel(), np.arange(48) / 2) and np.array_equal(second, first + 50)
+    for key, values in stored.items():
+        np.savez(tmp_path / "bad.npz", **stored | {key: values[:-1]})
+        with pytest.raises(InputError, match="damaged"):
+            list(open_samples(tmp_path / "bad.npz", ports))
