@@ -13,17 +13,19 @@ from pathlib import Path
 from edgeq import __version__
 from edgeq.card import Card
 from edgeq.files import sha256_of
-from edgeq.fleet.actions import Calls, Document, Progress, Stored
+from edgeq.fleet.actions import Calls, Ladder, Progress, Stored
 from edgeq.fleet.credentials import Credentials
 from edgeq.fleet.device.endpoint import Endpoint
 from edgeq.fleet.loop import Loop, Spawn
 from edgeq.fleet.settings import Broker, FleetSettings
+from edgeq.fleet.wire import Document
 from edgeq.store.arrival import Given
 
 CONNECTING_AT_ONCE = 200
 # Made-up figures, of the length that real ones have on the wire.
 FIGURES = (123_456, 0.9912, 0.9634, 0.9987, "agreement", 64, 0.0123, 5.123, 5.876, 5.01, 4_567_890)
-LADDER = [Card(name, name, *FIGURES).to_json() for name in ("float", "fp16", "dynamic", "int8")]
+CARDS = [Card(name, name, *FIGURES) for name in ("float", "fp16", "dynamic", "int8")]
+LADDER = [card.to_json() for card in CARDS]
 
 
 def state(sha256: str | None) -> Document:
@@ -63,9 +65,9 @@ class SimulatedDevice:
         self.counts["benchmark"] += 1
         return {"latency_ms": LADDER[-1]["latency_ms"]}
 
-    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Document:
+    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Ladder:
         self._staged = sha256_of(given.model)
-        return {"release": self._staged, "variants": LADDER, "refused": {}, "chosen": LADDER[-1]}
+        return Ladder(self._staged, self._staged, CARDS, {}, CARDS[-1])
 
     def activate(self, name: str, release: str) -> None:
         self.counts["activate"] += 1

@@ -17,12 +17,12 @@ from unittest import mock
 
 from fleet_devices import metrics, state
 
-from edgeq.fleet.actions import Document
 from edgeq.fleet.credentials import load_credentials
 from edgeq.fleet.device import reporter
 from edgeq.fleet.device.endpoint import Endpoint
 from edgeq.fleet.loop import Loop
 from edgeq.fleet.settings import FleetSettings
+from edgeq.fleet.wire import Document
 
 DAY_S = 86_400
 HEADER_BYTES = 52  # IPv4 and TCP with timestamps

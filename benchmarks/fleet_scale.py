@@ -80,7 +80,7 @@ def start_cluster(stack: ExitStack, folder: Path) -> tuple[list[subprocess.Popen
 
 
 class Command:
-    """One run of `edgeq fleet`, with its wall time and peak memory."""
+    """One run of `edgeq fleet`, with its wall time, CPU time and peak memory."""
 
     def __init__(self, stack: ExitStack, home: Path, *words: object) -> None:
         self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -91,7 +91,8 @@ class Command:
 
     def finish(self) -> Any:
         _, self._process.returncode, usage = os.wait4(self._process.pid, 0)
-        self.cost = f"{time.monotonic() - self._started:.1f} s, {format_bytes(usage.ru_maxrss * 1024)}"
+        times = f"{time.monotonic() - self._started:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} s of CPU"
+        self.cost = f"{times}, {format_bytes(usage.ru_maxrss * 1024)}"
         self._output.seek(0)
         return json.loads(self._output.read() or "{}")
 
@@ -160,6 +161,8 @@ def measure(stack: ExitStack, folder: Path, count: int, snapshot: object) -> tup
     live = command.finish()["counts"].get("live", 0)
     note(f"rollout of {format_bytes(MODEL_BYTES)} in three waves", f"{command.cost}, {live:,} live")
     note("memory of the largest broker node", format_bytes(max(resident(nodes))))
+    devices_s = sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in crowd.processes)
+    note("CPU time of all devices until then", f"{devices_s:.1f} s")
     note("memory for each simulated device", format_bytes(sum(resident(crowd.processes)) / count))
 
     command = fleet("send", "benchmark", "meter", "--all", "--timeout", "5min")

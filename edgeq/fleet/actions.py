@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from edgeq.store.arrival import Given
+from edgeq.card import Card
+from edgeq.fleet.wire import Document
+from edgeq.store.arrival import Given
 
-Document = dict[str, Any]
 Progress = Callable[[str], None]
 
 
@@ -24,6 +24,17 @@ class Stored:
     staged_variants: int = 0  # how far the staged release's build has come
     rolled_back: str | None = None  # the release that a rollback left
     pinned: str | None = None
+    rungs: tuple[str, ...] = ()  # of the live release
+    latency_ms: float | None = None  # on the active rung's card
+
+
+@dataclass(frozen=True)
+class Ladder:
+    release: str  # the store's id
+    sha256: str
+    variants: list[Card]
+    refused: dict[str, str]  # why, by precision
+    chosen: Card  # the one that would go live
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,10 @@ class Calls:
     rate_scale: float = 1.0  # the share of their own rate that the applications are allowed
     wrong: str | None = None  # what an application found, if one of the release's rungs was wrong
 
+    def to_json(self) -> dict[str, object]:
+        """0.2.0 could not read a ledger that holds `wrong`."""
+        return {name: value for name, value in vars(self).items() if name != "wrong"}
+
 
 class Actions(Protocol):
     """Each call blocks until it is done, may come from any thread, and fails with EdgeqError.
@@ -63,9 +78,9 @@ class Actions(Protocol):
 
     def diagnostics(self) -> Document: ...
 
-    def requantize(self, name: str, precision: str | None, progress: Progress) -> Document: ...
+    def requantize(self, name: str, precision: str | None, progress: Progress) -> Ladder: ...
 
-    def benchmark(self, name: str, progress: Progress) -> Document: ...
+    def benchmark(self, name: str, progress: Progress) -> Ladder: ...
 
     def pin(self, name: str, variant: str) -> None: ...
 
@@ -81,12 +96,10 @@ class Actions(Protocol):
     def cancel(self) -> None:
         """End the running job, whose own call then fails."""
 
-    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Document:
+    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Ladder:
         """Store a release beside the live one and build its ladder, without switching.
 
-        Returns {"release": the store's id, "variants": cards, "refused": {precision: reason},
-        "chosen": the card that would go live}. Staging the same files again builds nothing.
-        The job ends early once `is_wanted` is false.
+        Staging the same files again builds nothing. The job ends early once `is_wanted` is false.
         """
 
     def discard(self, name: str) -> None:

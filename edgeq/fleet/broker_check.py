@@ -27,7 +27,7 @@ class Ability:
 
 class _Trial:
     def __init__(self, settings: FleetSettings) -> None:
-        self.topic, self.loop = topic(settings.name, settings.device, "blob"), Loop()
+        self.topic, self.loop = settings.topic("blob"), Loop()
         self._token = os.urandom(8).hex()
         self._heard: list[tuple[bytes, bool]] = []
         # An empty retained will shows that wills are allowed, and clears up if the trial is cut off.

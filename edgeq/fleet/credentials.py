@@ -12,6 +12,7 @@ from edgeq.files import decode_text, require_file
 from edgeq.fleet.settings import PASSWORD_VARIABLE, FleetSettings
 
 MAX_SECRET_BYTES = 16_000
+HANDSHAKE_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,15 @@ def read_password(path: Path) -> str:
     return password
 
 
+class _ImpatientSocket(ssl.SSLSocket):
+    def do_handshake(self, block: bool = False) -> None:
+        self.settimeout(HANDSHAKE_S)  # paho 2.1 allows a whole keepalive, and the loop waits meanwhile
+        super().do_handshake(block)
+
+
 def _tls_context(settings: FleetSettings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # checks the chain and the host's name
+    context.sslsocket_class = _ImpatientSocket
     try:
         if settings.ca_file:
             context.load_verify_locations(settings.ca_file)

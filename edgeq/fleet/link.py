@@ -17,7 +17,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edgeq.fleet.credentials import Credentials
 from edgeq.fleet.loop import Loop, Task
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import MAX_MESSAGE_BYTES, topic
+from edgeq.fleet.wire import MAX_MESSAGE_BYTES
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 60.0
@@ -155,7 +155,7 @@ class Link:
 
         The broker answers in order, so the answer to a request that changes nothing marks that moment.
         """
-        self.unsubscribe([topic(self._settings.name, self._settings.device, "none")], then)
+        self.unsubscribe([self._settings.topic("none")], then)
 
     def close(self) -> None:
         """With messages still unconfirmed, leave without a goodbye, so that the will is sent."""
@@ -209,16 +209,20 @@ class Link:
             return "the connection was lost. Trying again"
         return "closed the connection. Check its log, and mqtt:// against mqtts://"
 
-    def _keep_alive(self, client: _BoundedClient) -> None:
+    def _keep_alive(self, client: Client) -> None:
         if client is self._client:
             client.loop_misc()
-            self._loop.later(self._settings.keepalive_s / 4, lambda: self._keep_alive(client))
+            self._loop.later(client.keepalive / 4, lambda: self._keep_alive(client))
             self._loop.call(self._pump)
 
     def _on_connect(self, client: Client, _: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
         if reason.is_failure:
             self._refusal = f"refused the login ({reason}). Check 'username', the password and 'protocol'"
             return
+        # Under MQTT 5 the broker may set another keepalive. paho 2.1 ignores that, and has no setter for it.
+        client._keepalive = getattr(properties, "ServerKeepAlive", 0) or self._settings.keepalive_s
+        if client.keepalive < self._settings.keepalive_s:  # the tick that is due would come too late
+            self._loop.call(lambda: self._keep_alive(client))
         if not self.quiet:
             log.info("fleet: connected to %s", self._broker)
         self.connected, self.problem = True, None

@@ -6,12 +6,13 @@ import logging
 import threading
 from pathlib import Path
 
-from edgeq.fleet.actions import Actions, Document
+from edgeq.fleet.actions import Actions
 from edgeq.fleet.credentials import load_credentials
 from edgeq.fleet.device.endpoint import Endpoint
 from edgeq.fleet.device.ledger import FOLDER
 from edgeq.fleet.loop import Loop, Task
 from edgeq.fleet.settings import FleetSettings
+from edgeq.fleet.wire import Document
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Annotated
 
-from edgeq.fleet.actions import Document
 from edgeq.fleet.sent_options import flags_beyond, options_from_json, options_to_json
-from edgeq.fleet.wire import SHA256, Rejected, dig, is_name, need
+from edgeq.fleet.wire import PICTURES_PROTOCOL, SHA256, Document, Name, require
 from edgeq.options.groups import SampleOptions
 from edgeq.store.location import is_local_name
 
@@ -42,18 +41,20 @@ GIVEN_UP = ("rejected", "failed", "reverted", "stuck")  # only a new release tak
 
 _RUNG_PREFIX = re.compile(r"[a-z0-9_]{1,24}")
 
+LocalName = Annotated[str, is_local_name]
+
 
 def usage(command: str) -> str:
     words = (f"[{name[:-1].upper()}]" if name.endswith("?") else name.upper() for name in COMMANDS[command])
     return " ".join((command, *words))
 
 
-def names_in(kind: str, argument: object) -> list[Any]:
+def names_in(kind: str, argument: str) -> list[str]:
     """A rung joins two names, as in int8@gpu."""
-    return argument.split("@", 1) if kind == "variant" and isinstance(argument, str) else [argument]
+    return argument.split("@", 1) if kind == "variant" else [argument]
 
 
-def takes(command: str, arguments: list[Any]) -> bool:
+def takes(command: str, arguments: Sequence[str]) -> bool:
     names = COMMANDS[command]
     required = sum(not name.endswith("?") for name in names)
     parts = (part for pair in zip(names, arguments, strict=False) for part in names_in(*pair))
@@ -61,21 +62,29 @@ def takes(command: str, arguments: list[Any]) -> bool:
 
 
 @dataclass(frozen=True)
+class Command:
+    id: Name
+    counter: int
+    command: str
+    arguments: tuple[str, ...]
+    epoch: str = ""
+
+    def __post_init__(self) -> None:
+        require(self.command not in COMMANDS or takes(self.command, self.arguments))
+
+
+@dataclass(frozen=True)
 class Blob:
-    sha256: str
+    sha256: Annotated[str, SHA256.fullmatch]
     bytes: int
     suffix: str
+
+    def __post_init__(self) -> None:
+        require(self.bytes > 0 and self.suffix in SUFFIXES)
 
     @property
     def file_name(self) -> str:
         return self.sha256 + self.suffix
-
-    @classmethod
-    def from_json(cls, document: object) -> Blob:
-        blob = cls(need(document, str, "sha256"), need(document, int, "bytes"), need(document, str, "suffix"))
-        if not SHA256.fullmatch(blob.sha256) or blob.bytes <= 0 or blob.suffix not in SUFFIXES:
-            raise Rejected("malformed")
-        return blob
 
 
 @dataclass(frozen=True)
@@ -99,20 +108,40 @@ class Probation:
 class DesiredRelease:
     """A model with its samples and options."""
 
-    id: str
-    name: str
+    id: Name
+    name: LocalName
     model: Blob
-    data: Blob | None
-    gates: Gates
+    data: Blob | None = None
+    gates: Gates = Gates()
     label: str | None = None
-    options: SampleOptions = field(default_factory=SampleOptions)
+    options: SampleOptions = field(default_factory=SampleOptions, metadata={"read": options_from_json})
     eval: Blob | None = None
     also: dict[str, Blob] = field(default_factory=dict, hash=False)
     probation: Probation | None = None
+    # The same samples as `data` and `eval`, in far fewer bytes, for a device that can read them.
+    data_pictures: Blob | None = None
+    eval_pictures: Blob | None = None
+
+    def __post_init__(self) -> None:
+        require(len(self.also) <= MAX_SMALLER_MODELS and all(map(_RUNG_PREFIX.fullmatch, self.also)))
+        require(len(self.label or "") <= MAX_LABEL)
+
+    @property
+    def content(self) -> object:
+        """Releases that are alike in this are one and the same in a device's store."""
+        return self.name, self.model, self.data, self.eval, self.also, self.options
 
     @property
     def blobs(self) -> list[Blob]:
-        return list(dict.fromkeys(filter(None, (self.model, self.data, self.eval, *self.also.values()))))
+        samples = (self.data, self.eval, self.data_pictures, self.eval_pictures)
+        return list(dict.fromkeys(filter(None, (self.model, *samples, *self.also.values()))))
+
+    def as_fetched(self, protocol: int) -> DesiredRelease:
+        """With only the form of its samples that a device of this protocol takes."""
+        plain = replace(self, data_pictures=None, eval_pictures=None)
+        if protocol < PICTURES_PROTOCOL:
+            return plain
+        return replace(plain, data=self.data_pictures or self.data, eval=self.eval_pictures or self.eval)
 
     def beyond(self, protocol: int) -> str | None:
         """What a device of this protocol would refuse, or would leave out in silence."""
@@ -125,54 +154,25 @@ class DesiredRelease:
         return next(iter(features + flags_beyond(protocol, self.options)), None)
 
     def to_json(self) -> Document:
-        return asdict(self) | options_to_json(self.options)
-
-    @classmethod
-    def from_json(cls, document: object) -> DesiredRelease:
-        def blob(key: str) -> Blob | None:
-            found = dig(document, dict, key)
-            return None if found is None else Blob.from_json(found)
-
-        gates = Gates(
-            need(document, float, "gates", "min_quality"),
-            dig(document, float, "gates", "max_latency_ms"),
-            dig(document, float, "gates", "max_slowdown"),
-        )
-        identity, name = need(document, str, "id"), need(document, str, "name")
-        also = dig(document, dict, "also") or {}
-        if (
-            not is_name(identity)
-            or not is_local_name(name)
-            or len(also) > MAX_SMALLER_MODELS
-            or not all(map(_RUNG_PREFIX.fullmatch, also))
-        ):
-            raise Rejected("malformed")
-        probation = None
-        if watch := dig(document, dict, "probation"):
-            probation = Probation(need(watch, float, "seconds"), need(watch, float, "max_errors"))
-        return cls(
-            identity,
-            name,
-            Blob.from_json(dig(document, dict, "model")),
-            blob("data"),
-            gates,
-            (dig(document, str, "label") or "")[:MAX_LABEL] or None,
-            options_from_json(document),
-            blob("eval"),
-            {prefix: Blob.from_json(each) for prefix, each in also.items()},
-            probation,
-        )
+        return vars(self) | options_to_json(self.options)
 
 
 @dataclass(frozen=True)
 class Setting:
     """A pin, a removal, the profile or the strategy. A pin with no value lifts the pin."""
 
-    id: str  # of the change that made it
-    kind: str
-    model: str | None = None
+    id: Name  # of the change that made it
+    kind: LocalName
+    model: LocalName | None = None
     value: str | None = None
     document: str | None = None  # of a profile that is not bundled
+
+    def __post_init__(self) -> None:
+        require(self.model or self.kind not in (PIN, REMOVAL))
+        if self.value is not None or self.kind in (PROFILE, STRATEGY):
+            names = names_in("variant" if self.kind == PIN else "name", self.value or "")
+            require(all(map(is_local_name, names)))
+        require(len(self.document or "") <= MAX_PROFILE_BYTES)
 
     @property
     def subject(self) -> tuple[str, str | None]:
@@ -182,23 +182,6 @@ class Setting:
     def unpinning(self) -> Setting:
         """One that lifts the pin of this one's model."""
         return Setting(f"{self.id}-unpin", PIN, self.model)
-
-    @classmethod
-    def from_json(cls, document: object) -> Setting:
-        texts = (dig(document, str, key) for key in ("model", "value", "document"))
-        setting = cls(need(document, str, "id"), need(document, str, "kind"), *texts)
-        names: list[str | None] = [setting.kind]
-        if setting.model is not None or setting.kind in (PIN, REMOVAL):
-            names.append(setting.model)
-        if setting.value is not None or setting.kind in (PROFILE, STRATEGY):
-            names += names_in("variant" if setting.kind == PIN else "name", setting.value)
-        if (
-            not is_name(setting.id)
-            or not all(map(is_local_name, names))
-            or len(setting.document or "") > MAX_PROFILE_BYTES
-        ):
-            raise Rejected("malformed")
-        return setting
 
 
 def setting_for(
@@ -219,36 +202,14 @@ class Desired:
 
     revision: int = 0
     releases: tuple[DesiredRelease, ...] = ()
-    withdrawn: tuple[str, ...] = ()  # halted or rolled back: a device that took one goes back
-    profile: str | None = None  # the first protocol's only setting
+    withdrawn: tuple[Name, ...] = ()  # halted or rolled back: a device that took one goes back
+    profile: LocalName | None = None  # the first protocol's only setting
     settings: tuple[Setting, ...] = ()
+    fallbacks: tuple[DesiredRelease, ...] = ()  # for a device that gives a release up and has no model
+
+    def __post_init__(self) -> None:
+        require(len(self.releases) <= MAX_MODELS and len(self.fallbacks) <= MAX_MODELS)
+        require(len(self.withdrawn) <= MAX_WITHDRAWN and len(self.settings) <= MAX_SETTINGS)
 
     def pin_of(self, name: str) -> str | None:
         return next((each.value for each in self.settings if each.subject == (PIN, name)), None)
-
-    def to_json(self) -> Document:
-        return asdict(self) | {
-            "releases": [release.to_json() for release in self.releases],
-            "withdrawn": list(self.withdrawn),
-            "settings": [asdict(setting) for setting in self.settings],
-        }
-
-    @classmethod
-    def from_json(cls, document: object) -> Desired:
-        releases, withdrawn = need(document, list, "releases"), need(document, list, "withdrawn")
-        profile, settings = dig(document, str, "profile"), dig(document, list, "settings") or []
-        if (
-            len(releases) > MAX_MODELS
-            or len(withdrawn) > MAX_WITHDRAWN
-            or len(settings) > MAX_SETTINGS
-            or not all(map(is_name, withdrawn))
-            or not (profile is None or is_local_name(profile))
-        ):
-            raise Rejected("malformed")
-        return cls(
-            need(document, int, "revision"),
-            tuple(map(DesiredRelease.from_json, releases)),
-            tuple(withdrawn),
-            profile,
-            tuple(map(Setting.from_json, settings)),
-        )

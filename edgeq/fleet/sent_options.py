@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 
 from edgeq.errors import InputError
-from edgeq.fleet.actions import Document
-from edgeq.fleet.wire import OPTION_PROTOCOLS, WORD_PROTOCOLS, Rejected, dig
+from edgeq.fleet.wire import OPTION_PROTOCOLS, WORD_PROTOCOLS, Document, Rejected, require
 from edgeq.options.declaring import flag_for
 from edgeq.options.groups import SampleOptions
 
@@ -29,9 +28,10 @@ def options_to_json(options: SampleOptions) -> Document:
     return document
 
 
-def options_from_json(release: object) -> SampleOptions:
+def options_from_json(release: Document) -> SampleOptions:
     """Takes only what `options_to_json` would write, and none of the other spellings that people may type."""
-    first, later = (dig(release, dict, key) or {} for key in ("options", "later_options"))
+    first, later = release.get("options", {}), release.get("later_options", {})
+    require(type(first) is type(later) is dict)
     given = first | {
         name: value for name, value in later.items() if name in (*OPTION_PROTOCOLS, *LATER_NAMES)
     }
@@ -43,8 +43,7 @@ def options_from_json(release: object) -> SampleOptions:
         raise Rejected("malformed") from None
     written = options_to_json(options)
     understood = written["options"] | written.get("later_options", {})
-    if json.dumps(understood, sort_keys=True) != json.dumps(given, sort_keys=True):
-        raise Rejected("malformed")
+    require(json.dumps(understood, sort_keys=True) == json.dumps(given, sort_keys=True))
     return options
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from edgeq.documents import Section
 from edgeq.errors import InputError
 from edgeq.files import require_file
-from edgeq.fleet.wire import parse_name
+from edgeq.fleet.wire import parse_name, topic
 from edgeq.units import between, one_of, parse_bytes, parse_flag, parse_seconds
 
 DEFAULT_FLEET = "default"
@@ -20,11 +22,6 @@ _URL = re.compile(
     r"(?:(mqtts?)://)?(\[[0-9a-f:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::(\d{1,5}))?/?", re.I
 )
 _PUBLIC_KEY = re.compile(r"ed25519:[A-Za-z0-9+/]{43}=")
-_KEYS = (
-    *("broker", "name", "device", "tags", "trusted_keys", "username", "password_file"),
-    *("ca_file", "cert_file", "key_file", "protocol", "subscribe_qos", "keepalive"),
-    *("metrics_interval", "metrics_heartbeat", "metrics_per_day", "max_transfer", "home_assistant"),
-)
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,9 @@ class FleetSettings:
     max_transfer_bytes: int = 512_000_000
     home_assistant: bool = False
 
+    def topic(self, kind: str) -> str:
+        return topic(self.name, self.device, kind)
+
 
 def parse_broker(text: str) -> Broker:
     if "@" in text:  # never echoed: it holds a password
@@ -76,6 +76,23 @@ def _parse_public_key(text: str) -> str:
     if not _PUBLIC_KEY.fullmatch(text.strip()):  # never echoed: it may be the private key
         raise InputError("this is not a public key. Copy the 'ed25519:...' that 'edgeq fleet init' prints.")
     return text.strip()
+
+
+# Each key that takes one value, with its field and its parser.
+_VALUES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "name": ("name", parse_name),
+    "username": ("username", str),
+    "protocol": ("protocol", one_of("3.1.1", "5", "5.0")),
+    "subscribe_qos": ("subscribe_qos", lambda text: int(one_of("0", "1")(text))),
+    "keepalive": ("keepalive_s", lambda text: round(between(5, 65535, parse_seconds)(text))),
+    "metrics_interval": ("metrics_interval_s", parse_seconds),
+    "metrics_heartbeat": ("metrics_heartbeat_s", parse_seconds),
+    "metrics_per_day": ("metrics_bytes_per_day", parse_bytes),
+    "max_transfer": ("max_transfer_bytes", parse_bytes),
+    "home_assistant": ("home_assistant", parse_flag),
+}
+_FILES = ("password_file", "ca_file", "cert_file", "key_file")
+_KEYS = ("broker", "device", "tags", "trusted_keys", *_FILES, *_VALUES)
 
 
 def _host_name() -> str:
@@ -96,31 +113,15 @@ def read_fleet_settings(section: Section, broker: str | None) -> FleetSettings |
         return path
 
     brokers = section.each("broker", parse_broker)
+    values = dict(_VALUES, **{key: (key, beside_config) for key in _FILES})
+    defaults = vars(FleetSettings)
+    given = {name: section.get(key, parse, defaults[name]) for key, (name, parse) in values.items()}
     settings = FleetSettings(
         brokers=tuple(brokers if broker is None else map(parse_broker, broker.split(","))),
         device=section.get("device", parse_name, None) or _host_name(),
-        name=section.get("name", parse_name, DEFAULT_FLEET),
         tags=tuple(section.each("tags", parse_name)),
         trusted_keys=tuple(section.each("trusted_keys", _parse_public_key)),
-        username=section.get("username", str, None),
-        password_file=section.get("password_file", beside_config, None),
-        ca_file=section.get("ca_file", beside_config, None),
-        cert_file=section.get("cert_file", beside_config, None),
-        key_file=section.get("key_file", beside_config, None),
-        protocol=section.get("protocol", one_of("3.1.1", "5", "5.0"), FleetSettings.protocol),
-        subscribe_qos=int(section.get("subscribe_qos", one_of("0", "1"), FleetSettings.subscribe_qos)),
-        keepalive_s=round(
-            section.get("keepalive", between(5, 65535, parse_seconds), FleetSettings.keepalive_s)
-        ),
-        metrics_interval_s=section.get("metrics_interval", parse_seconds, FleetSettings.metrics_interval_s),
-        metrics_heartbeat_s=section.get(
-            "metrics_heartbeat", parse_seconds, FleetSettings.metrics_heartbeat_s
-        ),
-        metrics_bytes_per_day=section.get(
-            "metrics_per_day", parse_bytes, FleetSettings.metrics_bytes_per_day
-        ),
-        max_transfer_bytes=section.get("max_transfer", parse_bytes, FleetSettings.max_transfer_bytes),
-        home_assistant=section.get("home_assistant", parse_flag, False),
+        **given,
     )
     if not settings.brokers:
         return None

@@ -10,10 +10,10 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from edgeq.fleet.actions import Document
-from edgeq.fleet.wire import Rejected, decode, dig, encode, need
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.wire import Document, Rejected, decode, encode, require
 
 if TYPE_CHECKING:
     from nacl.signing import SigningKey
@@ -29,9 +29,29 @@ def _handover_text(fleet: str, successor: str) -> bytes:
 
 
 @dataclass(frozen=True)
+class Handover:
+    """One key's word for the next."""
+
+    giver: str = field(metadata={"read": lambda document: parse(str, document.get("from"))})
+    to: str
+    signature: str
+
+    def to_json(self) -> dict[str, str]:
+        return {"from": self.giver, "to": self.to, "signature": self.signature}
+
+
+@dataclass(frozen=True)
+class Envelope:
+    key: str
+    order: str
+    signature: str
+    handovers: tuple[Handover, ...] = ()
+
+
+@dataclass(frozen=True)
 class Signer:
     seed: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
-    handovers: tuple[Document, ...] = ()
+    handovers: tuple[Handover, ...] = ()
 
     @cached_property
     def _key(self) -> SigningKey:
@@ -53,7 +73,7 @@ class Signer:
         """A new key. Its every order carries this key's word for it, so no device can miss the change."""
         fresh = Signer()
         signature = self._sign(_handover_text(fleet, fresh.public_key))
-        handover = {"from": self.public_key, "to": fresh.public_key, "signature": signature}
+        handover = Handover(self.public_key, fresh.public_key, signature)
         return Signer(fresh.seed, (*self.handovers, handover)[-MAX_HANDOVERS:])
 
     def _sign(self, content: bytes) -> str:
@@ -72,26 +92,23 @@ def _check(key: str, content: bytes, signature: str) -> None:
         raise Rejected("altered") from None
 
 
-def _follow(key: str, handovers: list[Any], fleet: str) -> str:
+def _follow(key: str, handovers: tuple[Handover, ...], fleet: str) -> str:
     for handover in handovers:
-        if need(handover, str, "from") == key:
-            successor = need(handover, str, "to")
-            _check(key, _handover_text(fleet, successor), need(handover, str, "signature"))
-            key = successor
+        if handover.giver == key:
+            _check(key, _handover_text(fleet, handover.to), handover.signature)
+            key = handover.to
     return key
 
 
 def open_order(payload: bytes, keys: Mapping[str, str], fleet: str) -> tuple[Document, dict[str, str]]:
     """`keys` maps each configured key to the one now in its place. Returns the order and the new map."""
-    envelope = decode(payload)
-    if "signature" not in envelope:
+    if "signature" not in (document := decode(payload)):
         raise Rejected("unsigned")
-    handovers = dig(envelope, list, "handovers") or []
-    if len(handovers) > MAX_HANDOVERS:
-        raise Rejected("malformed")
-    keys = {configured: _follow(current, handovers, fleet) for configured, current in keys.items()}
-    key, body = need(envelope, str, "key"), need(envelope, str, "order").encode(errors="replace")
-    if key not in keys.values():
+    envelope = parse(Envelope, document)
+    require(len(envelope.handovers) <= MAX_HANDOVERS)
+    keys = {configured: _follow(current, envelope.handovers, fleet) for configured, current in keys.items()}
+    if envelope.key not in keys.values():
         raise Rejected("untrusted")
-    _check(key, _ORDER + body, need(envelope, str, "signature"))
+    body = envelope.order.encode(errors="replace")
+    _check(envelope.key, _ORDER + body, envelope.signature)
     return decode(body), keys

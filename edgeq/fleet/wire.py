@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import math
 import re
-from typing import Any, TypeVar
+from dataclasses import dataclass, is_dataclass
+from typing import Annotated, Any
 
 from edgeq.errors import InputError
-from edgeq.fleet.actions import Document
 from edgeq.options.groups import SampleOptions
+
+Document = dict[str, Any]  # JSON as it enters or leaves
 
 VERSION = 1
 # The options that an order may hold, each with the first protocol that has it.
@@ -20,8 +22,9 @@ WORD_PROTOCOLS = {
     for name, each in SampleOptions.declared().items()
     for word, protocol in each.later_words.items()
 }
+PICTURES_PROTOCOL = 5  # the first in which samples may travel as pictures
 # What a device understands within this version; the first edgeq did not say, and counts as 1.
-PROTOCOL = max(2, *OPTION_PROTOCOLS.values(), *WORD_PROTOCOLS.values())
+PROTOCOL = max(PICTURES_PROTOCOL, *OPTION_PROTOCOLS.values(), *WORD_PROTOCOLS.values())
 MAX_MESSAGE_BYTES = 120_000  # hosted brokers stop near 128 KB
 CHUNK_BYTES = 64 * 1024
 WINDOW_CHUNKS = 8
@@ -32,8 +35,6 @@ SHARED_CHUNKS = "_shelf"  # where a device's id goes, for chunks that all device
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 SHA256 = re.compile(r"[0-9a-f]{64}")
 
-Value = TypeVar("Value")
-
 
 class Rejected(Exception):
     """A message that is not obeyed. `reason` names the counter that it adds to."""
@@ -43,9 +44,27 @@ class Rejected(Exception):
         self.reason = reason
 
 
+def require(condition: object) -> None:
+    if not condition:
+        raise Rejected("malformed")
+
+
 def is_name(text: object) -> bool:
     """Whether this can name a fleet, a device, a tag or a change."""
     return isinstance(text, str) and _NAME.fullmatch(text) is not None
+
+
+Name = Annotated[str, is_name]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A part of a file, or with `want` a device's request for those parts."""
+
+    sha256: str
+    index: int = -1
+    data: str = ""
+    want: tuple[int, ...] | None = None
 
 
 def parse_name(text: str) -> str:
@@ -75,12 +94,23 @@ def chunk_count(size_bytes: int) -> int:
     return -(-size_bytes // CHUNK_BYTES)
 
 
+def as_json(value: Any) -> object:
+    """For `json.dumps` to call on what is not JSON as it stands."""
+    if is_dataclass(value):
+        return value.to_json() if hasattr(value, "to_json") else vars(value)
+    return sorted(value) if isinstance(value, frozenset) else str(value)
+
+
+def given_fields(record: object) -> Document:
+    return {name: value for name, value in vars(record).items() if value is not None}
+
+
 def encode(document: Document) -> bytes:
     versioned = {"v": VERSION, **document}
     try:
-        return json.dumps(versioned, separators=(",", ":"), allow_nan=False, default=str).encode()
+        return json.dumps(versioned, separators=(",", ":"), allow_nan=False, default=as_json).encode()
     except ValueError:  # a sensor's NaN goes out as unknown
-        return encode(json.loads(json.dumps(document, default=str), parse_constant=lambda name: None))
+        return encode(json.loads(json.dumps(document, default=as_json), parse_constant=lambda name: None))
 
 
 def _finite(text: str) -> float:
@@ -97,27 +127,8 @@ def decode(payload: bytes) -> Document:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise Rejected("oversized")
     try:
-        document = _DECODER.decode(payload.decode())
+        document: Document = _DECODER.decode(payload.decode())
     except (ValueError, RecursionError):
         raise Rejected("malformed") from None
-    if not isinstance(document, dict) or document.get("v") != VERSION:
-        raise Rejected("malformed")
+    require(isinstance(document, dict) and document.get("v") == VERSION)
     return document
-
-
-def dig(document: Any, kind: type[Value], *path: str) -> Value | None:
-    """The value at `path` if it has this type. The other end may have sent anything."""
-    for key in path:
-        document = document.get(key) if isinstance(document, dict) else None
-    if type(document) is int and abs(document) > 2**53:
-        return None
-    if kind is float and type(document) is int:
-        document = float(document)
-    return document if type(document) is kind else None
-
-
-def need(document: Any, kind: type[Value], *path: str) -> Value:
-    value = dig(document, kind, *path)
-    if value is None:
-        raise Rejected("malformed")
-    return value

@@ -30,9 +30,9 @@ def test_a_staged_model_goes_live_only_when_activated_and_can_be_rolled_back(dev
         sha256_of(newer := write_classifier(tmp_path / "new.tflite", seed=1)),
     )
     staged = actions.stage("m", Given(newer), lambda: True)
-    assert staged["chosen"]["precision"] == "float"
+    assert staged.chosen.precision == "float"
     assert actions.stored("m").sha256 == sha256_of(device.current()) == old
-    actions.activate("m", staged["release"])
+    actions.activate("m", staged.release)
     assert actions.stored("m").sha256 == sha256_of(device.current()) == new
     actions.roll_back("m")
     assert sha256_of(device.current()) == old and device.cards() == stocked.cards()

@@ -12,10 +12,11 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from edgeq.card import Card
 from edgeq.documents import read_document
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of, write_atomically
-from edgeq.fleet.actions import Calls, Choices, Stored
+from edgeq.fleet.actions import Calls, Choices, Ladder, Stored
 from edgeq.fleet.node import connect
 from edgeq.fleet.settings import read_fleet_settings
 
@@ -26,6 +27,10 @@ def write_model(path, quality=0.99, latency_ms=5.0, size=1000, seed=0):
     figures = json.dumps({"quality": quality, "latency_ms": latency_ms}).encode()
     path.write_bytes(HEADER + figures + b"\n" + random.Random(seed).randbytes(size))
     return path
+
+
+def card_of(name, quality, latency_ms, basis="agreement"):
+    return Card(name, name, 1, quality, quality, quality, basis, 8, 0.0, latency_ms)
 
 
 class Pretend:
@@ -109,11 +114,10 @@ class Pretend:
         self._log("stage", name, data and sha256_of(data))
         self._wait()
         figures = json.loads(model.read_bytes()[len(HEADER) :].partition(b"\n")[0])
-        card = {"name": "int8", "precision": "int8", "bytes": 1, **figures}
-        card["quality_basis"] = "agreement" if data else "made-up inputs"
-        write_atomically(self.folder / sha256_of(model), json.dumps(card).encode())
+        card = card_of("int8", **figures, basis="agreement" if data else "made-up inputs")
+        write_atomically(self.folder / sha256_of(model), json.dumps(card.to_json()).encode())
         self._change(name, staged=sha256_of(model))
-        return {"release": sha256_of(model), "variants": [card], "refused": {}, "chosen": card}
+        return Ladder(sha256_of(model), sha256_of(model), [card], {}, card)
 
     def activate(self, name, sha256):
         assert (self.folder / sha256).exists()
@@ -125,7 +129,8 @@ class Pretend:
         self._change(name, staged=None)
 
     def stored(self, name):
-        return Stored(**self._read(f"{name}.stored"))
+        stored = Stored(**self._read(f"{name}.stored"))
+        return replace(stored, rungs=(), latency_ms=stored.live and self._read(stored.live)["latency_ms"])
 
     def choices(self):
         return Choices(**self._read("choices"))

@@ -81,18 +81,21 @@ class Site(ExitStack):
         return self.process("edgeq", "fleet", *words, "--home", self.home.path, stdout=subprocess.PIPE)
 
     def wait_online(self, name):
-        self.wait_device(
+        self._wait(
             name,
-            lambda device: device.online and device.state.get("instance") == device.status.get("instance"),
+            lambda device, sent: device.online and sent["state"].get("instance") == device.status.instance,
         )
 
     def wait_device(self, name, matches):
+        return self._wait(name, lambda device, sent: matches(device))
+
+    def _wait(self, name, matches):
         session = BrokerSession(read_settings(self.home.config_file), only=name)
         session.link.open()
 
         def has_matched():
             return session.loop.run_until(
-                lambda: (seen := session.devices.get(name)) and seen.state and matches(seen), 1
+                lambda: "state" in session.in_full and matches(session.devices[name], session.in_full), 1
             )
 
         try:

@@ -140,7 +140,7 @@ def test_watch_fits_a_large_fleet_on_one_screen_hottest_first(site):
             )
         )
         assert session.loop.run_until(
-            lambda: "d1499" in session.devices and session.devices["d1499"].metrics, 60
+            lambda: "d1499" in session.devices and session.devices["d1499"].celsius, 60
         )
         lines = frame(session, [], "heat", 24).splitlines()
     assert len(lines) < 24 and "1500 of 1500" in lines[0] and lines[4].startswith("d1499")

@@ -49,7 +49,7 @@ def test_a_good_model_reaches_all_a_fragile_one_stops_and_a_halted_one_is_taken_
         rollout = site.operator_process(
             "deploy", "meter", newer, "--device", "pi-1,doomed", "--waves", "100", *options
         )
-        site.wait_device("pi-1", lambda device: device.models["meter"]["sha256"] == sha256_of(newer))
+        site.wait_device("pi-1", lambda device: device.models["meter"].sha256 == sha256_of(newer))
         doomed.cancel()
         assert finish(rollout)[1]["counts"] == {"failed": 1, "reverted": 1}
         assert (tmp_path / "pi-1/models/meter/current.tflite").resolve().parent == served["pi-1"]
@@ -62,12 +62,10 @@ def test_a_good_model_reaches_all_a_fragile_one_stops_and_a_halted_one_is_taken_
             "benchmark meter",
         ):
             assert site.fleet("send", *words.split(), "--device", "pi-1").code == 0
-        site.wait_device("pi-1", lambda device: device.state["profile"] == "battery")
+        site.wait_device("pi-1", lambda device: device.state.profile == "battery")
         with BrokerSession(read_settings(site.home.config_file), only="pi-1") as session:
-            device = session.devices["pi-1"]
-        validate(
-            (session.topic("pi-1", kind), encode(getattr(device, kind))) for kind in ("state", "metrics")
-        )
+            sent = session.in_full
+        validate((session.topic("pi-1", kind), encode(sent[kind])) for kind in ("state", "metrics"))
 
 
 def test_a_truncated_model_is_refused_before_any_device_hears_of_it(tmp_path):

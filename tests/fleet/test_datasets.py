@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edgeq.fleet.device import inbox, releases
 from edgeq.store.store import Store
 from tests.fleet.yard import LENIENT, Recordings
 from tests.tiny_models import save
@@ -91,3 +92,31 @@ def test_a_device_judges_by_the_labels_that_were_deployed(yard, tmp_path, conver
     assert ran.json["counts"] == {"live": 1}
     card = Store(box.state).live("m")[1].card("int8")
     assert (card.metric, card.quality_basis) == (metric, basis) and card.quality > 0.9
+
+
+@pytest.mark.slow
+def test_a_video_travels_as_a_few_small_pictures_and_an_older_device_gets_them_as_arrays(yard, tmp_path):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("needs ffmpeg")
+    yard.files = replace(yard.files, recordings=Recordings(tmp_path))
+    new, old = yard.box("new"), yard.box("old", start=False)
+    with pytest.MonkeyPatch.context() as earlier:
+        earlier.setattr(inbox, "PROTOCOL", 4)
+        earlier.setattr(releases, "PROTOCOL", 4)
+        old.start()
+    photos, video = write_photos(tmp_path / "photos", 6) / "images", tmp_path / "still.mp4"
+    words = ["ffmpeg", "-v", "error", "-framerate", "0.2", "-i", photos / "%03d.png", "-r", "10"]
+    subprocess.run([*words, "-vf", "noise=alls=6:allf=t", video], check=True, stdin=subprocess.DEVNULL)
+    source = save(detector(), tmp_path / "model.tflite")
+    deploy = ("deploy", "m", source, "--data", video, "--image-mean", 0, "--json", "--max-slowdown", "off")
+
+    raw = yard.fleet(*deploy, "--image-std", 1, "--dry-run", "--device", "new")
+    assert "still.mp4" in raw.err and ".npz" not in raw.err and "--eval" not in raw.err
+    ran = yard.fleet(*deploy, "--image-std", 255, "--no-check", "--min-quality", 0.5)
+    assert ran.json["counts"] == {"live": 2}
+    sent = {}
+    for box in (new, old):
+        release = (store := Store(box.state)).live("m")[1]
+        sent[box] = store.release_folder("m", release.id) / release.samples
+    assert len(np.load(sent[old])["x"]) < 100 and sent[new].stat().st_size < sent[old].stat().st_size / 2
+    assert raw.json["bytes"] < ran.json["bytes"]

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from edgeq.fleet.operator.devices import Device, drop_details
+from edgeq.fleet.operator.devices import Device
 from edgeq.fleet.orders import Desired
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.reports import Metrics, State, Status
 from edgeq.fleet.signing import Signer, open_order
-from edgeq.fleet.wire import Rejected, decode
+from edgeq.fleet.wire import Rejected, decode, encode
 from tests.endurance.fuzzing import fuzz, mangle_value, writing
 from tests.endurance.scale import rounds
 
@@ -52,8 +54,8 @@ def test_no_mangled_envelope_yields_another_order(outcomes):
 
 def test_a_mangled_desired_state_is_refused_or_names_no_path(outcomes):
     def read(payload):
-        desired = Desired.from_json(decode(payload))
-        assert Desired.from_json(json.loads(json.dumps(desired.to_json()))) == desired
+        desired = parse(Desired, decode(payload))
+        assert parse(Desired, decode(encode(vars(desired)))) == desired
         assert not any("/" in each.name + each.id + each.model.file_name for each in desired.releases)
 
     assert set(outcomes(json.loads(ENVELOPE["order"]), read)) == {"read", "malformed"}
@@ -61,7 +63,7 @@ def test_a_mangled_desired_state_is_refused_or_names_no_path(outcomes):
 
 def test_a_mangled_report_still_makes_a_row(outcomes):
     def read(payload):
-        drop_details(report := decode(payload))
-        json.dumps(Device("pi-1", report, report, report).to_json(), allow_nan=False)
+        reports = (parse(kind, decode(payload), lenient=True) for kind in (Status, State, Metrics))
+        json.dumps(Device("pi-1", *reports).to_json(), allow_nan=False)
 
     assert set(outcomes(REPORT, read)) == {"read", "malformed"}

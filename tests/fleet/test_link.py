@@ -1,5 +1,6 @@
 import random
 import shutil
+import socket
 import stat
 import subprocess
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 
 from edgeq.api.fleet.connection import read_settings
 from edgeq.errors import EdgeqError
+from edgeq.fleet import credentials
 from edgeq.fleet.broker_check import check_broker
 from edgeq.fleet.link import LONGEST_RETRY_S, retry_delay_s
 from edgeq.fleet.operator.session import BrokerSession, Message
@@ -52,6 +54,29 @@ def test_a_certificate_is_checked_for_its_issuer_and_its_host(secure):
     assert "not trusted" in refusal(
         replace(settings, brokers=(replace(settings.brokers[0], host="localhost"),))
     )
+
+
+def test_a_silent_peer_cannot_hold_a_tls_handshake_for_a_whole_keepalive(secure, monkeypatch):
+    monkeypatch.setattr(credentials, "HANDSHAKE_S", 0.05)
+    tls = credentials.load_credentials(read_settings(secure.home.config_file)).tls
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        plain = socket.create_connection(silent.getsockname())
+        with tls.wrap_socket(plain, server_hostname="127.0.0.1", do_handshake_on_connect=False) as wrapped:
+            wrapped.settimeout(120)  # as paho 2.1 does
+            with pytest.raises(TimeoutError):
+                wrapped.do_handshake()
+            assert wrapped.gettimeout() == 0.05
+
+
+@pytest.mark.slow
+def test_an_idle_link_keeps_to_a_shorter_keepalive_that_the_broker_sets(tmp_path):
+    site = Site(tmp_path, secure=True)
+    with (site.home.path / "broker/mosquitto.conf").open("a") as configuration:
+        configuration.write("max_keepalive 10\nlog_type all\n")  # the least that Mosquitto takes
+    settings, log = read_settings(site.home.config_file), tmp_path / f"mosquitto-{site.broker.port}.log"
+    with site, BrokerSession(replace(settings, protocol="5")) as session:
+        wait_for(lambda: session.loop.run_for(0.2) or "PINGREQ" in log.read_text() or session.connections > 1)
+        assert session.connections == 1
 
 
 def test_a_password_may_come_from_the_environment_and_a_wrong_one_is_named(secure, monkeypatch):
@@ -150,7 +175,7 @@ def test_two_devices_with_one_id_are_reported_until_one_leaves(site):
     )
     wait_for(lambda: "duplicate id" in site.fleet("list").out)
     twin.stop()
-    site.wait_device("pi-1", lambda device: device.online and not device.state["duplicate_id"])
+    site.wait_device("pi-1", lambda device: device.online and not device.state.duplicate_id)
 
 
 def test_a_paho_without_the_overridden_method_is_named_and_never_connects(site, monkeypatch):

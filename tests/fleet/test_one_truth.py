@@ -7,10 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from edgeq.api.fleet import deploying
 from edgeq.fleet.operator import journal
 from tests.broker import wait_for
 from tests.fleet.site import finish
 
+FRAGILE = 2
 PAUSED = ("--waves", "50,100", "--pause")
 
 
@@ -54,6 +56,69 @@ def test_a_rollback_on_the_device_holds_and_the_operator_sees_it(yard):
     assert box.start().command("rollback", "m") == 2 and box.runs() == yard.release(0)
     assert yard.send("rollback m").code == 0
     assert box.runs() == yard.release(0) and not yard.listed()["a"]["differences"]
+
+
+def test_a_wiped_device_returns_unaided_to_the_release_that_it_had_fallen_back_to(yard):
+    box = yard.box("a")
+    yard.deploy(0)
+    for _ in range(2):  # the same files twice, so the way back is not the release just before
+        yard.deploy(1)
+    assert box.command("rollback", "m") == 0
+    wait_for(lambda: yard.listed()["a"]["differences"])
+    box.wipe()
+    wait_for(lambda: box.runs() == yard.release(0))
+    wait_for(lambda: yard.listed()["a"]["models"].get("m", {}).get("label") == "v0.tflite")
+    assert "rolled back" in yard.listed()["a"]["differences"][0] and not yard.listed()["a"]["troubles"]
+
+
+@pytest.mark.slow
+def test_a_reflashed_device_that_rejects_the_desired_release_takes_the_one_before(yard):
+    box = yard.box("a")
+    yard.deploy(0)
+    for samples in (0, 1):
+        change = yard.deploy(FRAGILE, samples, "--max-failures", "100%").json
+        assert (change["status"], change["counts"]) == ("done", {"rejected": 1})
+    box.stop()
+    box.wipe()
+    box.start()
+    wait_for(lambda: box.runs() == yard.release(0))
+
+
+@pytest.mark.slow
+def test_a_device_that_loses_its_own_model_takes_the_release_that_it_had_left_for_it(yard):
+    box = yard.box("a")
+    assert box.command("add", "m", yard.files.models[0], "--data", yard.files.samples[0]) == 0
+    assert box.command("add", "local", yard.files.models[0]) == 0
+    yard.deploy(1)
+    assert box.command("rollback", "m") == 0
+    wait_for(lambda: yard.listed()["a"]["differences"])
+    assert box.runs() == yard.release(0) and box.command("remove", "m") == 0
+    wait_for(lambda: box.runs() == yard.release(1))
+    assert (box.state / "models/local/current.tflite").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_suspended", [False, True])
+def test_a_deploy_that_runs_elsewhere_can_be_halted_and_stops_a_second_before_it_prepares(
+    yard, monkeypatch, is_suspended
+):
+    quick, slow = yard.box("a"), yard.box("b")
+    yard.deploy(0)
+    slow.hold.touch()
+    running = yard.operator_process(*yard.deploy_words(1), "--waves", "100")
+    wait_for(lambda: quick.runs() == yard.release(1) and (slow.folder / "held").exists())
+    monkeypatch.setattr(deploying, "wait_for", lambda *_: pytest.fail("it prepared the samples"))
+    for model, complaint in ((0, "unfinished on a"), (1, "running in another process")):
+        assert complaint in yard.deploy(model, 0, "--data", yard.folder).err
+    if is_suspended:
+        running.send_signal(signal.SIGSTOP)
+    halted = yard.fleet("halt", "--json")
+    assert (halted.code, halted.json["status"], halted.json["counts"]) == (0, "halted", {"reverted": 2})
+    assert {quick.runs(), slow.runs()} == {yard.release(0)}
+    running.send_signal(signal.SIGCONT)
+    code, change = finish(running)
+    assert (code, change["status"], change["reason"]) == (1, "halted", "The operator took it back.")
+    assert yard.fleet("history", "--json").json["changes"][-1]["counts"] == {"reverted": 2}
 
 
 def test_model_pin_and_profile_return_after_a_removal_a_deleted_folder_and_a_reflash(yard, tmp_path, capsys):
@@ -135,6 +200,19 @@ def test_a_device_that_is_enrolled_later_gets_what_its_tags_call_for(yard):
     north, south = yard.box("n2", "--tag", "north"), yard.box("s2", "--tag", "south")
     wait_for(lambda: (north.runs(), north.pinned()) == (yard.release(1), "int8"))
     wait_for(lambda: (south.runs(), south.pinned()) == (yard.release(0), None))
+
+
+@pytest.mark.slow
+def test_a_device_whose_tags_change_gets_what_the_new_ones_call_for(yard):
+    yard.box("s1", "--tag", "south")
+    moving = yard.box("n1", "--tag", "north")
+    yard.deploy(0, 0, "--tag", "south")
+    yard.deploy(1, 0, "--tag", "north")
+    moving.stop()
+    moving.config.write_text(moving.config.read_text().replace("north", "south"))
+    moving.start()
+    assert "1 device(s) got what their tags call for" in yard.fleet("resume").err
+    wait_for(lambda: moving.runs() == yard.release(0))
 
 
 def test_clean_restarts_do_not_end_a_release_and_crashes_that_finish_nothing_do(yard):

@@ -32,6 +32,16 @@ def test_errors_count_against_the_wave(yard):
 
 
 @pytest.mark.slow
+def test_a_tolerated_failure_keeps_its_label_and_its_model_through_a_deleted_state_folder(yard):
+    (box,) = with_application(yard, "raises", "a")
+    ran = yard.deploy(1, 0, "--max-failures", "100%")
+    assert (ran.code, ran.json["status"], ran.json["counts"]) == (0, "done", {"failed": 1})
+    wait_for(lambda: yard.listed()["a"]["models"]["m"]["label"] == "v0.tflite")
+    box.wipe()
+    wait_for(lambda: box.runs() == yard.release(0))
+
+
+@pytest.mark.slow
 def test_every_device_goes_back_with_no_operator_and_no_broker(yard):
     boxes = with_application(yard, "exits", "a", "b")
     operator = yard.operator_process(*yard.deploy_words(1), "--waves", "100", "--probation", "6s")

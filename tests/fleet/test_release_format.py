@@ -7,7 +7,8 @@ import pytest
 
 from edgeq.files import sha256_of
 from edgeq.fleet.orders import Blob, Desired, DesiredRelease, Gates, Setting
-from edgeq.fleet.wire import Rejected, encode
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.wire import Rejected, decode, encode
 from edgeq.options.groups import SampleOptions
 from edgeq.store.store import Store
 from tests.fleet.operator.test_packing_job import picture
@@ -80,26 +81,26 @@ def test_an_onnx_model_is_rolled_out(yard, tmp_path):
 )
 def test_no_release_can_name_a_metric_or_a_path(fields):
     release = DesiredRelease("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates())
-    order = Desired(1, (release,)).to_json()
-    assert Desired.from_json(order).releases == (release,)
+    order = decode(encode(vars(Desired(1, (release,)))))
+    assert parse(Desired, order).releases == (release,)
     order["releases"][0] |= fields
     with pytest.raises(Rejected):
-        Desired.from_json(order)
+        parse(Desired, order)
 
 
 def test_a_models_name_is_no_path_even_in_a_release_whose_id_fits_it():
     release = DesiredRelease("r", "../x", Blob("0" * 64, 1, ".tflite"), None, Gates())
     with pytest.raises(Rejected):
-        Desired.from_json(Desired(1, (release,)).to_json())
+        parse(Desired, decode(encode(vars(Desired(1, (release,))))))
 
 
 def test_a_profile_from_afar_cannot_extend_a_file(yard):
     box, wire = yard.box("a"), yard.broker.subscribe("none")
     profile = Setting("s", "profile", None, "sly", f"EXTENDS: {box.folder / 'quick.yaml'}")
     wire.publish(
-        "edgeq/v1/default/a/desired", yard.order("a", "desired", **Desired(1, settings=(profile,)).to_json())
+        "edgeq/v1/default/a/desired", yard.order("a", "desired", **vars(Desired(1, settings=(profile,))))
     )
-    seen = yard.wait_device("a", lambda device: device.revision)
+    seen = yard.wait_device("a", lambda device: device.state.revision)
     assert "is not known" in seen.differences[0] and box.profile() == "quick"
 
 
@@ -122,16 +123,16 @@ def test_an_image_size_reaches_the_store_and_an_older_device_is_skipped_with_the
 def test_options_that_are_newer_than_a_reader_do_not_make_it_refuse_a_release():
     options = SampleOptions(task="boxes", image_size=(20, 10))
     release = DesiredRelease("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates(), options=options)
-    sent = release.to_json()
+    sent = decode(encode(release.to_json()))
     assert (sent["options"], sent["later_options"]) == ({"task": "boxes"}, {"image_size": [20, 10]})
     sent["later_options"] |= {"lens": "wide", "metric": "evil.py:run", "image_mean": [1.0]}
-    assert DesiredRelease.from_json(sent) == release
+    assert parse(DesiredRelease, sent) == release
 
 
 def test_a_later_task_is_kept_from_devices_that_would_refuse_its_word():
     options = SampleOptions(task="text")
     release = DesiredRelease("r", "m", Blob("0" * 64, 1, ".tflite"), None, Gates(), options=options)
-    sent = release.to_json()
+    sent = decode(encode(release.to_json()))
     assert (sent["options"], sent["later_options"]) == ({}, {"task_4": "text"})
-    assert DesiredRelease.from_json(sent) == release
+    assert parse(DesiredRelease, sent) == release
     assert (release.beyond(3), release.beyond(4)) == ("--task text", None)

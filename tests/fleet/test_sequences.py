@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from tests.broker import wait_for
 from tests.endurance.faults import exit_code, fork
 from tests.endurance.scale import rounds
 
 STEPS = 10
+MISHAPS = 6
 FRAGILE = 2
 PATIENCE_S = 60
 
@@ -213,3 +215,80 @@ def test_at_rest_each_device_runs_what_the_operator_sees(yard, seed):
         assert not sequence.disagreements()
     finally:
         print(*sequence.story, sep="\n")
+
+
+class Mishaps:
+    """One device, which takes each release and then loses or leaves it in every way that it can."""
+
+    def __init__(self, yard, seed):
+        self.yard, self.chance, self.story = yard, random.Random(seed), []
+        self.box, self.good, self.due = yard.box("a"), set(), None
+        self.deploy()
+
+    def step(self):
+        kinds = (self.deploy, self.deploy_a_bad_model, self.fail_a_probation, self.roll_back_on_the_device)
+        kinds += (self.wipe, self.wipe, self.reflash, self.rollback)
+        self.story.append((kind := self.chance.choice(kinds)).__name__)
+        kind()
+        self.settle()
+
+    def settle(self):
+        """Whatever happened, it has a good release, and the operator is told which."""
+
+        def is_at_rest():
+            view, runs = self.yard.listed()["a"], self.box.runs()
+            model = view["models"].get("m", {})
+            return runs and model.get("sha256") == runs[0] and model.get("label") and not view["troubles"]
+
+        wait_for(is_at_rest)
+        assert self.box.runs() in (self.due or self.good)
+        self.due = None
+
+    def another_release(self):
+        releases = [(model, samples) for model in (0, 1) for samples in (0, 1)]
+        return self.chance.choice([each for each in releases if self.yard.release(*each) != self.box.runs()])
+
+    def deploy(self):
+        release = self.another_release()
+        assert self.yard.deploy(*release, "--waves", "100").json["counts"] == {"live": 1}
+        self.good.add(self.yard.release(*release))
+        self.due = {self.yard.release(*release)}
+
+    def tolerate(self, release, outcome):
+        self.due = {self.box.runs()}
+        change = self.yard.deploy(*release, "--waves", "100", "--max-failures", "100%").json
+        assert (change["status"], change["counts"]) == ("done", {outcome: 1})
+
+    def deploy_a_bad_model(self):
+        self.tolerate((FRAGILE, 0), "rejected")
+
+    def fail_a_probation(self):
+        with self.box.failing_probation():
+            self.tolerate(release := self.another_release(), "failed")
+        self.good.add(self.yard.release(*release))  # it passed the gates, so a reflashed device may take it
+
+    def roll_back_on_the_device(self):
+        self.box.command("rollback", "m")
+
+    def rollback(self):
+        self.yard.send("rollback m")
+
+    def wipe(self):
+        self.due = {self.box.runs()}
+        self.box.wipe()
+
+    def reflash(self):
+        self.box.stop()
+        self.box.wipe()
+        self.box.start()
+
+
+@pytest.mark.parametrize("seed", range(rounds(2, 0.002)))
+def test_at_rest_a_device_that_was_ever_given_a_good_release_has_one(yard, seed):
+    mishaps = Mishaps(yard, seed)
+    try:
+        mishaps.settle()
+        for _ in range(MISHAPS):
+            mishaps.step()
+    finally:
+        print(*mishaps.story, sep="\n")

@@ -11,15 +11,18 @@ import pickle
 import shutil
 import signal
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgeq.agent.building import queue as job_queue
+from edgeq.agent.interfaces.remote import RemoteActions
 from edgeq.agent.loop.daemon import Daemon
 from edgeq.errors import EdgeqError
 from edgeq.files import sha256_of, write_atomically
 from edgeq.fleet import link
+from edgeq.fleet.actions import Calls
+from edgeq.fleet.device import releases
 from edgeq.quantizer.jobs import BuildJob
 from edgeq.store.control import ask_daemon
 from edgeq.store.store import Store
@@ -92,6 +95,13 @@ class Box(Device):
         with suppress(FileNotFoundError):
             shutil.rmtree(self.state.rename(self.folder / "wiped"))
 
+    @contextmanager
+    def failing_probation(self):
+        """Meanwhile an application seems to call the model, and to find any other than this one wrong."""
+        write_atomically(accepted := self.folder / "accepted", Store(self.state).entry("m").live.encode())
+        yield
+        accepted.unlink()
+
     def command(self, *words):
         return command(self, *words)
 
@@ -124,6 +134,13 @@ class Box(Device):
                 time.sleep(0.01)
             return playback(job, limits, on_event)
 
+        def calls(actions, name):
+            with suppress(FileNotFoundError):
+                is_accepted = (self.folder / "accepted").read_text() == actions.stored(name).live
+                return Calls(rate_hz=1.0, wrong=None if is_accepted else "It is wrong.")
+            return real_calls(actions, name)
+
+        real_calls, RemoteActions.calls, releases.WATCH_EVERY_S = RemoteActions.calls, calls, 0.05
         job_queue.run_job, link.LONGEST_RETRY_S = run_job, 0.3
         log = self.log.open("a", buffering=1)
         os.dup2(log.fileno(), 2)

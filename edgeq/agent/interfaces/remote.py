@@ -14,7 +14,7 @@ from edgeq.agent.own_profile import store_own_profile
 from edgeq.agent.status import Document, describe
 from edgeq.card import PRECISIONS
 from edgeq.errors import EdgeqError, InputError
-from edgeq.fleet.actions import Calls, Choices, Progress, Stored
+from edgeq.fleet.actions import Calls, Choices, Ladder, Progress, Stored
 from edgeq.policy.decide import decide
 from edgeq.policy.profile import STRATEGIES
 from edgeq.policy.profile_file import bundled_profiles
@@ -35,14 +35,18 @@ class RemoteActions:
         if not self._store.folder(name).is_dir():
             return Stored()
         entry = self._store.entry(name)
+        live = self._store.release(name, entry.live) if entry.live else None
+        active = live.card(entry.active.rung) if live and entry.active else None
         return Stored(
             entry.live,
-            self._store.release(name, entry.live).sha256 if entry.live else None,
+            live.sha256 if live else None,
             entry.previous,
             entry.staged,
             len(self._store.release(name, entry.staged).variants) if entry.staged else 0,
             entry.rolled_back,
             entry.pinned,
+            tuple(card.name for card in live.cards) if live else (),
+            active.latency_ms if active else None,
         )
 
     def choices(self) -> Choices:
@@ -77,7 +81,7 @@ class RemoteActions:
             "snapshot": self.probe(),
         }
 
-    def requantize(self, name: str, precision: str | None, progress: Progress) -> Document:
+    def requantize(self, name: str, precision: str | None, progress: Progress) -> Ladder:
         asked = None if precision in (None, "auto") else one_of(*PRECISIONS)(str(precision))
         builder, release = self._agent.builder, self._store.live(name)[1]
         built = [variant.spec for variant in release.variants.values() if variant.spec != SOURCE_SPEC]
@@ -90,7 +94,7 @@ class RemoteActions:
             raise EdgeqError(why)
         return self._ladder(name, release, failures)
 
-    def benchmark(self, name: str, progress: Progress) -> Document:
+    def benchmark(self, name: str, progress: Progress) -> Ladder:
         builder, release = self._agent.builder, self._store.live(name)[1]
         with self._job(f"benchmark {name}", progress) as job, builder.working_on(name, release.id, job):
             builder.measurer.measure(name, release.id, job, again=True)
@@ -124,7 +128,7 @@ class RemoteActions:
     def cancel(self) -> None:
         self._jobs.cancel()
 
-    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Document:
+    def stage(self, name: str, given: Given, is_wanted: Callable[[], bool]) -> Ladder:
         builder = self._agent.builder
         with self._job(f"stage {name}", lambda stage: None, is_wanted) as job:
             release_id, _ = builder.stage(name, given, job, promote=False)
@@ -170,14 +174,9 @@ class RemoteActions:
         finally:
             self._refresh()
 
-    def _ladder(self, name: str, release: Release, failures: dict[str, str]) -> Document:
+    def _ladder(self, name: str, release: Release, failures: dict[str, str]) -> Ladder:
         monitor = self._agent.monitor
         if not release.cards:
             raise EdgeqError(f"'{name}' has no verified variant. Deploy it again.")
-        return {
-            "release": release.id,
-            "sha256": release.sha256,
-            "variants": [card.to_json() for card in release.cards],
-            "refused": release.why_absent | failures,
-            "chosen": decide(release.cards, monitor.conditions, monitor.profile_of(name)).card.to_json(),
-        }
+        chosen = decide(release.cards, monitor.conditions, monitor.profile_of(name)).card
+        return Ladder(release.id, release.sha256, release.cards, release.why_absent | failures, chosen)

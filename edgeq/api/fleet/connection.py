@@ -10,15 +10,13 @@ from pathlib import Path
 
 from edgeq.documents import Section, read_document
 from edgeq.errors import InputError
-from edgeq.fleet.actions import Document
-from edgeq.fleet.operator.commanding import NO_ANSWER, SENT
+from edgeq.fleet.operator.changes import NO_ANSWER, SENT, Change, Outcome, Plan, RolloutPlan, tally
 from edgeq.fleet.operator.home import Home, default_home
-from edgeq.fleet.operator.journal import Change
+from edgeq.fleet.operator.publishing import KINDS, FleetOperator
 from edgeq.fleet.operator.rollout_plan import wave_sizes
 from edgeq.fleet.operator.session import BrokerSession
-from edgeq.fleet.operator.tracking import KINDS, FleetOperator, tally
-from edgeq.fleet.orders import DesiredRelease
 from edgeq.fleet.settings import FleetSettings, read_fleet_settings
+from edgeq.fleet.wire import Document
 from edgeq.progress import Progress
 
 OnNote = Callable[[str], None]
@@ -56,35 +54,35 @@ class Connection:
 
 @dataclass(frozen=True)
 class Result:
-    change: Change
-    outcomes: dict[str, Document]  # by device
+    change: Change[Plan]
+    outcomes: dict[str, Outcome]  # by device
+
+    @property
+    def rollout(self) -> RolloutPlan | None:
+        return self.change.plan if isinstance(self.change.plan, RolloutPlan) else None
 
     @property
     def ok(self) -> bool:
-        if self.change.kind == "rollout":
+        if self.rollout:
             return self.change.status in ("done", "paused", "dry run")
-        return all(outcome["status"] in ("done", "forgotten") for outcome in self.outcomes.values())
+        return all(outcome.status in ("done", "forgotten") for outcome in self.outcomes.values())
 
     def to_json(self) -> Document:
         change, outcomes = self.change, self.outcomes
-        document = {
+        document: Document = {
             "id": change.id,
             "time": datetime.fromtimestamp(change.time, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
             "who": change.who,
             "key": change.key,
             "what": change.summary,
             "status": change.status,
-            "reason": change.plan.get("reason"),
+            "reason": self.rollout and self.rollout.reason,
             "counts": tally(outcomes),
-            "unanswered": [
-                name for name, outcome in outcomes.items() if outcome["status"] in (NO_ANSWER, SENT)
-            ],
-            "devices": outcomes,
+            "unanswered": [name for name, outcome in outcomes.items() if outcome.status in (NO_ANSWER, SENT)],
+            "devices": {name: outcome.to_json() for name, outcome in outcomes.items()},
         }
-        if change.kind == "rollout":
-            release = DesiredRelease.from_json(change.plan["release"])
-            size_bytes = sum(blob.bytes for blob in release.blobs)
-            document |= {"label": release.label, "bytes": size_bytes, "waves": wave_sizes(change.plan)}
+        if plan := self.rollout:
+            document |= {"label": plan.release.label, "bytes": plan.size_bytes, "waves": wave_sizes(plan)}
         return document
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from edgeq.api.arguments import argument_files
@@ -13,27 +12,27 @@ from edgeq.api.fleet.profiles import profile_to_send
 from edgeq.api.fleet.steering import take_up
 from edgeq.api.foreground import wait_for
 from edgeq.errors import InputError
-from edgeq.files import PathName, require_file
+from edgeq.files import PathName, require_file, sha256_of
+from edgeq.fleet.operator.changes import Change, RolloutPlan
 from edgeq.fleet.operator.deploy_options import DeployOptions
-from edgeq.fleet.operator.devices import select
-from edgeq.fleet.operator.publishing import Publisher
-from edgeq.fleet.operator.rollout_plan import (
-    RolloutOptions,
-    interrupted_rollout,
-    plan_rollout,
-    with_expected_waves,
-)
-from edgeq.fleet.operator.uploads import blob_of, keep_copy
+from edgeq.fleet.operator.devices import select, standing_tags
+from edgeq.fleet.operator.publishing import FleetOperator
+from edgeq.fleet.operator.rollout_plan import plan_rollout, with_expected_waves
+from edgeq.fleet.operator.uploads import blob_of
 from edgeq.fleet.orders import MAX_LABEL, MAX_SMALLER_MODELS, Blob, DesiredRelease, Gates, Probation
 from edgeq.fleet.sent_options import options_from_json, options_to_json
 from edgeq.formats.detect import ONNX, TFLITE, format_of
+from edgeq.notes import Note
 from edgeq.quantizer.jobs import CheckJob, PackJob
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.location import parse_local_name
+from edgeq.units import format_bytes, format_duration
 
 MAX_FILE_BYTES = 2_000_000_000
 SUFFIXES = {TFLITE: ".tflite", ONNX: ".onnx"}
 ARRAY_SUFFIXES = (".npz", ".npy")  # these travel as they are
+SLOW_LINK_KBITS = 64  # a second
+WIRE_SHARE = 1.43  # of a release's bytes, as benchmarks/fleet_link.py measures it on such a link
 INTERRUPTED = "the rollout is interrupted. Run 'edgeq fleet resume' or 'edgeq fleet halt'."
 NO_DATA = "Warning: with no --data, each device judges quality on made-up inputs, which proves little."
 
@@ -55,14 +54,14 @@ def deploy(
     task: str | None = None,
     devices: Sequence[str] = (),
     tags: Sequence[str] = (),
-    waves: tuple[float, ...] = RolloutOptions.waves,
+    waves: tuple[float, ...] = DeployOptions.waves,
     min_quality: float = Gates.min_quality,
     max_latency: float | None = None,
     max_slowdown: float | str | None = Gates.max_slowdown,
     probation: float = Probation.seconds,
     max_errors: float = Probation.max_errors,
-    max_failures: float = RolloutOptions.max_failures,
-    timeout: float = RolloutOptions.timeout_s,
+    max_failures: float = DeployOptions.max_failures,
+    timeout: float = DeployOptions.timeout,
     profile: str | None = None,
     pause: bool = False,
     dry_run: bool = False,
@@ -75,74 +74,120 @@ def deploy(
     probation = probation or 0
     options = DeployOptions.checked(locals())
     name = parse_local_name(name)
-    sent_profile = profile_to_send(options.profile) if options.profile else (None, None)
-    rollout = RolloutOptions(
-        options.waves, options.max_failures, options.timeout, options.pause, *sent_profile
-    )
+    profile, profile_document = profile_to_send(options.profile) if options.profile else (None, None)
     given = Given(model, Path(data) if data else None, also=by_rung_name(also), options=options)
-    _check_models(given)
+    _check_files(given)
+    if data:  # preparing them may take minutes, so whatever would stop the rollout is found out first
+        with connect(connection) as operator:
+            rival = _unfinished(
+                operator, select(operator.session.devices, devices, tags), name, sha256_of(model)
+            )
+            if rival and not dry_run:
+                operator.home.require_idle(rival)
     with argument_files() as scratch:
-        given = _as_sent(given, scratch.folder, on_note, progress)
-        for note in wait_for(CheckJob(given.request()), progress).notes if check else ():
-            on_note(str(note))
-        if not data:
-            on_note(NO_DATA)
+        job = PackJob(given.request(), scratch.folder / "samples.npz")
+        given = _as_sent(given, job, check, on_note, progress)
         with connect(connection, progress=progress) as operator:
-            targets = select(operator.session.devices, devices, tags)
+            chosen = select(operator.session.devices, devices, tags)
             with operator.home.planning():
-                take = blob_of if dry_run else partial(keep_copy, operator.blobs)
-                release = _release(name, given, options, take)
-                if earlier := interrupted_rollout(operator, targets, release):
-                    change, outcomes = earlier, operator.journal.outcomes(earlier)
+                take = blob_of if dry_run else operator.uploads.keep_copy
+                plan = RolloutPlan(
+                    release=(release := _release(name, given, job, options, take)),
+                    standing_tags=standing_tags(devices, tags),
+                    waves=options.waves,
+                    max_failures=options.max_failures,
+                    timeout_s=options.timeout,
+                    pause=options.pause,
+                    profile=profile,
+                    profile_document=profile_document,
+                )
+                if change := _unfinished(operator, chosen, name, release.model.sha256, release):
+                    outcomes = operator.journal.outcomes(change)
                 else:
-                    change, outcomes = plan_rollout(operator, targets, release, rollout)
-                if dry_run:
-                    expected = with_expected_waves(operator, change, outcomes)
-                    return Result(replace(change, status="dry run"), expected)
-                if not earlier:
-                    with operator.journal.transaction():
-                        operator.journal.save_release(replace(release, id=change.id))
+                    change, outcomes = plan_rollout(operator, chosen, plan)
+                    if not dry_run:
                         operator.journal.save(change, outcomes)
+            if dry_run:
+                _warn_of_slow_links(change.plan, on_note)
+                change.status = "dry run"
+                return Result(change, with_expected_waves(operator, change.plan, outcomes))
             try:
                 on_note(f"Rolling out {name}. 'edgeq fleet history' shows how far it is.")
-                Publisher(operator).catch_up()
                 return take_up(operator, change)
             except KeyboardInterrupt:
                 raise KeyboardInterrupt(INTERRUPTED) from None
 
 
-def _check_models(given: Given) -> None:
+def _unfinished(
+    operator: FleetOperator, devices: list[str], name: str, sha256: str, release: DesiredRelease | None = None
+) -> Change[RolloutPlan] | None:
+    """An unfinished rollout to these devices of this model and, once known, release. Any other is refused."""
+    for change, device in operator.rollouts_on(devices):
+        earlier = change.plan.release
+        is_same = release is None or (earlier.content, earlier.gates) == (release.content, release.gates)
+        if is_same and (earlier.name, earlier.model.sha256) == (name, sha256):
+            return change
+        fix = (
+            f"Run 'edgeq fleet {'approve' if change.status == 'paused' else 'resume'}' or 'edgeq fleet halt'."
+        )
+        raise InputError(f"'{change.summary}' is unfinished on {device}. {fix}")
+    return None
+
+
+def _warn_of_slow_links(plan: RolloutPlan, on_note: OnNote) -> None:
+    kbits = plan.size_bytes * WIRE_SHARE * 8 / 1000
+    if kbits / SLOW_LINK_KBITS > plan.timeout_s:
+        on_note(
+            f"Warning: at {SLOW_LINK_KBITS} kbit/s, {format_bytes(plan.size_bytes)} takes about "
+            f"{format_duration(kbits / SLOW_LINK_KBITS)}. A device on less than "
+            f"{kbits / plan.timeout_s:,.0f} kbit/s would fail its wave. Raise --timeout."
+        )
+
+
+def _check_files(given: Given) -> None:
     if len(given.also) > MAX_SMALLER_MODELS:
         raise InputError(f"A release takes at most {MAX_SMALLER_MODELS} --also models. Leave some out.")
     for model in (given.model, *given.also.values()):
         require_file(model, MAX_FILE_BYTES)
         if format_of(model) not in SUFFIXES:
             raise InputError(f"{model}: is not a TFLite model, nor ONNX. Pass a .tflite or .onnx file.")
+    if not _needs_packing(given.samples) and (given.options.image_mean or given.options.image_std):
+        raise InputError("--image-mean and --image-std apply to a folder of images. Leave them out.")
 
 
-def _as_sent(given: Given, folder: Path, on_note: OnNote, progress: OnStep) -> Given:
+def _needs_packing(samples: Path | None) -> bool:
+    return samples is not None and (samples.is_dir() or samples.suffix.lower() not in ARRAY_SUFFIXES)
+
+
+def _as_sent(given: Given, job: PackJob, check: bool, on_note: OnNote, progress: OnStep) -> Given:
     """What a device gets: the samples as arrays, and the options that an order may hold."""
-    if given.samples and (given.samples.is_dir() or given.samples.suffix.lower() not in ARRAY_SUFFIXES):
-        job = PackJob(given.request(), folder / "samples.npz")
-        for note in wait_for(job, progress):
-            on_note(str(note))
+    notes: list[Note] = []
+    if is_packed := _needs_packing(given.samples):
+        notes += wait_for(job, progress)
         apart = job.validation_output if job.validation_output.exists() else None
         given = replace(given, samples=job.output, eval=apart)
-    elif given.options.image_mean or given.options.image_std:
-        raise InputError("--image-mean and --image-std apply to a folder of images. Leave them out.")
     for samples in filter(None, (given.samples, given.eval)):
-        require_file(samples, MAX_FILE_BYTES)
-    return replace(given, options=options_from_json(options_to_json(given.options)))
+        if not require_file(samples, MAX_FILE_BYTES):
+            raise InputError(f"{samples}: is empty. Save the samples again.")
+    given = replace(given, options=options_from_json(options_to_json(given.options)))
+    if check:  # packing has said all that there is to say of the user's own files
+        found = wait_for(CheckJob(given.request()), progress).notes
+        notes += [note for note in found if not (is_packed and "file" in note.fields)]
+    for note in notes:
+        on_note(str(note))
+    if not given.samples:
+        on_note(NO_DATA)
+    return given
 
 
 def _release(
-    name: str, given: Given, options: DeployOptions, take: Callable[[Path, str], Blob]
+    name: str, given: Given, job: PackJob, options: DeployOptions, take: Callable[[Path, str], Blob]
 ) -> DesiredRelease:
     def model(path: Path) -> Blob:
         return take(path, SUFFIXES[format_of(path)])
 
     def samples(path: Path | None) -> Blob | None:
-        return take(path, path.suffix.lower()) if path else None
+        return take(path, path.suffix.lower()) if path and path.exists() else None
 
     return DesiredRelease(
         "planned",
@@ -155,4 +200,5 @@ def _release(
         samples(given.eval),
         {prefix: model(path) for prefix, path in given.also.items()},
         Probation(options.probation, options.max_errors) if options.probation else None,
+        *map(samples, job.picture_outputs),
     )

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgeq.api.fleet.connection import Connection, OnNote, connect, ignore
 from edgeq.errors import EdgeqError, InputError
+from edgeq.fleet.device.home_assistant import discovery
+from edgeq.fleet.operator.changes import Change, CommandPlan, Outcome
 from edgeq.fleet.operator.devices import REPORTS
 from edgeq.fleet.operator.enrolment import Enrolment, revoke_login
 from edgeq.fleet.operator.home import Home
-from edgeq.fleet.operator.journal import new_change
-from edgeq.fleet.operator.publishing import Publisher
 from edgeq.fleet.operator.session import BrokerSession, Message
-from edgeq.fleet.operator.standing import Member, catch_up
+from edgeq.fleet.operator.targets import Member
 from edgeq.fleet.settings import DEFAULT_FLEET, Broker, parse_broker
 from edgeq.fleet.wire import PROTOCOL, parse_name
 
@@ -54,21 +54,19 @@ def init(
     fresh = [name for name in names if not (home.path / "devices" / name).exists()]
     configs = {name: enrolment.add_device(name, tags, key) for name in names}
     if fresh and home.journal_file.exists():
-        _send_standing_orders(connection, fleet, dict.fromkeys(fresh, Member(tags, PROTOCOL)), on_note)
+        _serve(connection, fleet, dict.fromkeys(fresh, Member(tuple(tags), PROTOCOL)), on_note)
     return Enrolled(fleet, broker, key, enrolment.broker_folder, configs, saved is None)
 
 
-def _send_standing_orders(
-    connection: Connection, fleet: str, members: dict[str, Member], on_note: OnNote
-) -> None:
-    """They wait on the broker, so each device finds them at its first start."""
+def _serve(connection: Connection, fleet: str, members: dict[str, Member], on_note: OnNote) -> None:
+    """What their tags call for waits on the broker, so each device finds them at its first start."""
     with Home(connection.home).journal(fleet) as journal:
-        served = catch_up(journal, members)
+        served = journal.enrol(members)
     if not served:
         return
     try:
         with connect(connection) as operator:
-            Publisher(operator).publish(served)
+            operator.publish(served)
         on_note(
             f"What was sent to their tags, or to all, waits on the broker for {len(served):,} new device(s)."
         )
@@ -82,30 +80,25 @@ def forget(name: str, *, connection: Connection, keep_login: bool = False) -> bo
     saved = connection.saved()
     is_own_fleet = saved and saved.name == settings.name and set(settings.brokers) <= set(saved.brokers)
     with BrokerSession(settings, only=name) as session:
-        had_intent = home.journal_file.exists() and _drop_from_journal(home, settings.name, name)
+        was_member = home.journal_file.exists() and _drop_from_journal(home, settings.name, name)
         revoked = bool(is_own_fleet) and not keep_login and revoke_login(home, name)
-        if not (name in session.devices or had_intent or revoked):
+        if not (name in session.devices or was_member or revoked):
             raise InputError(f"No device is called '{name}' in '{session.fleet}'. See 'edgeq fleet list'.")
+        if name in session.devices and (state := session.devices[name].state).home_assistant:
+            for sensor in discovery(replace(settings, device=name), state, {}):
+                session.link.publish(sensor, b"", retain=True)  # an older ACL refusing it is no failure
         session.deliver(Message(session.topic(name, kind), b"", True) for kind in (*REPORTS, "desired"))
     if home.config_file.exists() or home.journal_file.exists():
-        _record_forgetting(home, settings.name, name)
+        with home.journal(settings.name) as journal:  # nothing was signed, so it has no key
+            journal.save(Change(f"forget {name}", "", CommandPlan(), "done"), {name: Outcome("forgotten")})
     return revoked
-
-
-def _record_forgetting(home: Home, fleet: str, name: str) -> None:
-    change = new_change("command", f"forget {name}", key="", plan={})  # nothing was signed
-    change.status = "done"
-    with home.journal(fleet) as journal:
-        journal.save(change, {name: {"status": "forgotten"}})
-        journal.prune()
 
 
 def _drop_from_journal(home: Home, fleet: str, name: str) -> bool:
     with home.journal(fleet) as journal, home.planning():
-        for change in journal.changes("rollout"):
-            if change.is_unfinished and name in journal.outcomes(change):
-                with home.running(change):  # refuses while a process could still send to the device
-                    pass
-        had_intent = journal.intent(name) is not None
+        for change in journal.unfinished_rollouts():
+            if name in journal.outcomes(change):
+                home.require_idle(change)  # or its process could still send to the device
+        was_member = name in journal.table().revisions()
         journal.forget(name)
-    return had_intent
+    return was_member

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
 from edgeq.api.fleet.connection import Connection, OnNote, OnStep, Result, connect, ignore
 from edgeq.api.fleet.profiles import profile_to_send
 from edgeq.errors import InputError
-from edgeq.fleet.operator.commanding import plan_command, run_command
-from edgeq.fleet.operator.devices import Targets, select
-from edgeq.fleet.operator.journal import Change
-from edgeq.fleet.operator.publishing import Publisher
+from edgeq.fleet.operator.changes import Change, CommandPlan, RolloutPlan
+from edgeq.fleet.operator.commanding import Commanding, plan_command
+from edgeq.fleet.operator.devices import select, standing_tags
+from edgeq.fleet.operator.publishing import FleetOperator
 from edgeq.fleet.operator.rollout import Rollout
-from edgeq.fleet.operator.tracking import FleetOperator
 from edgeq.fleet.orders import COMMANDS, names_in, takes, usage
 from edgeq.policy.ladder import rung_called
 from edgeq.policy.profile import STRATEGIES
@@ -52,12 +51,13 @@ def send(
     progress: OnStep = ignore,
 ) -> Result:
     """To the devices and tags named, or to all."""
-    words, document = checked_command(command, words)
+    (command, *words), document = checked_command(command, words)
+    plan = CommandPlan(command, tuple(words), timeout_s=timeout, standing_tags=standing_tags(devices, tags))
     with connect(connection, progress=progress) as operator:
-        targets = select(operator.session.devices, devices, tags)
-        Publisher(operator).catch_up()
+        chosen = select(operator.session.devices, devices, tags)
+        operator.catch_up()
         with operator.home.planning():
-            change = plan_command(operator, targets, words, timeout, document=document)
+            change = plan_command(operator, " ".join((command, *words)), plan, chosen, document)
         return take_up(operator, change)
 
 
@@ -65,11 +65,10 @@ def resume(*, connection: Connection, on_note: OnNote = ignore, progress: OnStep
     """Finish what was interrupted, serve devices that were enrolled since, and restock the broker."""
     results = []
     with connect(connection, progress=progress) as operator:
-        publisher = Publisher(operator)
-        if newcomers := publisher.catch_up():
+        if newcomers := operator.catch_up():
             on_note(f"{len(newcomers):,} device(s) got what their tags call for.")
-        publisher.restock()
-        for path in sorted(publisher.missing_files):
+        operator.publish(list(operator.journal.table().members), every_file=True)  # any may be wiped
+        for path in sorted(operator.uploads.missing.values()):
             on_note(f"{path}: is missing or damaged, so no device can fetch it. Deploy that model again.")
         for change in operator.journal.changes():
             if change.status == "paused":
@@ -85,18 +84,25 @@ def resume(*, connection: Connection, on_note: OnNote = ignore, progress: OnStep
 def approve(identity: str | None = None, *, connection: Connection, progress: OnStep = ignore) -> Result:
     """Let a paused rollout go on to its next wave."""
     with connect(connection, progress=progress) as operator:
-        paused = [change for change in operator.journal.changes("rollout") if change.status == "paused"]
+        paused = [change for change in operator.journal.unfinished_rollouts() if change.status == "paused"]
         change = _choose(paused, identity, "No such rollout waits for approval. See 'edgeq fleet history'.")
-        return take_up(operator, change, Rollout.approve)
+        return take_up(operator, change, is_approved=True)
 
 
 def halt(identity: str | None = None, *, connection: Connection, progress: OnStep = ignore) -> Result:
-    """Take back a rollout that was interrupted or is paused."""
+    """Take back a rollout that runs in another process, was interrupted, or is paused."""
     with connect(connection, progress=progress) as operator:
-        unfinished = [change for change in operator.journal.changes("rollout") if change.is_unfinished]
         complaint = "No rollout is unfinished. Undo a finished one with 'edgeq fleet send rollback'."
-        change = _choose(unfinished, identity, complaint)
-        return take_up(operator, change, lambda rollout: rollout.halt("The operator took it back."))
+        with operator.journal.transaction():
+            change = _choose(operator.journal.unfinished_rollouts(), identity, complaint)
+            rollout = Rollout(operator, change)
+            rollout.halt("The operator took it back.")
+        try:
+            with operator.home.running(change):
+                rollout.run()
+        except Busy:  # that process may be suspended or uploading, so it is left only to clear up
+            rollout.await_reverts()
+        return Result(change, rollout.outcomes)
 
 
 def rotate_key(
@@ -104,15 +110,16 @@ def rotate_key(
 ) -> Result:
     """The change's `key` is the new public key."""
     with connect(connection, progress=progress) as operator, operator.home.exclusive():
-        operator = replace(operator, signer=operator.signer.successor(operator.session.fleet))
+        operator.signer = operator.signer.successor(operator.session.fleet)
         operator.home.write_signer(operator.signer)
         # Any order under the new key retires the old one, so send a harmless one now.
-        online = Targets([device.id for device in operator.session.devices.values() if device.online])
-        change = plan_command(operator, online, ["probe"], timeout, "rotate-key")
-        return Result(change, run_command(operator, change))
+        online = [device.id for device in operator.session.devices.values() if device.online]
+        change = plan_command(operator, "rotate-key", CommandPlan("probe", timeout_s=timeout), online)
+        (commanding := Commanding(operator, change)).run()
+        return Result(change, commanding.outcomes)
 
 
-def _choose(changes: list[Change], identity: str | None, complaint: str) -> Change:
+def _choose(changes: list[Change[RolloutPlan]], identity: str | None, complaint: str) -> Change[RolloutPlan]:
     found = [change for change in changes if identity in (None, change.id)]
     if not found:
         raise InputError(complaint)
@@ -122,19 +129,13 @@ def _choose(changes: list[Change], identity: str | None, complaint: str) -> Chan
     return found[0]
 
 
-def take_up(
-    operator: FleetOperator, change: Change, first: Callable[[Rollout], None] | None = None
-) -> Result:
+def take_up(operator: FleetOperator, change: Change[Any], is_approved: bool = False) -> Result:
     with operator.home.running(change):
-        # The process that held it may have moved it on.
-        latest = next(each for each in operator.journal.changes() if each.id == change.id)
+        (latest,) = operator.journal.changes(change.id)  # the process that held it may have moved it on
         change.status, change.plan = latest.status, latest.plan
-        if not change.is_unfinished:
-            return Result(change, operator.journal.outcomes(change))
-        if change.kind == "command":
-            return Result(change, run_command(operator, change))
-        rollout = Rollout(operator, change)
-        if first and change.status != "halting":
-            first(rollout)
-        rollout.run()
-        return Result(change, rollout.outcomes)
+        work = (Commanding if isinstance(change.plan, CommandPlan) else Rollout)(operator, change)
+        if is_approved and change.status == "paused" and isinstance(work, Rollout):
+            work.approve()
+        if change.is_unfinished:
+            work.run()
+        return Result(change, work.outcomes)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from edgeq.api.fleet.connection import Connection, OnNote, Result, ignore
 from edgeq.errors import EdgeqError, InputError
-from edgeq.fleet.actions import Document
 from edgeq.fleet.operator.devices import REPORTS, Device
-from edgeq.fleet.operator.history import update_outcomes
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.journal import read_revisions
+from edgeq.fleet.operator.outcomes import update_outcomes
 from edgeq.fleet.operator.session import BrokerSession
-from edgeq.fleet.wire import dig
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.signing import Envelope
+from edgeq.fleet.wire import Document, Rejected, decode
 
 
 @contextmanager
@@ -23,20 +23,19 @@ def watching(
 ) -> Iterator[BrokerSession]:
     """A session whose devices stay current while its loop runs, each with its desired revision."""
     settings = connection.settings()
-    from_journal = read_revisions(Home(connection.home).journal_file, settings.name)
-    revisions = from_journal or {}
+    revisions = read_revisions(Home(connection.home).journal_file, settings.name)
     # For one look, the journal saves reading every desired state from the broker.
     session = BrokerSession(settings, (*REPORTS, "desired") if lasting or not revisions else REPORTS, only)
 
-    def on_report(name: str, report: Document) -> None:
+    def on_report(name: str, report: object = None) -> None:
         if name in session.devices:
             session.devices[name].desired_revision = revisions.get(name, 0)
 
-    def on_desired(name: str, envelope: Document) -> None:
-        with suppress(ValueError, RecursionError):
-            revision = dig(json.loads(dig(envelope, str, "order") or ""), int, "revision") or 0
+    def on_desired(name: str, envelope: Envelope) -> None:
+        with suppress(Rejected):
+            revision = parse(int, decode(envelope.order.encode(errors="replace")).get("revision"))
             revisions[name] = max(revision, revisions.get(name, 0))
-            on_report(name, {})
+            on_report(name)
 
     session.handlers |= {"status": on_report, "desired": on_desired}
     with session:
@@ -44,7 +43,7 @@ def watching(
 
 
 def tagged(devices: Iterable[Device], tags: Sequence[str]) -> list[Device]:
-    return [device for device in devices if not tags or set(tags) & set(device.tags)]
+    return [device for device in devices if not tags or set(tags) & set(device.state.tags)]
 
 
 def list_devices(*, connection: Connection, tags: Sequence[str] = ()) -> tuple[str, list[Device]]:
@@ -53,11 +52,12 @@ def list_devices(*, connection: Connection, tags: Sequence[str] = ()) -> tuple[s
         return session.fleet, sorted(tagged(session.devices.values(), tags), key=lambda device: device.id)
 
 
-def show(name: str, *, connection: Connection) -> Device:
+def show(name: str, *, connection: Connection) -> tuple[Device, Document]:
+    """The device, and its state and metrics in full."""
     with watching(connection, only=name) as session:
         if name not in session.devices:
             raise InputError(f"No device is called '{name}' in '{session.fleet}'. See 'edgeq fleet list'.")
-        return session.devices[name]
+        return session.devices[name], {kind: session.in_full.get(kind, {}) for kind in ("state", "metrics")}
 
 
 def history(
@@ -68,7 +68,7 @@ def history(
     if not home.path.is_dir():
         raise InputError(f"{home.path}: holds no fleet. Run 'edgeq fleet init', or pass --home.")
     with home.journal(settings.name) as journal:
-        changes = [change for change in journal.changes() if identity in (None, change.id)][-last:]
+        changes = journal.changes(identity)[-last:]
         if identity and not changes:
             raise InputError(f"No change has the id '{identity}'. See 'edgeq fleet history'.")
         try:

@@ -18,7 +18,7 @@ SUBCOMMANDS = {
     "deploy": "roll a model out in waves, behind quality and latency gates",
     "resume": "finish an interrupted send or deploy, and restock the broker",
     "approve": "let a paused rollout go on to its next wave",
-    "halt": "take back an interrupted or paused rollout",
+    "halt": "take back a rollout that is running, interrupted or paused",
     "history": "who changed what, and each device's outcome",
     "prometheus": "print or serve the fleet as Prometheus metrics",
     "rotate-key": "replace the signing key",

@@ -9,6 +9,7 @@ from edgeq.cli.fleet.outcomes import report
 from edgeq.cli.options import add_options, add_shared
 from edgeq.cli.output import say, warn, with_progress
 from edgeq.fleet.operator.deploy_options import DeployOptions
+from edgeq.fleet.operator.rollout_plan import wave_sizes
 from edgeq.units import format_bytes
 
 EXAMPLE = "edgeq fleet deploy meter meter.tflite --data samples.npz --waves 1,10,100"
@@ -32,10 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     result = with_progress(deploy, **fleet_keywords(arguments), on_note=warn)
     code = report(result, arguments.json)
-    if arguments.dry_run and not arguments.json:
-        plan = result.to_json()
-        waves = ", then ".join(f"{size:,}" for size in plan["waves"] if size)
-        say(f"Nothing was sent. {format_bytes(plan['bytes'])} would go to {waves} of the online devices.")
-    elif not arguments.json and code == 0 and any(o["status"] == "sent" for o in result.outcomes.values()):
+    if arguments.dry_run and not arguments.json and (plan := result.rollout):
+        waves = ", then ".join(f"{size:,}" for size in wave_sizes(plan) if size)
+        say(f"Nothing was sent. {format_bytes(plan.size_bytes)} would go to {waves} of the online devices.")
+    elif not arguments.json and code == 0 and any(o.status == "sent" for o in result.outcomes.values()):
         say("Devices marked 'sent' take it when they return.")
     return code

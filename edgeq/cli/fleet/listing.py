@@ -8,8 +8,7 @@ from edgeq.api.fleet.viewing import list_devices
 from edgeq.api.tables import figure, milliseconds
 from edgeq.cli.fleet.options import add_connection, add_names, fleet_keywords
 from edgeq.cli.output import printable, say
-from edgeq.fleet.actions import Document
-from edgeq.fleet.operator.devices import Device
+from edgeq.fleet.operator.devices import Device, ListedModel
 
 EXAMPLE = "edgeq fleet list --broker mqtt://localhost:1883"
 HEADINGS = ("device", "status", "°C", "battery", "models", "tags", "")
@@ -21,16 +20,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--tag", "TAG", "only the devices with this tag")
 
 
-def _model_text(name: str, model: Document) -> str:
-    latency = milliseconds(model["latency_ms"])
-    return " ".join(filter(None, (name, model["label"], model["active"] or "-", latency and f"{latency} ms")))
+def _model_text(name: str, model: ListedModel) -> str:
+    latency = milliseconds(model.latency_ms)
+    return " ".join(filter(None, (name, model.label, model.active or "-", latency and f"{latency} ms")))
 
 
 def _cells(device: Device) -> list[str]:
     models = ", ".join(_model_text(name, model) for name, model in device.models.items())
-    status = "duplicate id" if device.online and device.state.get("duplicate_id") else "online"
+    status = "duplicate id" if device.online and device.state.duplicate_id else "online"
     readings = (figure(device.celsius, "{:.0f}"), figure(device.battery_percent, "{:.0f}%"))
-    cells = (device.id, status if device.online else "offline", *readings, models, ",".join(device.tags))
+    tags = ",".join(device.state.tags)
+    cells = (device.id, status if device.online else "offline", *readings, models, tags)
     remarks = [*(f"Differs: {each}" for each in device.differences), *device.troubles]
     return [*(printable(cell or "-") for cell in cells), printable(" ".join(remarks))]
 

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (arguments.devices or arguments.tags or arguments.all):
         raise InputError("No device is named. Add --device ID, --tag TAG or --all.")
     result = with_progress(send, **fleet_keywords(arguments))
-    outputs = [outcome["output"] for outcome in result.outcomes.values() if "output" in outcome]
+    outputs = [outcome.output for outcome in result.outcomes.values() if outcome.output is not None]
     if outputs and not arguments.json and len(result.outcomes) == 1:
         print_json(outputs[0])
     code = report(result, arguments.json)

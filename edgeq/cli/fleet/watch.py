@@ -29,7 +29,7 @@ LINES_ABOVE_ROWS = 5
 ORDERS: dict[str, Callable[[Device], Any]] = {
     "heat": lambda device: math.inf if device.celsius is None else -device.celsius,
     "battery": lambda device: math.inf if device.battery_percent is None else device.battery_percent,
-    "latency": lambda device: -max((model["latency_ms"] or 0 for model in device.models.values()), default=0),
+    "latency": lambda device: -max((model.latency_ms or 0 for model in device.models.values()), default=0),
     "name": lambda device: device.id,
 }
 
@@ -48,9 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def frame(session: BrokerSession, tags: list[str], order: str, height: int) -> str:
     """Totals for the whole fleet, and rows for as many devices as fit."""
     devices = tagged(session.devices.values(), tags)
-    rungs = Counter(
-        f"{name} {model['active']}" for d in devices if d.online for name, model in d.models.items()
-    )
+    rungs = Counter(f"{name} {model.active}" for d in devices if d.online for name, model in d.models.items())
     room = max(1, height - LINES_ABOVE_ROWS)
     shown = heapq.nsmallest(
         room, devices, key=lambda device: (not device.online, ORDERS[order](device), device.id)

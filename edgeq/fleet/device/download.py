@@ -9,20 +9,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from edgeq.fleet.actions import Document
-from edgeq.fleet.link import Link
-from edgeq.fleet.loop import Loop
+from edgeq.fleet.device.wiring import Wiring
 from edgeq.fleet.orders import Blob
-from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import (
     CHUNK_BYTES,
     WINDOW_CHUNKS,
+    Chunk,
     Rejected,
     chunk_count,
     chunk_topic,
     encode,
-    need,
-    topic,
+    require,
 )
 
 SHORTEST_WAIT_S = 2.0
@@ -39,16 +36,10 @@ class Download:
     """Reads the chunks that the broker retains, and asks the operator for any that are not."""
 
     def __init__(
-        self,
-        loop: Loop,
-        link: Link,
-        settings: FleetSettings,
-        blob: Blob,
-        path: Path,
-        finished: Callable[[OSError | None], None],
+        self, wiring: Wiring, blob: Blob, path: Path, finished: Callable[[OSError | None], None]
     ) -> None:
         self.blob = blob
-        self._loop, self._link, self._settings = loop, link, settings
+        self._loop, self._link, self._settings = wiring.loop, wiring.link, wiring.settings
         self._path, self._finished = path, finished
         first, count = size_of(path) // CHUNK_BYTES, chunk_count(blob.bytes)  # a torn chunk is fetched again
         self._window = range(first, count if count <= SMALL_FILE_CHUNKS else first + 1)
@@ -68,21 +59,19 @@ class Download:
         else:
             self._subscribe_window()
 
-    def take(self, chunk: Document, from_operator: bool) -> None:
-        index = need(chunk, int, "index")
-        if chunk.get("sha256") != self.blob.sha256 or index not in self._window:
+    def take(self, chunk: Chunk, from_operator: bool) -> None:
+        if chunk.sha256 != self.blob.sha256 or chunk.index not in self._window:
             raise Rejected("unasked")
         try:
-            content = b64decode(need(chunk, str, "data"), validate=True)
+            content = b64decode(chunk.data, validate=True)
         except ValueError:
             raise Rejected("malformed") from None
-        if len(content) != min(CHUNK_BYTES, self.blob.bytes - index * CHUNK_BYTES):
-            raise Rejected("malformed")
+        require(len(content) == min(CHUNK_BYTES, self.blob.bytes - chunk.index * CHUNK_BYTES))
         now_s = time.monotonic()
         # The operator's own link may be the slow one, and no answer of the broker's shows that.
         self._wait_s = min(LONGEST_WAIT_S, max(SHORTEST_WAIT_S, 4 * (now_s - self._waiting_since_s)))
         self._waiting_since_s, self._from_operator = now_s, from_operator
-        self._chunks[index] = content
+        self._chunks[chunk.index] = content
         if len(self._chunks) == len(self._window):
             self._write_window()
 
@@ -108,7 +97,7 @@ class Download:
 
     def _ask_operator(self) -> None:
         request = encode({"sha256": self.blob.sha256, "want": self._missing()})
-        self._link.publish(topic(self._settings.name, self._settings.device, "blob"), request)
+        self._link.publish(self._settings.topic("blob"), request)
 
     def _check_for_stall(self) -> None:
         """Silence alone proves nothing: one chunk can take minutes. So first let the broker's queue drain."""

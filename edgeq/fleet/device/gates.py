@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from operator import itemgetter
 
 from edgeq.card import quality_text
-from edgeq.fleet.actions import Document
+from edgeq.fleet.actions import Ladder
 from edgeq.fleet.orders import Gates
-from edgeq.fleet.wire import dig
+from edgeq.fleet.wire import MAX_TEXT
 
 UNQUANTIZED = {"float", "fp16"}  # these keep their quality however badly the model quantizes
 LATENCY_NOISE_MS = 1.0
@@ -16,42 +15,28 @@ LATENCY_NOISE_MS = 1.0
 
 @dataclass(frozen=True)
 class GateResult:
-    quality: float | None
+    message: str  # the objection, if there is one
     latency_ms: float | None
-    objection: str | None
+    quality: float | None = None
     quality_basis: str | None = None
 
 
-def active_latency_ms(state: Document, name: str) -> float | None:
-    active = dig(state, str, "models", name, "active")
-    cards = dig(state, list, "models", name, "variants") or []
-    return next((dig(card, float, "latency_ms") for card in cards if card["name"] == active), None)
-
-
-def check_gates(staged: Document, gates: Gates, live_latency_ms: float | None) -> GateResult:
+def check_gates(ladder: Ladder, gates: Gates, live_latency_ms: float | None) -> GateResult:
     """Quality is that of the best quantized rung, which the device needs once it is hot or low on battery."""
-    quantized = [
-        card
-        for card in staged["variants"]
-        if UNQUANTIZED.isdisjoint((card["precision"], card.get("variant")))
-    ]
-    latency_ms = staged["chosen"]["latency_ms"]
-    if not quantized and staged["refused"]:
-        precision, reason = next(iter(staged["refused"].items()))
+    quantized = [card for card in ladder.variants if UNQUANTIZED.isdisjoint((card.precision, card.variant))]
+    latency_ms = ladder.chosen.latency_ms
+    if not quantized and ladder.refused:
+        precision, reason = next(iter(ladder.refused.items()))
         cause = reason.split(". ")[0].rstrip(".")  # its fix names options of `quantize`
-        objection = (
-            f"No quantized variant passed here ({precision}: {cause}). Check the model and its samples."
-        )
-        return GateResult(None, latency_ms, objection)
-    best = max(quantized, key=itemgetter("quality"), default=staged["chosen"])
-    gated = min(best, staged["chosen"], key=itemgetter("quality"))
-    quality, basis = gated["quality"], gated.get("quality_basis")
-    if quality < gates.min_quality:
-        objection = (
-            f"Quality is {quality_text(quality, basis)} here, under the gate of {gates.min_quality:g}."
-        )
-        return GateResult(quality, latency_ms, objection, basis)
-    return GateResult(quality, latency_ms, latency_failure(latency_ms, gates, live_latency_ms), basis)
+        text = f"No quantized variant passed here ({precision}: {cause}). Check the model and its samples."
+        return GateResult(text[:MAX_TEXT], latency_ms)
+    best = max(quantized, key=lambda card: card.quality, default=ladder.chosen)
+    gated = min(best, ladder.chosen, key=lambda card: card.quality)
+    objection = latency_failure(latency_ms, gates, live_latency_ms)
+    if gated.quality < gates.min_quality:
+        quality = quality_text(gated.quality, gated.quality_basis)
+        objection = f"Quality is {quality} here, under the gate of {gates.min_quality:g}."
+    return GateResult(objection or "", latency_ms, gated.quality, gated.quality_basis)
 
 
 def latency_failure(
@@ -59,10 +44,9 @@ def latency_failure(
 ) -> str | None:
     if latency_ms is None:
         return "Latency could not be measured here." if gates.max_latency_ms else None
+    measured = f"Latency is {latency_ms:.3g} ms {where}"
     if gates.max_latency_ms and latency_ms > gates.max_latency_ms:
-        return f"Latency is {latency_ms:.3g} ms {where}, over the gate of {gates.max_latency_ms:g} ms."
+        return f"{measured}, over the gate of {gates.max_latency_ms:g} ms."
     if gates.max_slowdown and live_ms and latency_ms > live_ms * gates.max_slowdown + LATENCY_NOISE_MS:
-        return (
-            f"Latency is {latency_ms:.3g} ms {where}, over {gates.max_slowdown:g}× the live {live_ms:.3g} ms."
-        )
+        return f"{measured}, over {gates.max_slowdown:g}× the live {live_ms:.3g} ms."
     return None

@@ -3,99 +3,82 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import fields, replace
+from typing import Any
 
-from edgeq.fleet.actions import Document, Stored
-from edgeq.fleet.device.ledger import Entries, Ledger
-from edgeq.fleet.device.reporter import DeviceReporter
-from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING, Desired, DesiredRelease
-
-MAX_OLD_RECORDS = 8
-FIGURES = ("quality", "quality_basis", "latency_ms")
-REPORTED = ("name", "label", "status", "message", *FIGURES)
+from edgeq.fleet.actions import Stored
+from edgeq.fleet.device.ledger import ReleaseRecord
+from edgeq.fleet.device.wiring import Wiring
+from edgeq.fleet.orders import GIVEN_UP, PASSED, RUNNING
+from edgeq.fleet.reports import ReleaseState
 
 log = logging.getLogger(__name__)
 
 
 class ReleaseRecords:
-    """Besides what is reported, a record holds the store's ids of the release (`stored`) and of the
-    one that it `replaces`, the failed `attempts`, and the applications' `baseline` during probation."""
+    def __init__(self, wiring: Wiring) -> None:
+        self._ledger, self._reporter = wiring.ledger, wiring.reporter
 
-    def __init__(self, ledger: Ledger, reporter: DeviceReporter) -> None:
-        self._ledger, self._reporter = ledger, reporter
+    def __getitem__(self, identity: str) -> ReleaseRecord:
+        return self._ledger.entries.releases.get(identity) or ReleaseRecord()
 
-    def __getitem__(self, identity: str) -> Document:
-        return self._ledger.entries.releases.get(identity, {})
-
-    def status(self, identity: str) -> str | None:
-        return self[identity].get("status")
-
-    def running(self) -> list[str]:
-        return [key for key, record in self._ledger.entries.releases.items() if record["status"] in RUNNING]
-
-    def summary(self) -> Document:
-        records = self._ledger.entries.releases.items()
-        summary = {identity: {k: record[k] for k in REPORTED if k in record} for identity, record in records}
+    def summary(self) -> dict[str, ReleaseState]:
+        summary = {
+            identity: ReleaseState(*(getattr(record, each.name) for each in fields(ReleaseState)))
+            for identity, record in self._ledger.entries.releases.items()
+        }
         for release in self._ledger.desired.releases:  # the first edgeq recorded no label
-            summary.get(release.id, {})["label"] = release.label
+            summary.get(release.id, ReleaseState()).label = release.label
         return summary
 
-    def start(self, release: DesiredRelease, message: str = "") -> None:
-        facts = {"name": release.name, "label": release.label, "sha256": release.model.sha256}
-        self.note(release.id, "fetching", message=message, attempts=0, **facts)
-
-    def note(self, identity: str, status: str, **facts: object) -> None:
-        before = self.status(identity)
+    def note(self, identity: str, status: str | None, **facts: Any) -> None:
+        before = self[identity].status
         with self._ledger.change(must_write=status == "switching") as entries:
-            record = entries.releases.setdefault(identity, {})
-            record.update(facts, status=status)
+            record = entries.releases[identity] = replace(self[identity], status=status, **facts)
             for key, other in entries.releases.items():
-                is_rival = key != identity and other["name"] == record["name"]
-                if status in RUNNING and is_rival and other["status"] in RUNNING:
-                    other["status"] = "replaced"
+                is_rival = key != identity and other.name == record.name
+                if is_rival and status in RUNNING and other.status in RUNNING:
+                    entries.releases[key] = replace(other, status="replaced")
         if status != before:
-            message = f"Release {identity}: {status}. {record.get('message', '')}".strip()
-            log.info("fleet: %s: %s", record["name"], message)
+            message = f"Release {identity}: {status}. {record.message}".strip()
+            log.info("fleet: %s: %s", record.name, message)
             if status in ("live", *GIVEN_UP):
-                self._reporter.event({"kind": "release", "model": record["name"], "message": message})
+                self._reporter.event({"kind": "release", "model": record.name, "message": message})
             self._reporter.state_changed()
 
-    def revive(self, name: str, stored: Stored) -> None:
-        """After a rollback on the device, the release that was replaced runs again."""
-        for identity, record in reversed(self._ledger.entries.releases.items()):
-            if (record["name"], record["status"], record.get("stored")) == (name, "replaced", stored.live):
-                self.note(identity, "live")
-                return
+    def compare_with(self, name: str, stored: Stored) -> None:
+        """The ledger says what was done. Only the store says what runs now."""
+        identities = [key for key, record in self._ledger.entries.releases.items() if record.name == name]
+        for identity in identities:
+            if self[identity].stored is None and self[identity].status in (*PASSED, "live"):
+                self._upgrade(identity, stored)
+            if (record := self[identity]).status not in RUNNING or stored.live == record.stored:
+                continue
+            if stored.rolled_back == record.stored:
+                self.note(identity, "reverted", message="It was rolled back on the device.", was_left=True)
+            else:
+                self.note(identity, "replaced")
+        # After a rollback or a failed probation, the release that was replaced runs again.
+        live = [key for key in identities if stored.live and self[key].stored == stored.live]
+        replaced = [key for key in live if self[key].status == "replaced"]
+        if replaced and not any(self[key].status in (*PASSED, *RUNNING) for key in live):
+            self.note(replaced[-1], "live")
 
-    def upgrade(self, identity: str, stored: Stored) -> None:
-        """The first edgeq knew a release only by its model's hash, and kept `previous` as a hash too."""
+    def _upgrade(self, identity: str, stored: Stored) -> None:
+        """The first edgeq knew a release only by its model's hash."""
         record = self[identity]
-        if "stored" in record or record.get("status") not in (*PASSED, "live"):
-            return
-        if record["status"] != "ready" and stored.sha256 == record["sha256"]:
-            replaces = record.get("previous") and (stored.previous or stored.live)
+        if record.status != "ready" and stored.sha256 == record.sha256:
+            replaces = record.previous and (stored.previous or stored.live)
             self.note(identity, "live", stored=stored.live, replaces=replaces)
         elif self._was_undone_by_a_command(identity):
-            self.note(identity, "reverted", stored=None, message="The operator's command undid it.")
+            self.note(identity, "reverted", message="The operator's command undid it.")
         else:
-            self.note(identity, "replaced", stored=None)
+            self.note(identity, "replaced")
 
     def _was_undone_by_a_command(self, identity: str) -> bool:
         """That edgeq's operator goes on naming a release after `remove` or `rollback`."""
-        name = self[identity]["name"]
         return any(release.id == identity for release in self._ledger.desired.releases) and any(
-            each["command"] in ("remove", "rollback")
-            and each["arguments"] == [name]
-            and each["status"] == "done"
+            each.command in ("remove", "rollback")
+            and (each.arguments, each.status) == ((self[identity].name,), "done")
             for each in self._ledger.entries.commands.values()
         )
-
-    @staticmethod
-    def prune(entries: Entries, desired: Desired) -> None:
-        wanted = {release.id for release in desired.releases}
-        old = [
-            key
-            for key, record in entries.releases.items()
-            if key not in wanted and record["status"] not in RUNNING
-        ]
-        for key in old[:-MAX_OLD_RECORDS]:
-            del entries.releases[key]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from edgeq.fleet.actions import Document
 from edgeq.fleet.device.rate_limit import TokenBucket
-from edgeq.fleet.wire import dig, encode
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.reports import Metrics
+from edgeq.fleet.wire import Document, encode
 
 BURST_SHARE = 0.05  # of a day's bytes
 OVERHEAD_BYTES = 350  # for each message: envelope, topic, confirmation, and TLS, TCP and IP headers
@@ -15,32 +16,22 @@ NOTABLE_PERCENT = 2.0
 NOTABLE_LATENCY_SHARE = 0.25
 
 
-def _changed_by(old: Document, new: Document, step: float, *path: str) -> bool:
-    before, after = dig(old, float, *path), dig(new, float, *path)
+def _moved(before: float | None, after: float | None, step: float) -> bool:
     return before != after if before is None or after is None else abs(after - before) > step
 
 
-def _discrete_state(metrics: Document) -> object:
-    return (
-        dig(metrics, bool, "snapshot", "thermal", "throttled"),
-        dig(metrics, bool, "snapshot", "battery", "charging"),
-        {
-            name: (dig(model, str, "active"), bool(dig(model, int, "errors")))
-            for name, model in (dig(metrics, dict, "models") or {}).items()
-        },
-    )
+def _discrete_state(metrics: Metrics) -> object:
+    models = {name: (model.active, bool(model.errors)) for name, model in metrics.models.items()}
+    return metrics.snapshot.thermal.throttled, metrics.snapshot.battery.charging, models
 
 
-def _differs_notably(old: Document, new: Document) -> bool:
-    latencies = [("models", name, "latency_ms") for name in dig(new, dict, "models") or {}]
+def _differs_notably(old: Metrics, new: Metrics) -> bool:
+    latencies = ((model.latency_ms, new.models[name].latency_ms) for name, model in old.models.items())
     return (
         _discrete_state(old) != _discrete_state(new)
-        or _changed_by(old, new, NOTABLE_CELSIUS, "snapshot", "thermal", "celsius")
-        or _changed_by(old, new, NOTABLE_PERCENT, "snapshot", "battery", "percent")
-        or any(
-            _changed_by(old, new, NOTABLE_LATENCY_SHARE * (dig(old, float, *at) or 0), *at)
-            for at in latencies
-        )
+        or _moved(old.snapshot.thermal.celsius, new.snapshot.thermal.celsius, NOTABLE_CELSIUS)
+        or _moved(old.snapshot.battery.percent, new.snapshot.battery.percent, NOTABLE_PERCENT)
+        or any(_moved(before, after, NOTABLE_LATENCY_SHARE * (before or 0)) for before, after in latencies)
     )
 
 
@@ -50,16 +41,13 @@ class MetricsFilter:
     def __init__(self, heartbeat_s: float, bytes_per_day: int) -> None:
         self._heartbeat_s = heartbeat_s
         self._bytes = TokenBucket(bytes_per_day * (1 - BURST_SHARE) / 86400, bytes_per_day * BURST_SHARE)
-        self._last: Document | None = None
+        self._last: Metrics | None = None
         self._last_s = 0.0
 
-    def passes(self, metrics: Document, now_s: float) -> bool:
-        wanted = (
-            self._last is None
-            or now_s - self._last_s >= self._heartbeat_s
-            or _differs_notably(self._last, metrics)
-        )
-        if not wanted or not self._bytes.take(len(encode(metrics)) + OVERHEAD_BYTES, now_s):
+    def passes(self, document: Document, now_s: float) -> bool:
+        metrics, is_due = parse(Metrics, document, lenient=True), now_s - self._last_s >= self._heartbeat_s
+        is_wanted = self._last is None or is_due or _differs_notably(self._last, metrics)
+        if not is_wanted or not self._bytes.take(len(encode(document)) + OVERHEAD_BYTES, now_s):
             return False
         self._last, self._last_s = metrics, now_s
         return True

@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import os
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from edgeq.fleet.actions import Document
-from edgeq.fleet.device.home_assistant import discovery
+from edgeq.fleet.device.home_assistant import Sensors
 from edgeq.fleet.device.outbox import Outbox
 from edgeq.fleet.device.report_filter import MetricsFilter, downsample, without_readings
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.reports import Answer, State
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import MAX_MESSAGE_BYTES, MAX_TEXT, encode, topic
+from edgeq.fleet.wire import MAX_MESSAGE_BYTES, MAX_TEXT, Document, encode, given_fields
 
 WINDOW = 8  # messages in flight, so that a backlog does not bury a slow link
 MAX_WAITING_METRICS = 64
 REFUSED_RETRY_S = 30.0  # after the broker's ACL refuses a message, which is kept
 STATE_DELAY_S = 0.05  # changes that come together go out as one message
-
-
-def new_instance() -> str:
-    """Tells this process from another that claims the same device id."""
-    return os.urandom(6).hex()
-
-
-def status_payload(device: str, instance: str, online: bool, **more: object) -> bytes:
-    return encode({"device": device, "instance": instance, "online": online, **more})
 
 
 class DeviceReporter:
@@ -47,9 +38,10 @@ class DeviceReporter:
     ) -> None:
         self._loop, self._link, self._settings = loop, link, settings
         self._instance, self._fleet_state = instance, fleet_state
-        self.latest_state: Document = {}
+        self.latest = State()  # the daemon's part of it
+        self._document: Document = {}  # the same in full, to be passed on
         self._state_is_due = False
-        self._announced: dict[str, bytes] = {}
+        self._sensors = Sensors(link, settings, folder)
         self._metrics_filter = MetricsFilter(settings.metrics_heartbeat_s, settings.metrics_bytes_per_day)
         self._latest_metrics: bytes | None = None
         self._waiting_metrics: list[bytes] = []  # in memory: an idle device writes nothing
@@ -59,6 +51,10 @@ class DeviceReporter:
         self._sequences = {"metrics": itertools.count(1), "event": itertools.count(1)}
 
     @property
+    def has_state(self) -> bool:
+        return bool(self._document)
+
+    @property
     def has_backlog(self) -> bool:
         return bool(self._state_is_due or self._waiting_metrics or self._outbox or self._link.in_flight)
 
@@ -66,15 +62,15 @@ class DeviceReporter:
         """The broker may have lost all that it retained."""
         self._sending.clear()
         self._refused_kinds.clear()
-        self._announced.clear()
+        self._sensors.sent.clear()
         self._send_state()
         if self._latest_metrics and not self._waiting_metrics:
             self._waiting_metrics.append(self._latest_metrics)
         self._send_backlog()
 
     def state(self, document: Document) -> None:
-        changed = not self.latest_state or without_readings(document) != without_readings(self.latest_state)
-        self.latest_state = document
+        changed = not self._document or without_readings(document) != without_readings(self._document)
+        self._document, self.latest = document, parse(State, document, lenient=True)
         if changed:
             self._schedule_state()
 
@@ -96,15 +92,12 @@ class DeviceReporter:
             payload = self._numbered("event", brief)
         self._keep("event", payload)
 
-    def result(self, document: Document, durable: bool = False) -> None:
-        payload = encode({**document, "device": self._settings.device})
+    def result(self, answer: Answer, durable: bool = False) -> None:
+        payload = encode(given_fields(answer) | {"device": self._settings.device})
         if durable:
             self._keep("result", payload)
         else:
-            self._loop.call(lambda: self._link.publish(self._topic("result"), payload))
-
-    def _topic(self, kind: str) -> str:
-        return topic(self._settings.name, self._settings.device, kind)
+            self._loop.call(lambda: self._link.publish(self._settings.topic("result"), payload))
 
     def _stamped(self, document: Document) -> Document:
         stamp = {"device": self._settings.device, "instance": self._instance, "time": round(time.time())}
@@ -124,23 +117,16 @@ class DeviceReporter:
 
     def _send_state(self) -> None:
         self._state_is_due = False
-        if not self.latest_state or not self._link.connected or "state" in self._refused_kinds:
+        if not self._document or not self._link.connected or "state" in self._refused_kinds:
             return
-        state = self._stamped(self.latest_state | self._fleet_state() | {"dropped": self._outbox.dropped})
+        state = self._stamped(self._document | self._fleet_state() | {"dropped": self._outbox.dropped})
         payload = encode(state)
         if len(payload) > MAX_MESSAGE_BYTES:  # dozens of models: the cards give way
-            payload = encode(
-                state | {"models": {n: m | {"variants": []} for n, m in state["models"].items()}}
-            )
-        self._link.publish(
-            self._topic("state"), payload, True, refused=partial(self._on_refusal, "state", None)
-        )
-        if self._settings.home_assistant:
-            wanted = discovery(self._settings, state)
-            for name in wanted.keys() | self._announced.keys():
-                if wanted.get(name) != self._announced.get(name):
-                    self._link.publish(name, wanted.get(name, b""), retain=True)
-            self._announced = wanted
+            models = {name: model | {"variants": []} for name, model in state["models"].items()}
+            payload = encode(state | {"models": models})
+        refused = partial(self._on_refusal, "state", None)
+        self._link.publish(self._settings.topic("state"), payload, True, refused=refused)
+        self._sensors.announce(self.latest)
 
     def _send_backlog(self) -> None:
         if not self._link.connected:
@@ -156,7 +142,7 @@ class DeviceReporter:
             self._sending.add(key)
             # A reading is retained, so that a viewer need not wait minutes for a quiet device's next one.
             answers = partial(self._confirm, key), partial(self._on_refusal, kind, key)
-            self._link.publish(self._topic(kind), payload, kind == "metrics", *answers)
+            self._link.publish(self._settings.topic(kind), payload, kind == "metrics", *answers)
 
     def _on_refusal(self, kind: str, key: str | bytes | None) -> None:
         def retry() -> None:

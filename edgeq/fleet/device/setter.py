@@ -10,35 +10,31 @@ import logging
 from functools import partial
 
 from edgeq.errors import EdgeqError
-from edgeq.fleet.actions import Actions, Stored
-from edgeq.fleet.device.commands import explain
-from edgeq.fleet.device.ledger import Ledger
-from edgeq.fleet.device.reporter import DeviceReporter
-from edgeq.fleet.device.worker import Worker
-from edgeq.fleet.orders import PIN, PROFILE, REMOVAL, STRATEGY, Desired, Setting
+from edgeq.fleet.actions import Stored
+from edgeq.fleet.device.wiring import Wiring, Worker, explain
+from edgeq.fleet.loop import Task
+from edgeq.fleet.orders import PIN, PROFILE, REMOVAL, STRATEGY, Setting
 
 log = logging.getLogger(__name__)
 
 
 class Setter:
-    def __init__(self, worker: Worker, ledger: Ledger, reporter: DeviceReporter, actions: Actions) -> None:
+    def __init__(self, wiring: Wiring, converge: Task) -> None:
         self.revision = 0  # the last whose settings have all been tried
-        self._worker, self._ledger, self._reporter, self._actions = worker, ledger, reporter, actions
+        self._worker = Worker(wiring, converge)
+        self._ledger, self._reporter, self._actions = wiring.ledger, wiring.reporter, wiring.actions
         self._failures: dict[str, str] = {}
         self._tried: dict[str, object] = {}  # in which circumstances each setting was last tried
 
     def unmet(self) -> dict[str, str]:
         """Why, by each setting's id."""
-        unmet, state = {}, self._reporter.latest_state
+        unmet, state = {}, self._reporter.latest
+        in_force = {PROFILE: state.profile, STRATEGY: state.strategy}
         for setting in self._ledger.desired.settings:
             if failure := self._failures.get(setting.id):
                 unmet[setting.id] = failure
-            elif setting.kind in (PROFILE, STRATEGY) and setting.id in self._ledger.entries.applied_settings:
-                is_outranked = state.get(setting.kind) != setting.value and self._holds(setting)
-                if is_outranked:
-                    unmet[setting.id] = (
-                        f"The daemon's --profile outranks the {setting.kind} '{setting.value}'."
-                    )
+            elif in_force.get(setting.kind, setting.value) != setting.value and not self._is_due(setting):
+                unmet[setting.id] = f"The daemon's --profile outranks the {setting.kind} '{setting.value}'."
         return unmet
 
     def advance(self) -> bool:
@@ -47,10 +43,13 @@ class Setter:
             return False
         desired = self._ledger.desired
         for setting in desired.settings:
-            if not self._is_due(setting, desired):
+            if not self._is_due(setting):
                 self._tried.pop(setting.id, None)
                 self._note_failure(setting, None)
-            elif self._tried.get(setting.id) != (circumstances := self._circumstances(setting)):
+                continue
+            # What failed is tried again only once one of these has changed.
+            circumstances = (self._reporter.latest.disk_problem, self._stored(setting))
+            if self._tried.get(setting.id) != circumstances:
                 self._tried[setting.id] = circumstances
                 self._worker.start(partial(self._apply, setting))
                 return False
@@ -63,23 +62,15 @@ class Setter:
             self._reporter.state_changed()
         return True
 
-    def _circumstances(self, setting: Setting) -> object:
-        """What failed is tried again only once one of these has changed."""
-        state = self._reporter.latest_state
-        return (
-            state.get("disk_problem"),
-            state.get("models", {}).get(setting.model, {}).get("variants"),
-            self._stored(setting),
-        )
-
     def _stored(self, setting: Setting) -> Stored | None:
         try:
             return self._actions.stored(setting.model) if setting.model else None
         except EdgeqError:  # damaged; the daemon mends it
             return None
 
-    def _is_due(self, setting: Setting, desired: Desired) -> bool:
-        if setting.kind == REMOVAL and any(release.name == setting.model for release in desired.releases):
+    def _is_due(self, setting: Setting) -> bool:
+        deployed = [release.name for release in self._ledger.desired.releases]
+        if setting.kind == REMOVAL and setting.model in deployed:
             return False  # it falls due if that release is halted
         return setting.id not in self._ledger.entries.applied_settings or not self._holds(setting)
 
@@ -103,7 +94,7 @@ class Setter:
             del self._tried[setting.id]
         if setting.id not in self._ledger.entries.applied_settings:
             with self._ledger.change(must_write=False) as entries:
-                entries.applied_settings.append(setting.id)
+                entries.applied_settings += (setting.id,)
         log.info("fleet: set %s", " ".join(filter(None, (setting.kind, setting.model, setting.value))))
 
     def _perform(self, setting: Setting) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgeq.errors import EdgeqError
+from edgeq.files import sha256_of
 from edgeq.fleet.device.download import size_of
 from edgeq.fleet.orders import Blob, DesiredRelease
 from edgeq.store.arrival import Given
@@ -29,6 +30,14 @@ class Transfers:
 
     def missing(self, release: DesiredRelease) -> list[Blob]:
         return [blob for blob in release.blobs if size_of(self.path(blob)) < blob.bytes]
+
+    def verify(self, release: DesiredRelease) -> bool:
+        """Whether its files are whole. A damaged one is deleted, so that it is fetched again."""
+        for blob in release.blobs:
+            if sha256_of(self.path(blob)) != blob.sha256:
+                self.path(blob).unlink()
+                return False
+        return True
 
     def make_room(self, release: DesiredRelease, desired: Iterable[DesiredRelease]) -> None:
         """Deletes the files of releases that are no longer desired, and raises if this one cannot fit."""

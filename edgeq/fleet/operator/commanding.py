@@ -8,210 +8,150 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from edgeq.errors import InputError
-from edgeq.fleet.actions import Document
-from edgeq.fleet.operator.devices import Targets
-from edgeq.fleet.operator.intents import KEPT_RELEASES, Intent, intent_of, revise
-from edgeq.fleet.operator.journal import Change, new_change
-from edgeq.fleet.operator.publishing import Publisher
-from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
-from edgeq.fleet.operator.tracking import DISTRUST, FleetOperator, Tracker, reported_outcome
-from edgeq.fleet.orders import PASSED, PIN, REMOVAL, Setting, setting_for
-from edgeq.fleet.wire import MAX_TEXT, dig
+from edgeq.fleet.operator.changes import FINAL, NO_ANSWER, SENT, Change, CommandPlan, Outcome
+from edgeq.fleet.operator.outcomes import command_outcome, unchanged_models
+from edgeq.fleet.operator.publishing import DISTRUST, FleetOperator
+from edgeq.fleet.operator.targets import Table, Target, audience
+from edgeq.fleet.operator.tracking import Tracker
+from edgeq.fleet.orders import MAX_SETTINGS, PASSED, PIN, REMOVAL, Command, Setting, setting_for
+from edgeq.fleet.reports import Answer
+from edgeq.fleet.wire import MAX_TEXT
 
-NO_ANSWER, SENT = "no answer", "sent"  # to begin with: of a one-off order, and of a desired state
-FINAL = ("done", "failed", "forgotten")
 LONGEST_ROLLBACK_S = 1800.0  # a device may have to fetch and build the earlier release
 NO_WAY_BACK = "No earlier release is kept for it. Deploy the one that you want, or send 'remove'."
 TOO_OLD = "Its edgeq takes only bundled profiles. Upgrade it."
 
 
 def plan_command(
-    operator: FleetOperator,
-    targets: Targets,
-    words: Sequence[str],
-    timeout_s: float,
-    summary: str = "",
-    document: str | None = None,
-) -> Change:
+    operator: FleetOperator, summary: str, plan: CommandPlan, devices: list[str], document: str | None = None
+) -> Change[CommandPlan]:
     """`document` is that of the profile, where `set-profile` names one that is not bundled."""
-    journal, devices = operator.journal, targets.devices
-    with journal.transaction():
-        plan = {
-            "command": words[0],
-            "arguments": list(words[1:]),
-            "counter": journal.next_counter(),
-            "timeout_s": timeout_s,
-            "standing_tags": targets.standing_tags,
-            # Fixed now: after a device loses its ledger, a fresh epoch would let the command run again.
-            "epochs": {
-                name: epoch for name in devices if (epoch := dig(operator.device(name).state, str, "epoch"))
-            },
-        }
-        change = new_change("command", summary or " ".join(words), operator.signer.public_key, plan)
-        outcomes: dict[str, Document] = {name: {"status": NO_ANSWER} for name in devices}
-        # A device that would refuse a desired state in silence gets the one-off order, and tells why.
-        obedient = [name for name in devices if not operator.objection_of(name, change.plan["counter"])]
-        if words[0] in ("rollback", "remove"):
-            _require_no_rollout(operator, words[1], devices)
-        if words[0] == "rollback":
-            outcomes |= _plan_rollback(operator, change, obedient)
-        elif setting := setting_for(change.id, words[0], words[1:], document):
-            outcomes |= _plan_setting(operator, change, obedient, setting)
-        journal.save(change, outcomes)
+    change = Change(summary, operator.signer.public_key, plan)
+    plan.counter = operator.journal.next_counter()
+    # Fixed now: after a device loses its ledger, a fresh epoch would let the command run again.
+    plan.epochs = {name: epoch for name in devices if (epoch := operator.device(name).state.epoch)}
+    # A device that would refuse a desired state in silence gets the one-off order, and tells why.
+    obedient = [name for name in devices if not operator.objection_of(name, plan.counter)]
+    outcomes = dict.fromkeys(devices, Outcome(NO_ANSWER))
+    with operator.journal.transaction():
+        for rival, _ in operator.rollouts_on(devices):
+            if plan.command in ("rollback", "remove") and rival.plan.release.name == plan.arguments[0]:
+                raise InputError(f"'{rival.summary}' is unfinished. Run 'edgeq fleet halt {rival.id}' first.")
+        if plan.command == "rollback":
+            outcomes |= _plan_rollback(operator, plan, obedient)
+        elif setting := setting_for(change.id, plan.command, plan.arguments, document):
+            outcomes |= _plan_setting(operator, plan, obedient, setting)
+        operator.journal.save(change, outcomes)
     return change
 
 
-def _require_no_rollout(operator: FleetOperator, name: str, devices: Sequence[str]) -> None:
-    for change in operator.journal.changes("rollout"):
-        is_rival = change.is_unfinished and change.plan["release"]["name"] == name
-        if is_rival and operator.journal.outcomes(change).keys() & devices:
-            raise InputError(f"'{change.summary}' is unfinished. Run 'edgeq fleet halt {change.id}' first.")
-
-
-def _plan_rollback(operator: FleetOperator, change: Change, devices: Sequence[str]) -> dict[str, Document]:
+def _plan_rollback(operator: FleetOperator, plan: CommandPlan, devices: list[str]) -> dict[str, Outcome]:
     """A model that was never deployed to a device is that device's own to roll back."""
-    name, outcomes, withdrawn = change.plan["arguments"][0], {}, {}
-    for device in devices:
-        earlier = intent_of(operator.journal, device).releases.get(name, [])
-        if len(earlier) >= KEPT_RELEASES:
-            outcomes[device], withdrawn[device] = {"status": SENT}, earlier[-1]
-        elif any(earlier):
-            outcomes[device] = {"status": "failed", "message": NO_WAY_BACK}
-    if withdrawn:
-        change.plan["withdrawn"] = sorted(set(withdrawn.values()))
-        change.plan["revision"] = revise(
-            operator.journal, withdrawn, lambda _, intent: intent.rolling_back(name)
-        )
-    return outcomes
+    table, model = operator.journal.table(), plan.arguments[0]
+    outcomes = {
+        name: Outcome("failed", message=NO_WAY_BACK)
+        for name in devices
+        if table.share(name).release_of(model)
+    }
+    if able := [name for name in outcomes if table.share(name).has_way_back(model)]:
+        withdrawals = table.rollback(model, able, plan.standing_tags)
+        plan.withdrawn = tuple(each.withdrawn for each in withdrawals if each.withdrawn)
+        plan.same_model = unchanged_models(table, model, map(operator.device, able))
+        plan.revision = operator.journal.revise(table, [*table.targets, *withdrawals])
+    return outcomes | dict.fromkeys(able, Outcome(SENT))
 
 
 def _plan_setting(
-    operator: FleetOperator, change: Change, devices: Sequence[str], setting: Setting
-) -> dict[str, Document]:
-    outcomes: dict[str, Document] = {}
-    displaced: dict[str, list[Document]] = {}
+    operator: FleetOperator, plan: CommandPlan, devices: list[str], setting: Setting
+) -> dict[str, Outcome]:
+    table, outcomes, takers = operator.journal.table(), {}, set()
     for name in devices:
-        device, intent = operator.device(name), intent_of(operator.journal, name)
-        if setting.document and device.protocol < 2:
-            outcomes[name] = {"status": "failed", "message": TOO_OLD}
-            continue
-        is_known = setting.model in (None, *device.models, *intent.releases) or intent.setting(
-            PIN, setting.model
-        )
-        if is_known or not device.online:  # otherwise the device says which models it has
-            outcomes[name] = {"status": SENT if device.protocol >= 2 else NO_ANSWER}
-            after = intent.with_setting(setting).settings
-            displaced[name] = [asdict(each) for each in intent.settings if each not in after]
-            was_unpinned = not device.models.get(setting.model or "", {}).get("pinned")
-            if setting.kind == PIN and was_unpinned and not displaced[name]:
-                # A pin that fails at first may hold a moment later, once the model is live.
-                displaced[name] = [asdict(setting.unpinning())]
-    if displaced:
-        change.plan["setting"] = asdict(setting)
-        change.plan["displaced"] = {name: settings for name, settings in displaced.items() if settings}
-        change.plan["revision"] = revise(
-            operator.journal, displaced, lambda _, intent: intent.with_setting(setting)
-        )
+        device, share = operator.device(name), table.share(name)
+        if len({each.subject for each in (*share.desired.settings, setting) if each.value}) > MAX_SETTINGS:
+            raise InputError(f"{name} would pass the limit of {MAX_SETTINGS} settings. Unpin a model.")
+        is_wanted = share.releases.get(setting.model) or (PIN, setting.model) in share.settings
+        if setting.document and device.state.protocol < 2:
+            outcomes[name] = Outcome("failed", message=TOO_OLD)
+        elif setting.model in (None, *device.state.models) or is_wanted or not device.online:
+            outcomes[name] = Outcome(SENT if device.state.protocol >= 2 else NO_ANSWER)
+            takers.add(name)  # any other gets the one-off order, and says which models it has
+    if takers:
+        target = Target(audience(plan.standing_tags), setting.model).without(set(devices) - takers)
+        # A device that finds a new release under the name skips the removal, and must still lose the pin.
+        settings = [setting.unpinning(), setting] if setting.kind == REMOVAL else [setting]
+        added = [table.addressed(replace(target, setting=each), takers) for each in settings]
+        plan.setting, plan.revision = setting, operator.journal.revise(table, [*table.targets, *added])
     return outcomes
 
 
-def run_command(operator: FleetOperator, change: Change) -> dict[str, Document]:
-    """Ends when every device has finished, or none of the rest has spoken for the timeout."""
-    tracker, publisher, plan = Tracker(operator, change), Publisher(operator), change.plan
-    _collect_answers(operator, change, tracker, publisher)
-    for device, outcome in list(tracker.outcomes.items()):
-        if outcome["status"] == NO_ANSWER and operator.is_distrusted_by(device):
-            tracker.note(device, outcome | {"message": DISTRUST})
-        elif outcome["status"] not in FINAL and not operator.device(device).online:
-            later = ", and applies it when it returns" if outcome["status"] == SENT else ""
-            tracker.note(device, outcome | {"message": f"It is offline{later}."})
-    failed = [device for device, outcome in tracker.outcomes.items() if outcome["status"] == "failed"]
-    with operator.journal.transaction():
-        _undo(operator, change, failed)
-        if "revision" in plan and plan["standing_tags"] is not None and len(failed) < len(tracker.outcomes):
-            add_standing_order(operator.journal, _standing_order(plan, failed))
-        plan.pop("displaced", None)
-        change.status = "done"
-        tracker.save()
-    if "revision" in plan:
-        publisher.publish_to_those_behind()
-        publisher.tidy()
-    operator.journal.prune()
-    return tracker.outcomes
+class Commanding(Tracker[CommandPlan]):
+    def run(self) -> None:
+        """Ends when every device has finished, or none of the rest has spoken for the timeout."""
+        self._started_s = time.monotonic()
+        self.operator.session.handlers["result"] = self._read_answer
+        self.ask_until_done(self.change.summary, list(self.outcomes), self._is_pending, self._should_give_up)
+        for name, outcome in self.outcomes.items():
+            if outcome.status == NO_ANSWER and self.operator.is_distrusted_by(name):
+                self.note(name, replace(outcome, message=DISTRUST))
+            elif outcome.status not in FINAL and not self.device(name).online:
+                later = ", and applies it when it returns" if outcome.status == SENT else ""
+                self.note(name, replace(outcome, message=f"It is offline{later}."))
+        with self.journal.transaction():
+            if self.plan.setting and self.plan.setting.kind != REMOVAL and self.having("failed"):
+                self._undo(self.plan.setting, self.having("failed"))
+            self.change.status = "done"
+            self.save()
+        if self.plan.revision:
+            self.operator.publish_to_those_behind()
+        self.operator.tidy()
 
-
-def _collect_answers(operator: FleetOperator, change: Change, tracker: Tracker, publisher: Publisher) -> None:
-    plan, session, started_s = change.plan, operator.session, time.monotonic()
-    order = {"id": change.id} | {key: plan[key] for key in ("counter", "command", "arguments")}
-
-    def status(device: str) -> str | None:
-        return tracker.outcomes.get(device, {}).get("status")
-
-    def is_pending(device: str) -> bool:
-        return status(device) not in (None, *FINAL)
-
-    def on_result(device: str, result: Document) -> None:
-        if result.get("id") == change.id and is_pending(device):
-            outcome: Document = {"status": result["status"] if result.get("status") in FINAL else "accepted"}
-            if message := dig(result, str, "message"):
-                outcome["message"] = message[:MAX_TEXT]
-            if (output := dig(result, dict, "output")) is not None:
-                outcome["output"] = output
-            tracker.note(device, outcome)
-
-    def on_state(device: str, state: Document) -> None:
-        if status(device) == SENT and (outcome := reported_outcome(change, operator.device(device))):
-            tracker.note(device, outcome)
-
-    def ask(devices: Sequence[str]) -> None:
-        publisher.publish([name for name in devices if status(name) == SENT])
-        session.deliver(
-            operator.order(name, "cmd", order | {"epoch": plan["epochs"].get(name, "")})
+    def ask(self, devices: Sequence[str]) -> None:
+        order = Command(self.change.id, self.plan.counter, self.plan.command, self.plan.arguments)
+        self.operator.publish([name for name in devices if self.status(name) == SENT])
+        self.operator.session.deliver(
+            self.operator.order(name, "cmd", vars(order) | {"epoch": self.plan.epochs.get(name, "")})
             for name in devices
-            if status(name) != SENT
+            if self.status(name) != SENT
         )
 
-    def is_restoring(name: str) -> bool:
-        device = operator.device(name)
-        statuses = map(device.release_status, dig(device.state, dict, "releases") or {})
-        return device.online and any(each in ("fetching", "building", *PASSED) for each in statuses)
+    def read_state(self, name: str) -> None:
+        if self.status(name) == SENT and (outcome := command_outcome(self.change, self.device(name))):
+            self.note(name, outcome)
 
-    def give_up() -> bool:
-        pending = list(filter(is_pending, tracker.outcomes))
-        may_wait = "withdrawn" in plan and time.monotonic() - started_s < LONGEST_ROLLBACK_S
-        if not session.link.connected or (may_wait and any(map(is_restoring, pending))):
-            tracker.last_news_s = time.monotonic()  # the silence is the broker's, or a build's
-        if all(status(name) == SENT and not operator.device(name).online for name in pending):
-            return True
-        return bool(time.monotonic() - tracker.last_news_s > plan["timeout_s"])
+    def _read_answer(self, name: str, answer: Answer) -> None:
+        if answer.id == self.change.id and self._is_pending(name):
+            status, message = answer.status if answer.status in FINAL else "accepted", answer.message or ""
+            self.note(name, Outcome(status, message=message[:MAX_TEXT] or None, output=answer.output))
 
-    session.handlers |= {"result": on_result, "state": on_state}
-    for device in list(tracker.outcomes):
-        on_state(device, {})
-    tracker.ask_until_done(change.summary, list(tracker.outcomes), is_pending, ask, give_up)
-    del session.handlers["result"], session.handlers["state"]
+    def _is_pending(self, name: str) -> bool:
+        return self.status(name) not in (None, *FINAL)
 
+    def _should_give_up(self) -> bool:
+        pending, now_s = list(filter(self._is_pending, self.outcomes)), time.monotonic()
+        online = filter(lambda device: device.online, map(self.device, pending))
+        statuses = (record.status for device in online for record in device.state.releases.values())
+        may_restore = self.plan.withdrawn and now_s - self._started_s < LONGEST_ROLLBACK_S
+        is_restoring = may_restore and any(each in ("fetching", "building", *PASSED) for each in statuses)
+        if is_restoring or not self.operator.session.link.connected:
+            self.last_news_s = now_s  # the silence is a build's, or the broker's
+        are_all_off = all(self.status(name) == SENT and not self.device(name).online for name in pending)
+        return are_all_off or now_s - self.last_news_s > self.plan.timeout_s
 
-def _undo(operator: FleetOperator, change: Change, failed: Sequence[str]) -> None:
-    """A pin or a profile that a device refused must not stay desired. A removal stays, and is tried again."""
-    if "setting" not in change.plan or (setting := Setting(**change.plan["setting"])).kind == REMOVAL:
-        return
-
-    def restored(device: str, intent: Intent) -> Intent:
-        earlier = (Setting(**each) for each in change.plan["displaced"].get(device, ()))
-        return replace(intent, settings=(*(each for each in intent.settings if each != setting), *earlier))
-
-    devices = [device for device in failed if setting in intent_of(operator.journal, device).settings]
-    if devices:
-        revise(operator.journal, devices, restored)
-
-
-def _standing_order(plan: Document, failed: list[str]) -> StandingOrder:
-    setting = Setting(**plan["setting"]) if "setting" in plan else None
-    model = setting.model if setting else plan["arguments"][0]
-    return StandingOrder(
-        plan["revision"], plan["standing_tags"], model, None, plan.get("withdrawn", []), setting, failed
-    )
+    def _undo(self, setting: Setting, failed: list[str]) -> None:
+        """A pin or a profile that a device refused does not stay desired, nor await others if all refused."""
+        table, model = self.journal.table(), setting.model or ""
+        targets = [each.without(failed) if each.setting == setting else each for each in table.targets]
+        if len(failed) == len(self.outcomes):
+            targets = [each for each in targets if each.setting != setting]
+        if setting.kind == PIN:  # one that fails at first may hold a moment later, once the model is live
+            after, unpinned = Table(targets, table.members), set()
+            for name in (name for name in failed if setting in table.share(name).desired.settings):
+                reported = self.device(name).state.models.get(model)
+                has_own_pin = reported and reported.pinned not in (None, setting.value)
+                if not has_own_pin and not after.share(name).desired.pin_of(model):
+                    unpinned.add(name)
+            targets.append(Target(frozenset(unpinned), model, setting=setting.unpinning()))
+        self.journal.revise(table, targets)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from edgeq.errors import InputError
-from edgeq.fleet.operator.rollout_plan import RolloutOptions
 from edgeq.fleet.orders import MAX_LABEL, Gates, Probation
 from edgeq.options.declaring import option, switch
 from edgeq.options.groups import SampleOptions
@@ -43,7 +42,7 @@ class DeployOptions(SampleOptions):
         None, _parse_label, "TEXT", "what 'list' calls this release (default: the file's name)"
     )
     waves: tuple[float, ...] = option(
-        RolloutOptions.waves,
+        (1, 10, 100),
         _parse_waves,
         "WAVES",
         "the percentage of devices reached after each wave (default: 1,10,100)",
@@ -74,13 +73,13 @@ class DeployOptions(SampleOptions):
         "of the application's calls in that time, beyond those that failed before (default: 5%)",
     )
     max_failures: float = option(
-        RolloutOptions.max_failures,
+        0.05,
         parse_fraction,
         "SHARE",
         "halt when more of the devices reached so far fail (default: 5%)",
     )
     timeout: float = option(
-        RolloutOptions.timeout_s,
+        1800.0,
         above_zero(parse_seconds),
         "TIMEOUT",
         "for each wave; a device that is not done by then has failed (default: 30 min)",

@@ -1,4 +1,4 @@
-"""What the fleet has said about itself. A device may be faulty, so nothing here trusts a type."""
+"""What the fleet has said about itself."""
 
 from __future__ import annotations
 
@@ -6,61 +6,53 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from edgeq.errors import InputError, suggest
-from edgeq.fleet.actions import Document
 from edgeq.fleet.orders import RUNNING
-from edgeq.fleet.wire import dig
+from edgeq.fleet.reports import Metrics, ModelMetrics, ModelState, ReleaseState, State, Status
+from edgeq.fleet.wire import Document
 
 REPORTS = ("status", "state", "metrics")
-_LISTED_READINGS = {
-    "thermal": ("celsius", "throttled"),
-    "battery": ("percent",),
-    "memory": ("available_bytes",),
-}
+NO_STATE, NO_METRICS = State(), Metrics()
+
+
+@dataclass
+class ListedModel(ModelState):
+    release: str | None = None
+    label: str | None = None
+    latency_ms: float | None = None
+    rate_hz: float | None = None
+    errors: int | None = None
+
+    def to_json(self) -> Document:
+        return {name: value for name, value in vars(self).items() if name != "wrong"}  # that is a trouble
 
 
 @dataclass
 class Device:
     id: str
-    status: Document = field(default_factory=dict)
-    state: Document = field(default_factory=dict)
-    metrics: Document = field(default_factory=dict)
+    status: Status = field(default_factory=Status)
+    state: State = field(default_factory=lambda: NO_STATE)
+    metrics: Metrics = field(default_factory=lambda: NO_METRICS)
     desired_revision: int = 0  # the operator's latest for it, where a view has looked that up
 
     @property
     def online(self) -> bool:
-        return self.status.get("online") is True
-
-    @property
-    def tags(self) -> list[str]:
-        return [tag for tag in dig(self.state, list, "tags") or [] if isinstance(tag, str)]
+        return self.status.online
 
     @property
     def celsius(self) -> float | None:
-        return dig(self.metrics, float, "snapshot", "thermal", "celsius")
+        return self.metrics.snapshot.thermal.celsius
 
     @property
     def battery_percent(self) -> float | None:
-        return dig(self.metrics, float, "snapshot", "battery", "percent")
-
-    @property
-    def revision(self) -> int:
-        return dig(self.state, int, "revision") or 0
-
-    @property
-    def protocol(self) -> int:
-        return dig(self.state, int, "protocol") or 1
+        return self.metrics.snapshot.battery.percent
 
     @property
     def taken_revision(self) -> int:
         """The device has this one, though a release of it may still be on its way."""
-        return max(self.revision, dig(self.state, int, "settings_revision") or 0)
+        return max(self.state.revision, self.state.settings_revision)
 
-    @property
-    def disk_problem(self) -> str | None:
-        return dig(self.state, str, "disk_problem")
-
-    def release_status(self, identity: str) -> str | None:
-        return dig(self.state, str, "releases", identity, "status")
+    def release(self, identity: str) -> ReleaseState:
+        return self.state.releases.get(identity) or ReleaseState()
 
     @property
     def differences(self) -> list[str]:
@@ -72,100 +64,65 @@ class Device:
                 if self.online
                 else "Changes wait for its return."
             )
-        for identity in dig(self.state, list, "desired_releases") or []:
-            record = dig(self.state, dict, "releases", str(identity))
-            if (status := dig(record, str, "status") or "waiting") not in RUNNING:
-                name, label, message = (dig(record, str, key) for key in ("name", "label", "message"))
-                found.append(f"{name or 'release'} {label or identity}: {status}. {message or ''}".strip())
-        return found + [str(why) for why in (dig(self.state, dict, "unmet_settings") or {}).values()]
+        for identity in self.state.desired_releases:
+            if (record := self.release(identity)).status not in RUNNING:
+                what = f"{record.name or 'release'} {record.label or identity}"
+                found.append(f"{what}: {record.status or 'waiting'}. {record.message}".strip())
+        return [*found, *self.state.unmet_settings.values()]
+
+    @property
+    def missing_models(self) -> list[str]:
+        """Those that were deployed to it, and that it does not run in any release."""
+        names = (self.release(identity).name for identity in self.state.desired_releases)
+        return [name for name in names if name and name not in self.state.models]
 
     @property
     def troubles(self) -> list[str]:
         """What is wrong on it, whatever is desired."""
-        found = [f"Its disk is {self.disk_problem}."] if self.disk_problem else []
+        found = [f"Its disk is {self.state.disk_problem}."] if self.state.disk_problem else []
+        found += [f"It has no model '{name}'." for name in self.missing_models]
         for name, model in self.models.items():
-            if model["unapplied"]:
-                found.append(f"{name} cannot switch to {model['unapplied']}.")
-            if model["errors"] and model["rate_hz"] is not None and model["latency_ms"] is None:
+            if model.unapplied:
+                found.append(f"{name} cannot switch to {model.unapplied}.")
+            if model.errors and model.rate_hz is not None and model.latency_ms is None:
                 found.append(f"The application's calls of {name} are failing.")
-            for finding in dig(self.state, list, "models", name, "wrong") or []:
-                found.append(f"{name}: {dig(finding, str, 'message')}")
-        for key, why in (dig(self.state, dict, "unmet_goals") or {}).items():
-            found.append(f"The goal '{key}' cannot be met. {why}")
-        return found
+            found += [f"{name}: {finding.message}" for finding in model.wrong]
+        goals = self.state.unmet_goals or {}
+        return found + [f"The goal '{key}' cannot be met. {why}" for key, why in goals.items()]
 
     @property
-    def rejected(self) -> dict[str, int]:
-        counts = dig(self.state, dict, "rejected") or {}
-        return {reason: dig(counts, int, reason) or 0 for reason in counts}
-
-    @property
-    def models(self) -> dict[str, Document]:
-        records = dig(self.state, dict, "releases") or {}
-        running = {
-            dig(each, str, "name"): key
-            for key, each in records.items()
-            if dig(each, str, "status") in RUNNING
-        }
+    def models(self) -> dict[str, ListedModel]:
+        running = {each.name: key for key, each in self.state.releases.items() if each.status in RUNNING}
         models = {}
-        for name, model in (dig(self.state, dict, "models") or {}).items():
-            figures, release = dig(self.metrics, dict, "models", name), running.get(name)
-            latency_ms, errors = dig(figures, float, "latency_ms"), dig(figures, int, "errors")
-            models[name] = {
-                **{key: dig(model, str, key) for key in ("sha256", "active", "pinned", "unapplied")},
-                "release": release,
-                "label": dig(records.get(release), str, "label"),
-                # The card's stands in where no application reports, but must not hide one that fails.
-                "latency_ms": latency_ms or (None if errors else dig(figures, float, "card_latency_ms")),
-                "rate_hz": dig(figures, float, "rate_hz"),
-                "errors": errors,
-            }
+        for name, model in self.state.models.items():
+            figures, listed = self.metrics.models.get(name) or ModelMetrics(), ListedModel(**vars(model))
+            listed.release, listed.label = running.get(name), self.release(running.get(name, "")).label
+            # The card's stands in where no application reports, but must not hide one that fails.
+            listed.latency_ms = figures.latency_ms or (None if figures.errors else figures.card_latency_ms)
+            listed.rate_hz, listed.errors = figures.rate_hz, figures.errors
+            models[name] = listed
         return models
-
-    def distrusts(self, keys: Sequence[str]) -> bool:
-        trusted = dig(self.state, list, "keys")
-        return trusted is not None and not any(key in trusted for key in keys)
 
     def to_json(self) -> Document:
         return {
             "id": self.id,
             "online": self.online,
-            "tags": self.tags,
-            "version": dig(self.state, str, "version"),
-            "profile": dig(self.state, str, "profile"),
-            "revision": self.revision,
-            "duplicate_id": self.state.get("duplicate_id") is True,
+            "tags": self.state.tags,
+            "version": self.state.version,
+            "profile": self.state.profile,
+            "revision": self.state.revision,
+            "duplicate_id": self.state.duplicate_id,
             "celsius": self.celsius,
             "battery_percent": self.battery_percent,
-            "disk_free_bytes": dig(self.metrics, int, "disk_free_bytes"),
-            "disk_problem": self.disk_problem,
+            "disk_free_bytes": self.metrics.disk_free_bytes,
+            "disk_problem": self.state.disk_problem,
             "differences": self.differences,
             "troubles": self.troubles,
-            "models": self.models,
+            "models": {name: model.to_json() for name, model in self.models.items()},
         }
 
 
-def drop_details(report: Document) -> None:
-    """Drop what no view of many devices shows: cards and detailed readings are most of the bytes."""
-    for model in (dig(report, dict, "models") or {}).values():
-        if isinstance(model, dict):
-            model.pop("variants", None)
-    report.pop("hardware", None)
-    if snapshot := dig(report, dict, "snapshot"):
-        report["snapshot"] = {
-            part: {key: values.get(key) for key in keys}
-            for part, keys in _LISTED_READINGS.items()
-            if isinstance(values := snapshot.get(part), dict)
-        }
-
-
-@dataclass(frozen=True)
-class Targets:
-    devices: list[str]
-    standing_tags: list[str] | None = None  # also for later devices with these tags; for all, if empty
-
-
-def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[str]) -> Targets:
+def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[str]) -> list[str]:
     """The named devices and those with any of the tags; with neither, all."""
     if not devices:
         raise InputError(
@@ -176,7 +133,12 @@ def select(devices: Mapping[str, Device], names: Sequence[str], tags: Sequence[s
             hint = suggest(name, sorted(devices)) if len(devices) <= 12 else "See 'edgeq fleet list'."
             raise InputError(f"No device is called '{name}'. {hint}")
     for tag in tags:
-        if not any(tag in device.tags for device in devices.values()):
+        if not any(tag in device.state.tags for device in devices.values()):
             raise InputError(f"No device has the tag '{tag}'. See 'edgeq fleet list'.")
-    chosen = {device.id for device in devices.values() if set(tags) & set(device.tags)}.union(names)
-    return Targets(sorted(chosen or devices), None if names and not tags else list(tags))
+    chosen = {device.id for device in devices.values() if set(tags) & set(device.state.tags)}.union(names)
+    return sorted(chosen or devices)
+
+
+def standing_tags(names: Sequence[str], tags: Sequence[str]) -> tuple[str, ...] | None:
+    """What is sent to tags, or to all, holds for later devices too."""
+    return None if names and not tags else tuple(tags)

@@ -18,7 +18,6 @@ import yaml
 
 from edgeq.errors import EdgeqError
 from edgeq.files import write_atomically
-from edgeq.fleet.actions import Document
 from edgeq.fleet.credentials import read_password
 from edgeq.fleet.operator.home import Home
 from edgeq.fleet.settings import Broker
@@ -49,6 +48,7 @@ def _acl(fleet: str) -> str:
     lines = [
         f"user {OPERATOR_USER}",
         f"topic readwrite {topic(fleet, '+', '#')}",
+        "topic write homeassistant/sensor/+/+/config",
         "",
         "# %u is the device's id.",
     ]
@@ -143,7 +143,7 @@ class Enrolment:
         self._add_user(config, device, {"device": device, "tags": tags, "trusted_keys": [public_key]})
         return config
 
-    def _add_user(self, config: Path, user: str, more: Document) -> None:
+    def _add_user(self, config: Path, user: str, more: dict[str, object]) -> None:
         section = {"broker": str(self._broker), "name": self._fleet, **more}
         section |= {"username": user, "password_file": "password"}
         _write_new(config.with_name("password"), _new_password())

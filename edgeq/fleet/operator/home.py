@@ -14,9 +14,12 @@ from pathlib import Path
 from edgeq.errors import InputError
 from edgeq.files import write_atomically
 from edgeq.fleet.credentials import read_secret
-from edgeq.fleet.operator.first_journal import derive_intents
-from edgeq.fleet.operator.journal import Change, Journal, open_journal
-from edgeq.fleet.signing import Signer
+from edgeq.fleet.operator.changes import Change, Plan
+from edgeq.fleet.operator.earlier_journals import upgrade
+from edgeq.fleet.operator.journal import Journal, open_journal
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.signing import Handover, Signer
+from edgeq.fleet.wire import Rejected, as_json
 from edgeq.store.locks import Busy
 
 HOME_VARIABLE = "EDGEQ_FLEET_HOME"
@@ -56,11 +59,8 @@ class Home:
             stored = json.loads(content)
             newer = stored["version"] > KEY_VERSION
             if not newer and len(seed := b64decode(stored["seed"], validate=True)) == 32:
-                handovers = [
-                    {k: each[k] for k in ("from", "to", "signature")} for each in stored["handovers"]
-                ]
-                return Signer(seed, tuple(handovers))
-        except (ValueError, KeyError, TypeError, RecursionError):
+                return Signer(seed, parse(tuple[Handover, ...], stored["handovers"]))
+        except (ValueError, KeyError, TypeError, RecursionError, Rejected):
             newer = False
         if newer:
             raise InputError(f"{self.key_file}: was written by a newer edgeq. Upgrade edgeq.")
@@ -72,10 +72,10 @@ class Home:
             "seed": b64encode(signer.seed).decode(),
             "handovers": signer.handovers,
         }
-        write_atomically(self.key_file, json.dumps(stored).encode() + b"\n", 0o600)
+        write_atomically(self.key_file, json.dumps(stored, default=as_json).encode() + b"\n", 0o600)
 
     def journal(self, fleet: str) -> AbstractContextManager[Journal]:
-        return open_journal(self.journal_file, fleet, derive_intents)
+        return open_journal(self.journal_file, fleet, upgrade)
 
     def exclusive(self) -> AbstractContextManager[None]:
         """For changing the key, which no other command may be signing with."""
@@ -86,16 +86,18 @@ class Home:
         """Around claiming devices for a change, and around adding or clearing files."""
         return _locked(self.path / "planning.lock", fcntl.LOCK_EX)
 
+    def require_idle(self, change: Change[Plan]) -> None:
+        with self.running(change):
+            pass
+
     @contextmanager
-    def running(self, change: Change) -> Iterator[None]:
+    def running(self, change: Change[Plan]) -> Iterator[None]:
         """One process to a change."""
-        path, complaint = (
-            self.path / f"{change.id}.lock",
-            f"'{change.summary}' is running in another process.",
-        )
+        path = self.path / f"{change.id}.lock"
+        complaint = f"'{change.summary}' is running in another process. Wait for it, or stop it with Ctrl-C."
         with (
             _locked(self.path / "lock", fcntl.LOCK_SH),
-            _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB, f"{complaint} Wait for it, or stop it with Ctrl-C."),
+            _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB, complaint),
         ):
             try:
                 yield

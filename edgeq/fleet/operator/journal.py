@@ -1,65 +1,46 @@
-"""Who changed what, each device's outcome, and what each should run. A change is written, then sent."""
+"""Who changed what, each device's outcome, and the table of targets. A change is written, then sent."""
 
 from __future__ import annotations
 
-import getpass
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from edgeq.errors import EdgeqError, InputError
-from edgeq.fleet.actions import Document
-from edgeq.fleet.orders import DesiredRelease
+from edgeq.fleet.operator.changes import Change, CommandPlan, Outcome, RolloutPlan
+from edgeq.fleet.operator.targets import Member, Table, Target
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.wire import Rejected, as_json
 
-VERSION = 2
+VERSION = 3
 KEPT_CHANGES = 100  # that are finished. What devices should run does not depend on them
 
+_PLANS = {"command": CommandPlan, "rollout": RolloutPlan}
 _TABLES = (
     "counter (only INTEGER PRIMARY KEY, value INTEGER NOT NULL)",
     "changes (id TEXT PRIMARY KEY, fleet TEXT, time INTEGER, who TEXT, key TEXT, kind TEXT, summary TEXT, "
     "status TEXT, plan TEXT)",
     "outcomes (change TEXT, device TEXT, outcome TEXT, PRIMARY KEY (change, device)) WITHOUT ROWID",
-    # Since version 2.
-    "intents (fleet TEXT, device TEXT, revision INTEGER, intent TEXT, PRIMARY KEY (fleet, device))",
-    "releases (id TEXT PRIMARY KEY, fleet TEXT, release TEXT)",
-    "standing (fleet TEXT PRIMARY KEY, orders TEXT)",
+    "targets (fleet TEXT PRIMARY KEY, targets TEXT, members TEXT)",
 )
-
-
-@dataclass
-class Change:
-    id: str
-    time: int
-    who: str
-    key: str
-    kind: str  # "command" or "rollout"
-    summary: str
-    status: str  # "running", "paused", "halting", "halted" or "done"
-    plan: Document
-
-    @property
-    def is_unfinished(self) -> bool:
-        return self.status in ("running", "paused", "halting")
-
-
-def new_change(kind: str, summary: str, key: str, plan: Document) -> Change:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = str(os.getuid())
-    who = f"{user}@{os.uname().nodename}"
-    return Change(os.urandom(6).hex(), round(time.time()), who, key, kind, summary, "running", plan)
+_DAMAGE = (sqlite3.Error, Rejected, json.JSONDecodeError)
+_dumps = json.JSONEncoder(default=as_json).encode
 
 
 class Journal:
     def __init__(self, database: sqlite3.Connection, fleet: str) -> None:
         self._database, self._fleet = database, fleet
-        self._releases: dict[str, DesiredRelease] = {}
+        self._last_read: tuple[list[Any], Table] = ([], Table([], {}))
+
+    def query(self, statement: str, *values: object) -> list[Any]:
+        """The statement's first parameter is the fleet."""
+        return self._database.execute(statement, (self._fleet, *values)).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -77,136 +58,132 @@ class Journal:
             self._database.execute("UPDATE counter SET value = max(value + 1, ?)", (time.time_ns() // 10**6,))
             return int(self._database.execute("SELECT value FROM counter").fetchone()[0])
 
-    def save(self, change: Change, outcomes: Mapping[str, Document]) -> None:
-        """The change and these of its outcomes, in one transaction."""
-        fixed = (change.id, self._fleet, change.time, change.who, change.key, change.kind, change.summary)
+    def save(self, change: Change[Any], outcomes: Mapping[str, Outcome]) -> None:
+        kind = "rollout" if isinstance(change.plan, RolloutPlan) else "command"
+        fixed = (change.id, change.time, change.who, change.key, kind, change.summary)
         with self.transaction():
-            self._database.execute(
-                "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            self.query(
+                "INSERT INTO changes VALUES (?2, ?1, ?3, ?4, ?5, ?6, ?7, ?8, ?9) "
                 "ON CONFLICT (id) DO UPDATE SET status = excluded.status, plan = excluded.plan",
-                (*fixed, change.status, json.dumps(change.plan)),
+                *(*fixed, change.status, _dumps(change.plan)),
             )
-            self._write_outcomes(change, outcomes)
+            self.save_outcomes(change, outcomes)
 
-    def save_outcomes(self, change: Change, outcomes: Mapping[str, Document]) -> None:
+    def save_outcomes(self, change: Change[Any], outcomes: Mapping[str, Outcome]) -> None:
+        rows = ((change.id, device, _dumps(outcome)) for device, outcome in outcomes.items())
         with self.transaction():
-            self._write_outcomes(change, outcomes)
+            self._database.executemany("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?)", rows)
 
-    def changes(self, kind: str | None = None) -> list[Change]:
-        """Oldest first."""
-        rows = self._database.execute(
-            "SELECT id, time, who, key, kind, summary, status, plan FROM changes "
-            "WHERE fleet = ? AND kind = coalesce(?, kind) ORDER BY rowid",
-            (self._fleet, kind),
+    def changes(self, identity: str | None = None) -> list[Change[Any]]:
+        """All of them, oldest first, or the one with this id."""
+        columns = "summary, key, kind, plan, status, id, time, who"
+        rows = self.query(
+            f"SELECT {columns} FROM changes WHERE fleet = ? AND id = coalesce(?, id) ORDER BY rowid", identity
         )
-        return [Change(a, b, c, d, e, f, status, json.loads(plan)) for a, b, c, d, e, f, status, plan in rows]
+        return [
+            Change(summary, key, parse(_PLANS[kind], json.loads(plan)), *rest)
+            for summary, key, kind, plan, *rest in rows
+        ]
 
-    def outcomes(self, change: Change) -> dict[str, Document]:
+    def unfinished_rollouts(self) -> list[Change[RolloutPlan]]:
+        return [each for each in self.changes() if each.is_unfinished and isinstance(each.plan, RolloutPlan)]
+
+    def outcomes(self, change: Change[Any]) -> dict[str, Outcome]:
         rows = self._database.execute("SELECT device, outcome FROM outcomes WHERE change = ?", (change.id,))
-        return {device: json.loads(outcome) for device, outcome in rows}
+        return {device: parse(Outcome, json.loads(outcome)) for device, outcome in rows}
 
-    def intent(self, device: str) -> Document | None:
-        query = "SELECT intent FROM intents WHERE fleet = ? AND device = ?"
-        row = self._database.execute(query, (self._fleet, device)).fetchone()
-        return json.loads(row[0]) if row else None
+    def table(self) -> Table:
+        if (rows := self.query("SELECT targets, members FROM targets WHERE fleet = ?")) != self._last_read[0]:
+            targets, members = map(json.loads, rows[0])
+            self._last_read = rows, Table(parse(list[Target], targets), parse(dict[str, Member], members))
+        return self._last_read[1]
 
-    def revisions(self) -> dict[str, int]:
-        """Of each device that has an intent."""
-        return dict(
-            self._database.execute("SELECT device, revision FROM intents WHERE fleet = ?", (self._fleet,))
-        )
+    def revise(self, before: Table, targets: Sequence[Target], news: Mapping[str, Member] = {}) -> int:
+        """Replace the table that this transaction read. Returns the new revision."""
+        after = before.revised(targets, news, revision := self.next_counter())
+        row = (_dumps(after.targets), _dumps(after.members))
+        self.query("INSERT OR REPLACE INTO targets VALUES (?, ?, ?)", *row)
+        self._last_read = [row], after
+        return revision
 
-    def save_intent(self, device: str, intent: Document) -> None:
-        row = (self._fleet, device, intent["revision"], json.dumps(intent))
-        self._database.execute("INSERT OR REPLACE INTO intents VALUES (?, ?, ?, ?)", row)
+    def enrol(self, members: Mapping[str, Member]) -> list[str]:
+        """Take note of these devices' tags. Returns those whose desired state has changed by that."""
+        with self.transaction():
+            if members.items() <= (table := self.table()).members.items():
+                return []
+            revision = self.revise(table, table.targets, members)
+            return [name for name, latest in self.table().revisions().items() if latest == revision]
 
     def forget(self, device: str) -> None:
-        """Drop its intent, and take it out of every change that could still be resumed."""
+        """Take it out of the table, and out of every change that could still be resumed."""
         with self.transaction():
-            self._database.execute(
-                "DELETE FROM intents WHERE fleet = ? AND device = ?", (self._fleet, device)
-            )
+            table = self.table()
+            others = {name: member for name, member in table.members.items() if name != device}
+            targets = [
+                replace(each, to=each.to - {device}, but=each.but - {device}) for each in table.targets
+            ]
+            self.revise(Table(targets, others), targets)
             for change in self.changes():
                 if change.is_unfinished and device in self.outcomes(change):
-                    self._write_outcomes(change, {device: {"status": "forgotten"}})
+                    self.save_outcomes(change, {device: Outcome("forgotten")})
 
-    def release(self, identity: str) -> DesiredRelease:
-        if identity not in self._releases:
-            row = self._database.execute("SELECT release FROM releases WHERE id = ?", (identity,)).fetchone()
-            self._releases[identity] = DesiredRelease.from_json(json.loads(row[0]))
-        return self._releases[identity]
-
-    def save_release(self, release: DesiredRelease) -> None:
-        row = (release.id, self._fleet, json.dumps(release.to_json()))
-        self._database.execute("INSERT OR REPLACE INTO releases VALUES (?, ?, ?)", row)
-
-    def standing_orders(self) -> list[Document]:
-        row = self._database.execute("SELECT orders FROM standing WHERE fleet = ?", (self._fleet,)).fetchone()
-        return list(json.loads(row[0])) if row else []
-
-    def save_standing_orders(self, orders: list[Document]) -> None:
-        self._database.execute(
-            "INSERT OR REPLACE INTO standing VALUES (?, ?)", (self._fleet, json.dumps(orders))
-        )
-
-    def keep_releases(self, wanted: Collection[str]) -> None:
+    def prune(self) -> set[Target]:
+        """Drop old changes, and the targets that no longer count. Returns those that do."""
         with self.transaction():
-            rows = self._database.execute(
-                "SELECT id FROM releases WHERE fleet = ?", (self._fleet,)
-            ).fetchall()
-            self._database.executemany(
-                "DELETE FROM releases WHERE id = ?", (row for row in rows if row[0] not in wanted)
-            )
-
-    def prune(self) -> None:
-        with self.transaction():
-            finished = [(change.id,) for change in self.changes() if not change.is_unfinished]
+            changes, table = self.changes(), self.table()
+            finished = [(change.id,) for change in changes if not change.is_unfinished]
             self._database.executemany("DELETE FROM outcomes WHERE change = ?", finished[:-KEPT_CHANGES])
             self._database.executemany("DELETE FROM changes WHERE id = ?", finished[:-KEPT_CHANGES])
-
-    def _write_outcomes(self, change: Change, outcomes: Mapping[str, Document]) -> None:
-        rows = ((change.id, device, json.dumps(outcome)) for device, outcome in outcomes.items())
-        self._database.executemany("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?)", rows)
+            # An unfinished change may yet be taken back, and what it has overruled then counts again.
+            unfinished = {change.id for change in changes if change.is_unfinished}
+            settled = Table([each for each in table.targets if each.id not in unfinished], table.members)
+            kept = table.in_use() | settled.in_use() | set(table.targets).difference(settled.targets)
+            releases = {target.id for target in kept if target.release}
+            targets = [target for target in table.targets if target in kept or target.withdrawn in releases]
+            if targets != table.targets:
+                self.revise(table, targets)
+        return kept
 
 
 @contextmanager
-def open_journal(path: Path, fleet: str, upgrade: Callable[[Journal], None]) -> Iterator[Journal]:
-    """`upgrade` fills in, for one fleet, what a journal of version 1 lacks."""
+def open_journal(path: Path, fleet: str, upgrade: Callable[[Journal, int], None]) -> Iterator[Journal]:
+    """`upgrade` fills one fleet's table from a journal of the given version."""
     os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
-    database = sqlite3.connect(path, timeout=30, isolation_level=None)
     try:
-        if _version(database) > VERSION:
-            raise InputError(f"{path}: was written by a newer edgeq. Upgrade edgeq.")
-        journal = Journal(database, fleet)
-        if _version(database) < VERSION:
-            with journal.transaction():
-                _bring_up_to_date(database, upgrade)
-        yield journal
-    except sqlite3.Error as error:
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
+            if _version(database) > VERSION:
+                raise InputError(f"{path}: was written by a newer edgeq. Upgrade edgeq.")
+            journal = Journal(database, fleet)
+            if _version(database) < VERSION:
+                with journal.transaction():
+                    _bring_up_to_date(database, upgrade)
+            yield journal
+    except _DAMAGE as error:
         raise EdgeqError(f"{path}: {error}. Check the free space, or restore it from a backup.") from error
-    finally:
-        database.close()
 
 
-def read_revisions(path: Path, fleet: str) -> dict[str, int] | None:
-    """For a view, which changes nothing. None where no journal can tell."""
+def read_revisions(path: Path, fleet: str) -> dict[str, int]:
+    """For a view, which changes nothing. Empty where no journal can tell."""
     uri = f"{path.absolute().as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, timeout=30, uri=True)) as database:
+    with suppress(*_DAMAGE), closing(sqlite3.connect(uri, timeout=30, uri=True)) as database:
         if _version(database) == VERSION:
-            return Journal(database, fleet).revisions()
-    return None
+            return Journal(database, fleet).table().revisions()
+    return {}
 
 
 def _version(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _bring_up_to_date(database: sqlite3.Connection, upgrade: Callable[[Journal], None]) -> None:
-    if _version(database) == VERSION:  # another process was first
+def _bring_up_to_date(database: sqlite3.Connection, upgrade: Callable[[Journal, int], None]) -> None:
+    if (version := _version(database)) == VERSION:  # another process was first
         return
     for table in _TABLES:
         database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
     database.execute("INSERT OR IGNORE INTO counter VALUES (1, 0)")
-    for (fleet,) in database.execute("SELECT DISTINCT fleet FROM changes").fetchall():
-        upgrade(Journal(database, fleet))
+    fleets = "SELECT fleet FROM changes" + (" UNION SELECT fleet FROM releases" if version == 2 else "")
+    for (fleet,) in set(database.execute(fleets)):
+        upgrade(Journal(database, fleet), version)
+    for table in ("intents", "releases", "standing"):
+        database.execute(f"DROP TABLE IF EXISTS {table}")
     database.execute(f"PRAGMA user_version = {VERSION}")

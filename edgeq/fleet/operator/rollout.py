@@ -1,6 +1,7 @@
 """A release sent in waves, and taken back when too many devices turn it down.
 
 Each step is journalled before it is sent and may be repeated, so running again is resuming.
+Another process may journal a halt at any moment, and no step is taken after that.
 """
 
 from __future__ import annotations
@@ -8,179 +9,168 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from edgeq.errors import EdgeqError
 from edgeq.fleet.link import LONGEST_RETRY_S
-from edgeq.fleet.operator.intents import Intent, revise
-from edgeq.fleet.operator.journal import Change
-from edgeq.fleet.operator.publishing import Publisher
-from edgeq.fleet.operator.rollout_plan import NOT_SENT, in_wave_order, wave_size
-from edgeq.fleet.operator.standing import StandingOrder, add_standing_order
-from edgeq.fleet.operator.tracking import FleetOperator, Tracker, reported_outcome
-from edgeq.fleet.orders import GIVEN_UP, PROFILE, RUNNING, DesiredRelease, Setting
+from edgeq.fleet.operator.changes import NOT_SENT, SENT, Outcome, RolloutPlan
+from edgeq.fleet.operator.outcomes import release_outcome, unchanged_models
+from edgeq.fleet.operator.rollout_plan import next_wave, wave_size
+from edgeq.fleet.operator.targets import Target, audience
+from edgeq.fleet.operator.tracking import Tracker
+from edgeq.fleet.orders import GIVEN_UP, PROFILE, REMOVAL, RUNNING, Setting
 
 
-class Rollout:
-    def __init__(self, operator: FleetOperator, change: Change) -> None:
-        self._operator, self._change, self._plan = operator, change, change.plan
-        self._release = DesiredRelease.from_json(change.plan["release"])
-        self._tracker, self._publisher = Tracker(operator, change), Publisher(operator)
-        self.outcomes = self._tracker.outcomes
-        operator.session.handlers["state"] = lambda device, state: self._read_state(device)
-        for device in self._reached():
-            self._read_state(device)
-
+class Rollout(Tracker[RolloutPlan]):
     def run(self) -> None:
         """Until it is done, halted, or paused for approval."""
-        change, plan = self._change, self._plan
-        while change.status == "running" and not plan["passed"]:
+        plan = self.plan
+        self.operator.catch_up()
+        while self.change.status == "running" and not plan.passed:
             if objection := self._await_wave():
                 self.halt(objection)
-            elif plan["wave"] >= len(plan["waves"]):
-                self._pass()
-            elif self._needs_approval():
-                change.status = "paused"
+            elif plan.wave >= len(plan.waves):
+                self._take("running", self._pass)
+            elif plan.pause and plan.wave > plan.approved_wave and self._waiting():
+                self._take("paused")
             else:
                 self._open_wave()
-        if change.status == "halting":
-            self._await_reverts()
-        self._publisher.catch_up()
-        self._publisher.publish_to_those_behind()
-        change.status = {"running": "done", "halting": "halted"}.get(change.status, change.status)
-        self._tracker.save()
-        self._publisher.tidy()
-        del self._operator.session.handlers["state"]
+        self.operator.catch_up()
+        self.operator.publish_to_those_behind()
+        if self.change.status == "running":
+            self._take("done")
+        if self.change.status == "halting":
+            self.await_reverts()
+        self.operator.tidy()
 
     def approve(self) -> None:
-        self._change.status, self._plan["approved_wave"] = "running", self._plan["wave"]
-        self._tracker.save()
+        self.plan.approved_wave = self.plan.wave
+        self._take("running")
 
     def halt(self, reason: str) -> None:
-        self._change.status, self._plan["reason"] = "halting", reason
-        self._revise(
-            self._reached(), lambda _, intent: intent.withdrawing(self._release.name, self._release.id)
+        self._take("halting", lambda: self._withdraw(reason))
+
+    def await_reverts(self) -> None:
+        reached, deadline_s = self._reached(), time.monotonic() + self.plan.timeout_s
+
+        def is_pending(name: str) -> bool:
+            return self.device(name).state.revision < self.plan.revision and self.status(name) not in GIVEN_UP
+
+        def give_up() -> bool:  # the halt is retained for those that are off
+            is_waiting = any(self.device(name).online for name in filter(is_pending, reached))
+            return not is_waiting or time.monotonic() > deadline_s
+
+        self.ask(reached)
+        self.ask_until_done("reverting", reached, is_pending, give_up)
+        self.change.status = "halted"
+        self.save()
+
+    def ask(self, devices: Sequence[str]) -> None:
+        self.operator.publish(devices)
+        missing = [
+            path for blob, path in self.operator.uploads.missing.items() if blob in self.plan.release.blobs
+        ]
+        if missing and not self._is_halted():
+            raise EdgeqError(f"{missing[0]}: is missing or damaged. Copy the original file there.")
+
+    def read_state(self, name: str) -> None:
+        known, reported = (
+            self.outcomes.get(name),
+            release_outcome(self.plan, self.device(name), self.change.id),
         )
+        if known and known.wave and reported and reported.status != known.status:
+            self.note(name, replace(reported, wave=known.wave))
+
+    def _is_halted(self) -> bool:
+        """By this process or by another."""
+        (stored,) = self.journal.changes(self.change.id)
+        if stored.plan.reason and not self.plan.reason:
+            self.change.status = "halting"
+            vars(self.plan).update(vars(stored.plan))
+        return bool(self.plan.reason)
+
+    def _take(self, status: str, step: Callable[[], None] = lambda: None) -> None:
+        with self.journal.transaction():
+            if not self._is_halted():
+                step()
+                self.change.status = status
+                self.save()
 
     def _reached(self) -> list[str]:
-        return [device for device, outcome in self.outcomes.items() if "wave" in outcome]
+        return [name for name, outcome in self.outcomes.items() if outcome.wave]
 
-    def _unreached(self) -> list[str]:
-        return [device for device, outcome in self.outcomes.items() if outcome["status"] == NOT_SENT]
+    def _waiting(self) -> list[str]:
+        return [name for name in self.having(NOT_SENT) if self.device(name).online]
 
-    def _status(self, device: str) -> str:
-        return str(self.outcomes[device]["status"])
-
-    def _read_state(self, device: str) -> None:
-        known = self.outcomes.get(device, {})
-        reported = reported_outcome(self._change, self._operator.device(device))
-        if "wave" in known and reported and reported["status"] != known["status"]:
-            self._tracker.note(device, known | reported)
-
-    def _revise(self, devices: Sequence[str], edit: Callable[[str, Intent], Intent]) -> None:
-        with self._operator.journal.transaction():
-            self._plan["revision"] = revise(self._operator.journal, devices, edit)
-            self._tracker.save()
-
-    def _deploying(self, name: str, intent: Intent) -> Intent:
-        device, model = self._operator.device(name), self._release.name
-        was_turned_down = device.release_status(intent.release_of(model) or "") in GIVEN_UP
-        # A device that is off may still report a release that has been withdrawn since.
-        is_leaving = any(device.release_status(each) in ("switching", *RUNNING) for each in intent.withdrawn)
-        return intent.deploying(self._release, model in device.models and not is_leaving, was_turned_down)
+    def _withdraw(self, reason: str) -> None:
+        table, release = self.journal.table(), self.plan.release
+        to = frozenset(key for target in table.targets if target.id == release.id for key in target.to)
+        withdrawal = Target(to, release.name, withdrawn=release.id)
+        self.plan.reason = reason
+        self.plan.same_model = unchanged_models(table, release.name, map(self.device, self._reached()))
+        self.plan.revision = self.journal.revise(table, [*table.targets, withdrawal])
 
     def _extend_to(self, devices: Sequence[str]) -> None:
-        self._plan["wave"] += 1
-        for device in devices:
-            self._tracker.note(device, {"status": "sent", "wave": self._plan["wave"]})
-        self._revise(devices, self._deploying)
-
-    def _needs_approval(self) -> bool:
-        plan = self._plan
-        is_waiting = any(self._operator.device(device).online for device in self._unreached())
-        return bool(plan.get("pause") and is_waiting and plan["wave"] > plan.get("approved_wave", 0))
+        """A device's way back is what it runs: never a release that it gave up, but maybe its own model."""
+        table, model, owners = self.journal.table(), self.plan.release.name, set()
+        given_up: dict[str, set[str]] = {}
+        self.plan.wave += 1
+        for name in devices:
+            self.note(name, Outcome(SENT, self.plan.wave))
+            device, share = self.device(name), table.share(name)
+            if (release := share.release_of(model)) and device.release(release.id).status in GIVEN_UP:
+                given_up.setdefault(release.id, set()).add(name)
+            # A device that is off may still report a model that has been withdrawn or removed since.
+            withdrawn = {device.release(each).status for each in share.desired.withdrawn}
+            is_leaving = withdrawn & {"switching", *RUNNING} or (REMOVAL, model) in share.settings
+            if model in device.state.models and not share.releases.get(model) and not is_leaving:
+                owners.add(name)
+        added = [Target(frozenset(names), model, withdrawn=identity) for identity, names in given_up.items()]
+        added += [Target(frozenset(owners), model), Target(frozenset(devices), model, self.plan.release)]
+        self.plan.revision = self.journal.revise(table, [*table.targets, *added])
 
     def _open_wave(self) -> None:
-        percent, unreached = self._plan["waves"][self._plan["wave"]], self._unreached()
-        reached = len(self._reached())
-        wanted = min(wave_size(percent, self._plan["online"], reached), len(unreached))
+        plan, reached = self.plan, len(self._reached())
+        wanted = min(wave_size(plan.waves[plan.wave], plan.online, reached), len(self.having(NOT_SENT)))
         # After an outage the devices are still on their way back, and an empty wave would prove nothing.
-        deadline_s = time.monotonic() + min(self._plan["timeout_s"], LONGEST_RETRY_S)
-        while len(online := [d for d in unreached if self._operator.device(d).online]) < wanted:
-            if time.monotonic() >= deadline_s:
-                break
-            self._operator.session.wait(0.25)
-        online = in_wave_order(online, self._release)
-        self._extend_to(online if percent == 100 else online[:wanted])
+        deadline_s = time.monotonic() + min(plan.timeout_s, LONGEST_RETRY_S)
+        while len(self._waiting()) < wanted and time.monotonic() < deadline_s and not self._is_halted():
+            self.operator.session.wait(0.25)
+        self._take("running", lambda: self._extend_to(next_wave(plan, self._waiting(), reached)))
 
     def _pass(self) -> None:
         """Devices that are off converge when they return. The profile comes last, so no halt must undo it."""
-        journal, plan, release = self._operator.journal, self._plan, self._release
-        with journal.transaction():
-            plan["passed"] = True
-            self._extend_to(self._unreached())
-            tags = plan.get("standing_tags")
-            if tags is not None:
-                add_standing_order(journal, StandingOrder(plan["revision"], tags, release.name, release.id))
-            if plan["profile"]:
-                profile = Setting(release.id, PROFILE, None, plan["profile"], plan.get("profile_document"))
-                self._revise(self._reached(), lambda _, intent: intent.with_setting(profile))
-                if tags is not None:
-                    add_standing_order(journal, StandingOrder(plan["revision"], tags, None, setting=profile))
-
-    def _publish(self, devices: Sequence[str]) -> None:
-        self._publisher.publish(devices)
-        own = {blob.file_name for blob in self._release.blobs}
-        missing = [path for path in self._publisher.missing_files if path.name in own]
-        if missing and self._change.status == "running":
-            raise EdgeqError(f"{missing[0]}: is missing or damaged. Copy the original file there.")
+        plan, release = self.plan, self.plan.release
+        plan.passed = True
+        self._extend_to(self.having(NOT_SENT))
+        # One target takes the place of the waves', and holds for later devices too.
+        table = self.journal.table()
+        target = table.addressed(Target(audience(plan.standing_tags), release.name, release), self._reached())
+        targets = [*(each for each in table.targets if each.id != release.id), target]
+        if plan.profile:
+            profile = Setting(release.id, PROFILE, None, plan.profile, plan.profile_document)
+            targets.append(Target(target.to, None, setting=profile))
+        self.journal.revise(table, targets)
 
     def _await_wave(self) -> str | None:
         """Why the rollout must halt, if it must."""
-        wave, reached, probation = self._plan["wave"], self._reached(), self._release.probation
-        allowed = math.floor(self._plan["max_failures"] * len(reached) + 1e-9)
-        deadline_s = time.monotonic() + self._plan["timeout_s"]
+        wave, reached, probation = self.plan.wave, self._reached(), self.plan.release.probation
+        allowed = math.floor(self.plan.max_failures * len(reached) + 1e-9)
+        deadline_s = time.monotonic() + self.plan.timeout_s
 
-        def is_pending(device: str) -> bool:
-            return self._status(device) not in ("live", *GIVEN_UP)
+        def is_pending(name: str) -> bool:
+            return self.status(name) not in ("live", *GIVEN_UP)
 
-        def is_out_of_time() -> bool:
-            late_s = time.monotonic() - deadline_s
-            if probation and 0 < late_s < probation.seconds:
-                return not any(self._status(device) == "probation" for device in reached)
-            return bool(late_s > 0)
+        def give_up() -> bool:
+            grace_s = probation.seconds if probation and self.having("probation") else 0
+            is_late = time.monotonic() > deadline_s + grace_s
+            return is_late or len(self.having(*GIVEN_UP)) > allowed or self._is_halted()
 
-        def failed() -> list[str]:
-            return [device for device in reached if self._status(device) in GIVEN_UP]
-
-        self._tracker.ask_until_done(
-            f"wave {wave} of {len(self._plan['waves'])}",
-            [device for device in reached if self.outcomes[device]["wave"] == wave],
-            is_pending,
-            self._publish,
-            lambda: len(failed()) > allowed or is_out_of_time(),
-            self._is_at_work,
-        )
-        against = failed() if len(failed()) > allowed else failed() + list(filter(is_pending, reached))
-        if len(against) > allowed or (against and len(against) == len(reached)):
-            cause = self.outcomes[against[0]].get("message") or "It did not finish in time."
+        latest = [name for name in reached if self.outcomes[name].wave == wave]
+        self.ask_until_done(f"wave {wave} of {len(self.plan.waves)}", latest, is_pending, give_up)
+        if len(against := self.having(*GIVEN_UP)) <= allowed:
+            against += filter(is_pending, reached)
+        if len(against) > allowed:
+            cause = self.outcomes[against[0]].message or "It did not finish in time."
             return f"{len(against)} of {len(reached)} devices failed by wave {wave}. {against[0]}: {cause}"
         return "No device was online to try it." if wave and not reached else None
-
-    def _is_at_work(self, name: str) -> bool:
-        device = self._operator.device(name)
-        return device.online and device.release_status(self._release.id) is not None
-
-    def _await_reverts(self) -> None:
-        reached = self._reached()
-        deadline_s = time.monotonic() + self._plan["timeout_s"]
-
-        def is_pending(device: str) -> bool:
-            has_taken_halt = self._operator.device(device).revision >= self._plan["revision"]
-            return not has_taken_halt and self._status(device) not in GIVEN_UP
-
-        def give_up() -> bool:  # the halt is retained for those that are off
-            waiting = any(self._operator.device(device).online for device in filter(is_pending, reached))
-            return not waiting or time.monotonic() > deadline_s
-
-        self._publish(reached)
-        self._tracker.ask_until_done("reverting", reached, is_pending, self._publish, give_up)

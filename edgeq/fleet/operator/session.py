@@ -6,16 +6,18 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgeq.errors import EdgeqError
-from edgeq.fleet.actions import Document
 from edgeq.fleet.credentials import load_credentials
 from edgeq.fleet.link import Link
 from edgeq.fleet.loop import Loop
-from edgeq.fleet.operator.devices import REPORTS, Device, drop_details
+from edgeq.fleet.operator.devices import NO_METRICS, NO_STATE, REPORTS, Device
+from edgeq.fleet.parsing import parse
+from edgeq.fleet.reports import Answer, Metrics, State, Status
 from edgeq.fleet.settings import FleetSettings
-from edgeq.fleet.wire import Rejected, decode, is_name, split_topic, topic
+from edgeq.fleet.signing import Envelope
+from edgeq.fleet.wire import Chunk, Document, Rejected, decode, is_name, split_topic, topic
 
 CONNECT_S = 15.0
 OUTAGE_S = 300.0  # how long work in progress waits for a broker that went away
@@ -24,7 +26,14 @@ STALL_S = 30.0
 WINDOW_MESSAGES = 200
 WINDOW_BYTES = 1_000_000
 
-Handler = Callable[[str, Document], None]
+TYPES = {
+    "status": Status,
+    "state": State,
+    "metrics": Metrics,
+    "result": Answer,
+    "blob": Chunk,
+    "desired": Envelope,
+}
 
 
 class Message(NamedTuple):
@@ -41,7 +50,8 @@ class BrokerSession:
     ) -> None:
         self.fleet = settings.name
         self.devices: dict[str, Device] = {}
-        self.handlers: dict[str, Handler] = {}  # by kind of message
+        self.handlers: dict[str, Callable[[str, Any], None]] = {}  # each takes a device and its kind's type
+        self.in_full: dict[str, Document] = {}  # by kind, the last messages of the `only` device
         self.connections = 0
         self.loop = Loop()
         self.link = Link(
@@ -67,10 +77,9 @@ class BrokerSession:
             raise EdgeqError(problem)
         link.quiet = False
         # All that is left of a device that was forgotten while it was connected is its will.
-        for name in [
-            name for name, each in self.devices.items() if not (each.online or each.state or each.metrics)
-        ]:
-            del self.devices[name]
+        for name, device in list(self.devices.items()):
+            if not device.online and device.state is NO_STATE and device.metrics is NO_METRICS:
+                del self.devices[name]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -141,20 +150,20 @@ class BrokerSession:
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         self._retained += retained
         name, kind = split_topic(topic)
-        if not is_name(name):
+        if not is_name(name) or kind not in TYPES:
             return
         if not payload and kind == "status":  # the device was forgotten
             self.devices.pop(name, None)
         try:
-            document = decode(payload)
+            message: object = parse(TYPES[kind], document := decode(payload), lenient=True)
         except Rejected:
             return
+        if self._keeps_detail:
+            self.in_full[kind] = document
         if kind in REPORTS:
-            if not self._keeps_detail:
-                drop_details(document)
-            setattr(self.devices.get(name) or self.devices.setdefault(name, Device(name)), kind, document)
+            setattr(self.devices.get(name) or self.devices.setdefault(name, Device(name)), kind, message)
         if kind in self.handlers:
-            self.handlers[kind](name, document)
+            self.handlers[kind](name, message)
 
     def _on_barrier(self) -> None:
         self._caught_up = True

@@ -24,7 +24,7 @@ def unpin(counter, **more):
 
 def desiring(model, revision=1):
     blob = Blob(sha256_of(model), model.stat().st_size, ".tflite")
-    return Desired(revision, (DesiredRelease("r1", "meter", blob, None, Gates()),)).to_json()
+    return vars(Desired(revision, (DesiredRelease("r1", "meter", blob, None, Gates()),)))
 
 
 def chunk(model, index, content=None):
@@ -39,7 +39,7 @@ def chunk_topic(model, index):
 def test_bad_messages_change_nothing_are_counted_and_leave_the_device_obeying(site):
     device, wire = site.device("pi-1"), site.broker.subscribe(TOPIC + "result")
     wire.publish(TOPIC + "cmd", taken := site.order("pi-1", "cmd", **unpin(10)))
-    site.wait_device("pi-1", lambda reported: reported.state["commands"] == {"c10": "done"})
+    site.wait_device("pi-1", lambda reported: reported.state.commands == {"c10": "done"})
     ledger = (device.folder / "fleet/ledger.json").read_bytes()
     good = site.order("pi-1", "cmd", **unpin(11))
     stranger = Signer(bytes(32))
@@ -76,7 +76,7 @@ def test_bad_messages_change_nothing_are_counted_and_leave_the_device_obeying(si
             wire.publish(TOPIC + "cmd", payload)
     wire.publish(TOPIC + "blob", encode({"sha256": "0" * 64, "index": 0, "data": ""}))
     counts = {reason: len(payloads) for reason, payloads in bad.items()} | {"unasked": 1}
-    site.wait_device("pi-1", lambda reported: reported.rejected == counts)
+    site.wait_device("pi-1", lambda reported: reported.state.rejected == counts)
     assert len(device.log()) == 1 and (device.folder / "fleet/ledger.json").read_bytes() == ledger
     wire.publish(TOPIC + "cmd", good)
     wait_for(lambda: len(device.log()) == 2)
@@ -93,7 +93,7 @@ def test_a_huge_message_is_not_held_in_memory(site):
         pytest.skip("reads /proc")
     before = peak_bytes()
     site.broker.subscribe("none").publish(TOPIC + "cmd", bytes(30_000_000))
-    site.wait_device("pi-1", lambda reported: reported.rejected == {"oversized": 1})
+    site.wait_device("pi-1", lambda reported: reported.state.rejected == {"oversized": 1})
     assert peak_bytes() - before < 5_000_000
 
 
@@ -104,7 +104,7 @@ def test_mangled_orders_are_all_refused_or_slowed_and_none_is_run(site):
     for _ in range(150):
         mangled = good | {chance.choice(["v", "key", "order", "signature"]): chance.choice(odd)}
         wire.publish(TOPIC + chance.choice(["cmd", "desired", "blob"]), json.dumps(mangled).encode())
-    site.wait_device("pi-1", lambda reported: sum(reported.rejected.values()) == 150)
+    site.wait_device("pi-1", lambda reported: sum(reported.state.rejected.values()) == 150)
     assert not device.log()
 
 
@@ -112,7 +112,7 @@ def test_with_no_key_a_device_reports_and_obeys_nothing(site):
     device = site.device("pi-1", trusted_keys=())
     site.broker.subscribe("none").publish(TOPIC + "cmd", site.order("pi-1", "cmd", **unpin(1)))
     site.wait_device(
-        "pi-1", lambda reported: reported.rejected == {"untrusted": 1} and reported.celsius == 40
+        "pi-1", lambda reported: reported.state.rejected == {"untrusted": 1} and reported.celsius == 40
     )
     assert not device.log()
 
@@ -120,14 +120,14 @@ def test_with_no_key_a_device_reports_and_obeys_nothing(site):
 def test_replays_are_refused_after_a_restart_and_after_the_ledger_rots(site):
     device, wire = site.device("pi-1"), site.broker.subscribe("none")
     wire.publish(TOPIC + "cmd", command := site.order("pi-1", "cmd", **unpin(5)))
-    site.wait_device("pi-1", lambda reported: reported.state["commands"] == {"c5": "done"})
+    site.wait_device("pi-1", lambda reported: reported.state.commands == {"c5": "done"})
     ledger = device.folder / "fleet/ledger.json"
     for damage in (b'"counter": 5', b'"counter": 1'):
         device.stop()
         ledger.write_bytes(ledger.read_bytes().replace(b'"counter": 5', damage))
         device = site.device("pi-1")
         wire.publish(TOPIC + "cmd", command)
-        site.wait_device("pi-1", lambda reported: reported.rejected == {"replayed": 1})
+        site.wait_device("pi-1", lambda reported: reported.state.rejected == {"replayed": 1})
     assert len(device.log()) == 1
     assert site.fleet("send", "probe", "--all").code == 0
 
@@ -150,10 +150,10 @@ def test_a_command_that_cannot_be_recorded_is_not_run(site):
 
 def test_an_older_desired_state_is_refused(site, tmp_path):
     device, wire = site.device("pi-1"), site.broker.subscribe("none")
-    wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **Desired(7).to_json()))
+    wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **vars(Desired(7))))
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(write_model(tmp_path / "m"), 6)))
-    reported = site.wait_device("pi-1", lambda reported: reported.rejected == {"replayed": 1})
-    assert (reported.revision, reported.state["releases"], device.log()) == (7, {}, [])
+    reported = site.wait_device("pi-1", lambda reported: reported.state.rejected == {"replayed": 1})
+    assert (reported.state.revision, reported.state.releases, device.log()) == (7, {}, [])
 
 
 def test_a_transfer_resumes_after_a_kill_without_the_chunks_it_had(site, tmp_path):
@@ -178,8 +178,8 @@ def test_a_file_with_the_wrong_hash_is_never_staged(site, tmp_path):
     model, device, wire = write_model(tmp_path / "m"), site.device("pi-1"), site.broker.subscribe("none")
     wire.publish(chunk_topic(model, 0), chunk(model, 0, model.read_bytes()[::-1]), retain=True)
     wire.publish(TOPIC + "desired", site.order("pi-1", "desired", **desiring(model)))
-    release = site.wait_device("pi-1", lambda reported: reported.revision).state["releases"]["r1"]
-    assert release["status"] == "failed" and "damaged" in release["message"] and not device.log()
+    release = site.wait_device("pi-1", lambda reported: reported.state.revision).state.releases["r1"]
+    assert release.status == "failed" and "damaged" in release.message and not device.log()
 
 
 def test_a_transfer_that_would_fill_the_disk_is_refused(site, tmp_path, monkeypatch):
@@ -188,7 +188,7 @@ def test_a_transfer_that_would_fill_the_disk_is_refused(site, tmp_path, monkeypa
     order = site.order("pi-1", "desired", **desiring(write_model(tmp_path / "m")))
     site.broker.subscribe("none").publish(TOPIC + "desired", order)
     assert (
-        "is free" in site.wait_device("pi-1", lambda seen: seen.revision).state["releases"]["r1"]["message"]
+        "is free" in site.wait_device("pi-1", lambda seen: seen.state.revision).state.releases["r1"].message
     )
 
 
@@ -198,6 +198,6 @@ def test_orders_past_the_rate_limit_are_dropped_unread(site, monkeypatch):
     device, wire = site.device("pi-1"), site.broker.subscribe("none")
     for counter in range(1, 6):
         wire.publish(TOPIC + "cmd", site.order("pi-1", "cmd", **unpin(counter)))
-    reported = site.wait_device("pi-1", lambda reported: reported.rejected == {"too_fast": 3})
-    assert set(reported.state["commands"]) == {"c1", "c2"}
+    reported = site.wait_device("pi-1", lambda reported: reported.state.rejected == {"too_fast": 3})
+    assert set(reported.state.commands) == {"c1", "c2"}
     wait_for(lambda: len(device.log()) == 2)

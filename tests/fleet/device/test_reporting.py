@@ -6,6 +6,7 @@ from edgeq.fleet.device import outbox
 from edgeq.fleet.device.home_assistant import discovery
 from edgeq.fleet.device.outbox import Outbox
 from edgeq.fleet.device.report_filter import MetricsFilter, downsample, without_readings
+from edgeq.fleet.reports import ModelState, State
 from edgeq.fleet.settings import FleetSettings
 from edgeq.fleet.wire import decode, encode
 from tests.broker import wait_for
@@ -74,7 +75,35 @@ def test_home_assistant_is_told_of_each_sensor_and_of_a_removed_model(site):
     assert len({json.loads(payload)["unique_id"] for _, payload in heard.messages if payload}) == 5
 
 
+def retained_sensors(site):
+    heard = site.broker.subscribe("homeassistant/#")
+    heard.publish("homeassistant/end", b"{}")
+    wait_for(lambda: heard.documents("end"))
+    return {sensor["name"]: sensor["unique_id"] for sensor in heard.documents("config")}
+
+
+def test_home_assistant_tells_alike_names_apart_and_loses_what_went_while_the_device_was_off(site):
+    device = site.device("pi-1", home_assistant=True)
+    device.node.state({"models": {"a.b": {}}})
+    first = wait_for(lambda: retained_sensors(site).get("a.b latency"))
+    device.node.state({"models": {"a-b": {}, "a.b": {}}})
+    wait_for(lambda: len(set(retained_sensors(site).values())) == 7)
+    assert retained_sensors(site)["a.b latency"] == first
+    device.stop()
+    device = site.device("pi-1", home_assistant=True)  # it has no model now
+    wait_for(lambda: set(retained_sensors(site)) == {"temperature", "battery", "memory"})
+    device.stop()
+    site.device("pi-1")
+    wait_for(lambda: not retained_sensors(site))
+
+
+def test_home_assistant_loses_a_forgotten_device(site):
+    site.device("pi-1", home_assistant=True).stop()
+    assert retained_sensors(site) and site.fleet("forget", "pi-1").code == 0
+    assert not retained_sensors(site)
+
+
 def test_the_discovery_messages_are_those_that_home_assistant_2026_2_took():
     taken = json.loads((Path(__file__).parents[1] / "stored_v1/home-assistant.json").read_text())
-    messages = discovery(FleetSettings((), "pi-1"), {"version": "0.1.0", "models": {"meter.v2": {}}})
+    messages = discovery(FleetSettings((), "pi-1"), State("0.1.0", models={"meter.v2": ModelState()}), {})
     assert {topic: json.loads(payload) for topic, payload in messages.items()} == taken

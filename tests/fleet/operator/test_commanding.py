@@ -116,5 +116,5 @@ def test_a_rotated_key_is_followed_even_by_a_device_that_was_off(site):
     ran = site.fleet("send", "remove", "meter", "--all", "--timeout", "0.1", "--json")
     assert "does not trust" in ran.json["devices"]["present"]["message"]
     for name, device in {"present": present, "absent": absent}.items():
-        site.wait_device(name, lambda reported: reported.rejected.get("untrusted"))
+        site.wait_device(name, lambda reported: reported.state.rejected.get("untrusted"))
         assert not device.log("remove")

@@ -73,6 +73,21 @@ def test_a_model_that_misses_a_gate_stops_at_the_first_wave(site, old, tmp_path,
     assert live(devices) == {sha256_of(old)} and len(building(devices)) == 1
 
 
+def test_a_rollout_that_tolerates_every_failure_goes_on_after_one_of_one(site, tmp_path):
+    for name in ("pi-1", "pi-2"):
+        site.device(name)
+    ran = deploy(site, write_model(tmp_path / "bad.tflite", quality=0.5), "--max-failures", "100%")
+    assert (ran.json["status"], ran.json["counts"]) == ("done", {"rejected": 2})
+    assert "It has no model 'meter'" in site.fleet("list").out
+    assert 'edgeq_missing_models{device="pi-1",fleet="default"} 1.0' in site.fleet("prometheus").out
+
+
+def test_a_dry_run_warns_of_a_release_that_a_slow_link_cannot_carry_in_time(site, new):
+    site.device("pi-1")
+    assert "64 kbit/s" not in deploy(site, new, "--dry-run").err
+    assert "at 64 kbit/s, 700 kB takes about 2.1 min" in deploy(site, new, "--dry-run", "--timeout", "60").err
+
+
 def test_a_later_failure_reverts_the_devices_that_had_switched(site, old, new):
     good = [site.device(f"pi-{number}") for number in range(2)]
     deploy(site, old, "--waves", "100", "--device", "pi-0,pi-1")
@@ -92,7 +107,7 @@ def test_a_device_that_was_off_converges_alone_and_skips_a_halted_release(site, 
     assert deploy(site, new).json["counts"] == {"sent": 1, "live": 1}
     assert deploy(site, write_model(tmp_path / "bad.tflite", quality=0.5)).json["status"] == "halted"
     absent = site.device("absent")
-    site.wait_device("absent", lambda device: device.revision)
+    site.wait_device("absent", lambda device: device.state.revision)
     assert live([absent]) == {sha256_of(new)} and len(absent.log("stage")) == 1
     assert site.fleet("history", "--json").json["changes"][0]["counts"] == {"live": 2}
 
@@ -120,7 +135,7 @@ def test_a_device_that_dies_in_its_wave_halts_the_rollout_and_never_takes_the_re
     assert site.fleet("halt", "--json").json["status"] == "halted"
     device.hold.unlink()
     site.device_process("pi-1")
-    site.wait_device("pi-1", lambda reported: reported.revision)
+    site.wait_device("pi-1", lambda reported: reported.state.revision)
     assert not device.log("activate")
 
 
@@ -129,12 +144,12 @@ def test_a_wave_that_runs_out_of_time_halts(site, new):
     device.hold.touch()
     ran = deploy(site, new, "--timeout", "0.2")
     assert "did not finish in time" in ran.json["reason"]
-    site.wait_device("pi-1", lambda reported: reported.state["releases"])
+    site.wait_device("pi-1", lambda reported: reported.state.releases)
     wait_for(
         lambda: f'"withdrawn": ["{ran.json["id"]}"]' in (device.folder / "fleet/ledger.json").read_text()
     )
     device.hold.unlink()
-    site.wait_device("pi-1", lambda reported: reported.revision)
+    site.wait_device("pi-1", lambda reported: reported.state.revision)
     assert not device.log("activate")
 
 
@@ -178,14 +193,16 @@ def test_the_operator_serves_chunks_that_the_broker_does_not_retain(site, new, m
     assert live([device]) == {sha256_of(new)}
 
 
-def test_a_superseded_model_leaves_the_broker_and_is_kept_for_one_rollback(site, old, new, tmp_path):
+def test_a_superseded_model_stays_as_the_fallback_and_the_one_before_it_leaves_the_broker(
+    site, old, new, tmp_path
+):
     site.device("pi-1")
     deploy(site, write_model(tmp_path / "oldest.tflite", seed=3))
     deploy(site, old)
     deploy(site, new)
     chunks = site.broker.subscribe("edgeq/v1/default/_shelf/#")
-    wait_for(lambda: len(chunks.messages) >= 11)
-    assert {topic.split("/")[5] for topic, _ in chunks.messages} == {sha256_of(new)}
+    wait_for(lambda: len(chunks.messages) >= 12)
+    assert {topic.split("/")[5] for topic, _ in chunks.messages} == {sha256_of(old), sha256_of(new)}
     assert {path.stem for path in site.home.blobs.glob("*/*")} == {sha256_of(old), sha256_of(new)}
 
 
@@ -219,9 +236,9 @@ def test_a_build_that_the_daemons_own_stop_ends_is_taken_up_again(site, new):
 def test_a_device_that_is_ahead_of_this_operator_is_skipped_with_the_cause(site, new):
     for name in ("pi-1", "ahead"):
         site.device(name)
-    order = site.order("ahead", "desired", **Desired(2**52).to_json())
+    order = site.order("ahead", "desired", **vars(Desired(2**52)))
     site.broker.subscribe("none").publish("edgeq/v1/default/ahead/desired", order)
-    site.wait_device("ahead", lambda reported: reported.revision)
+    site.wait_device("ahead", lambda reported: reported.state.revision)
     assert "clock" in deploy(site, new).json["devices"]["ahead"]["message"]
 
 
