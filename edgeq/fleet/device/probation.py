@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import deque
 
 from edgeq.fleet.actions import Calls
@@ -63,5 +62,6 @@ class Watch:
     def _slowness(self) -> str | None:
         if not self._latencies_ms:
             return None
-        latency_ms = statistics.median(self._latencies_ms)
+        ranked = sorted(self._latencies_ms)  # importing `statistics` would cost the daemon half a megabyte
+        latency_ms = (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
         return latency_failure(latency_ms, self._gates, self._baseline.latency_ms, "in the application")
