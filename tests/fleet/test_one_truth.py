@@ -58,6 +58,7 @@ def test_a_rollback_on_the_device_holds_and_the_operator_sees_it(yard):
     assert box.runs() == yard.release(0) and not yard.listed()["a"]["differences"]
 
 
+@pytest.mark.slow
 def test_a_wiped_device_returns_unaided_to_the_release_that_it_had_fallen_back_to(yard):
     box = yard.box("a")
     yard.deploy(0)

@@ -1,7 +1,7 @@
 """Seeded sequences of orders and mishaps. At rest, each real daemon runs what it should, and says so.
 
 What it should run comes from a model of the manual's rules, which shares no code with the operator.
-`scripts/endure tests/fleet/test_sequences.py` runs 200 sequences.
+`scripts/endure tests/fleet/test_sequences.py` runs 200 sequences of each kind.
 """
 
 import os
@@ -19,6 +19,7 @@ from tests.endurance.scale import rounds
 
 STEPS = 10
 MISHAPS = 6
+QUICK_SEEDS = (2, 5)  # between them, a wipe follows a failed probation and a local rollback
 FRAGILE = 2
 PATIENCE_S = 60
 
@@ -283,7 +284,13 @@ class Mishaps:
         self.box.start()
 
 
-@pytest.mark.parametrize("seed", range(rounds(2, 0.002)))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(seed, marks=() if seed in QUICK_SEEDS else pytest.mark.slow)
+        for seed in range(rounds(8, 0.002))
+    ],
+)
 def test_at_rest_a_device_that_was_ever_given_a_good_release_has_one(yard, seed):
     mishaps = Mishaps(yard, seed)
     try:
