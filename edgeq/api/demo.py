@@ -132,7 +132,7 @@ def demo(
     by_night = replace(by_day, battery_last_for_s=None, battery_last_until_s=DAWN_S)
     return Demo(
         release.cards,
-        release.refused | failures,
+        release.why_absent | failures,
         BeforeAndAfter(FRAMES, len(wanted), same, cpu_s_alone, cpu_s, rung),
         simulate_cards(release.cards, by_day, "day"),
         simulate_cards(release.cards, by_night, "long-night"),

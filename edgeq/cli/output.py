@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from edgeq.progress import Progress
-from edgeq.terminal import printable as printable
+from edgeq.terminal import printable
 
 PIPE_WIDTH = 400
 FIRST_LINE_S, MOST_BETWEEN_LINES_S = 10.0, 60.0

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import re
 import sys
 from contextlib import suppress
 
@@ -12,24 +11,18 @@ from edgeq.api.fleet.viewing import watching
 from edgeq.cli.fleet.options import add_connection, fleet_keywords
 from edgeq.cli.options import argument
 from edgeq.cli.output import warn
-from edgeq.errors import EdgeqError, InputError
+from edgeq.errors import EdgeqError
 from edgeq.fleet.operator.prometheus import fleet_registry
+from edgeq.units import parse_address
 
 EXAMPLE = "edgeq fleet prometheus --listen 9477 --broker mqtt://localhost:1883"
-
-
-def _parse_address(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:(.*):)?(\d{1,5})", text)
-    if not match or int(match[2]) > 65535:
-        raise InputError(f"'{text[:40]}' is not an address. Write PORT or HOST:PORT.")
-    return (match[1] or "127.0.0.1").strip("[]"), int(match[2])
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--listen",
         metavar="[HOST:]PORT",
-        type=argument(_parse_address),
+        type=argument(parse_address),
         help="serve them, on loopback unless a host is named; otherwise print them once",
     )
     add_connection(parser, json=False)
