@@ -51,7 +51,7 @@ def idle(device, arguments):
         before = used()
         time.sleep(arguments.seconds)
         all_s, live_s, written = (now - then for now, then in zip(used(), before, strict=True))
-        report("idle daemon, connected: resident", f"{process.memory_info().rss / 1e6:.1f} MB", "under 35 MB")
+        report("idle daemon, connected: resident", f"{process.memory_info().rss / 1e6:.1f} MB", "30 MB")
         report("  of a core", f"{max(all_s, live_s) / arguments.seconds:.3%}", "under 0.2%")
         report("  written", f"{written} B, {len(device.files().items() ^ files.items())} files", "none")
 
