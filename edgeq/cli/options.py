@@ -76,14 +76,18 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
 def add_options(parser: argparse.ArgumentParser, group: type[Options]) -> None:
     for name, option in sorted(group.declared().items(), key=lambda pair: not pair[1].short_flag):
         flags = filter(None, (option.short_flag, flag_for(option.keyword or name)))
-        settings: dict[str, Any] = {"action": "store_true"}
-        if option.parse:
-            settings = {"type": _checking(option.parse), "metavar": option.metavar}
-            settings |= {
-                "nargs": "+" if option.several else None,
-                "action": "append" if option.repeated else None,
-            }
-        parser.add_argument(*flags, help=option.help.replace("%", "%%"), **settings)
+        text = option.help.replace("%", "%%")
+        if not option.parse:
+            parser.add_argument(*flags, help=text, action="store_true")
+            continue
+        parser.add_argument(
+            *flags,
+            help=text,
+            type=_checking(option.parse),
+            metavar=option.metavar,
+            nargs="+" if option.several else None,
+            action="append" if option.repeated else "store",
+        )
 
 
 def _checking(parse: Callable[[str], object]) -> Callable[[str], str]:

@@ -163,7 +163,7 @@ def find_dataset(path: Path) -> Dataset | None:
     if path.suffix.lower() == ".txt" and not path.is_dir():
         return _joined([path])
     if path.suffix.lower() == ".json" and not path.is_dir():
-        pictures = coco_pictures(path, read_coco(path))
+        pictures = coco_pictures(path, read_coco(path)["images"])
         return Dataset(tuple(pictures.values()), coco_file=path)
     if not path.is_dir():
         return None
@@ -238,14 +238,14 @@ def read_coco(path: Path) -> dict[str, Any]:
     return document
 
 
-def coco_pictures(path: Path, document: dict[str, Any]) -> dict[str, Path]:
+def coco_pictures(path: Path, images: list[object]) -> dict[str, Path]:
     """Each picture by its id. One that the file lists may be absent, as people keep only part of a set."""
     split = path.stem.rpartition("_")[2]
     near = (path.parent, path.parent.parent)
     folders = [base / name for base in near for name in ("", "images", f"images/{split}", split, "data")]
     folders = [folder for folder in folders if folder.is_dir()]
     pictures = {}
-    for number, entry in enumerate(document["images"], 1):
+    for number, entry in enumerate(images, 1):
         if not isinstance(entry, dict) or "id" not in entry or not isinstance(entry.get("file_name"), str):
             raise InputError(f"{path}, image {number}: has no 'id' or 'file_name'. Add it.")
         name = Path(entry["file_name"].replace("\\", "/"))

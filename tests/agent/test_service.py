@@ -38,6 +38,7 @@ def test_termux_gets_a_runit_service_and_a_boot_script(tmp_path, monkeypatch):
 
 
 def test_serve_gets_a_unit_of_its_own_with_the_same_sandbox(tmp_path, capsys):
+    pytest.importorskip("zmq")
     words = ["service", "install", "--init", "systemd", "--root", str(tmp_path), "--serve"]
     assert main([*words, "--frigate", "ipc:///tmp/cache/zmq_detector"]) == 2
     assert "ipc:///run/edgeq/frigate" in capsys.readouterr().err and not any(tmp_path.iterdir())

@@ -10,13 +10,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from jsonschema import Draft202012Validator
 
 from edgeq.runtime.interpreter import Session
 from edgeq.store.control import SOCKET, ask_daemon
 from edgeq.store.locks import holding
 from edgeq.store.store import Store
+from tests.broker import Broker
 from tests.client.programs import Host
 from tests.devices import eventually
+from tests.fleet.schemas import SCHEMAS
 from tests.stateful_models import running_sum_of_features
 from tests.tiny_models import images, save, write_classifier
 
@@ -293,6 +296,20 @@ def test_one_long_run_moves_to_a_rung_by_itself_and_outlives_its_daemon(host, mo
         eventually(lambda: not differs())
         program.communicate("")
     assert program.returncode == 0
+
+
+@pytest.mark.slow
+def test_a_found_model_shows_in_the_fleets_state_and_metrics(host, tmp_path):
+    with Broker(tmp_path) as broker:
+        messages = broker.subscribe()
+        with host.daemon("--broker", broker.url):
+            host.program(EACH_FRAME)
+            host.json("pin", "model", "source")  # a change of state sends the metrics at once
+            state = messages.wait("state", lambda each: "model" in each["models"])
+            metrics = messages.wait("metrics", lambda each: each["models"].get("model", {}).get("savings"))
+    assert metrics["models"]["model"]["savings"]["calls"] == 8
+    Draft202012Validator(SCHEMAS["state"]).validate(state)
+    Draft202012Validator(SCHEMAS["metrics"]).validate(metrics)
 
 
 @pytest.mark.slow

@@ -101,6 +101,10 @@ class ProgramRungs(DecidedRungs):
     def remember_pass(self, rung: Rung) -> None:
         self._remember(str(rung.sha256), PASSED)
 
+    def _load(self, active: Active, before_loading: Callable[[], None]) -> Rung:
+        self.is_refused = False
+        return super()._load(active, before_loading)
+
     def _rung_for(self, active: Active, release: Release | None, before_loading: Callable[[], None]) -> Rung:
         assert release
         own = Rung(
@@ -109,13 +113,11 @@ class ProgramRungs(DecidedRungs):
         if self.is_bypassed or active.sha256 == release.sha256:
             return own
         try:
-            rung = self._open(active, release, before_loading)
+            return self._open(active, release, before_loading)
         except Exception as error:
             log.warning("%s: %s does not load here: %r", self.name, active.rung, error)
             self.is_refused = True
             return own
-        self.is_refused = False
-        return rung
 
     def _open(self, active: Active, release: Release, before_loading: Callable[[], None]) -> Rung:
         """On the CPU, whatever back end was decided on."""

@@ -175,7 +175,7 @@ def read_voc(dataset: Dataset) -> BoxLabels:
 def read_coco_boxes(path: Path) -> BoxLabels:
     document = read_coco(path)
     pictures, entries = (
-        coco_pictures(path, document),
+        coco_pictures(path, document["images"]),
         {str(entry["id"]): entry for entry in document["images"]},
     )
     try:

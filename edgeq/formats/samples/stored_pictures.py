@@ -21,7 +21,7 @@ LAYOUT = "pictures_json"  # the UTF-8 bytes of {"version", "shape": of one sampl
 FILES, ENDS = "pictures", "picture_ends"  # the files' bytes in a row, and where each one ends
 LEVELS = "picture_levels"  # 256 rows, with a column for each channel
 DAMAGED = "its pictures are damaged, or from a later edgeq. Upgrade, or deploy it again."
-JPEG = {"format": "JPEG", "quality": 90, "subsampling": 0}
+JPEG_QUALITY = 90
 
 
 def picture_arrays(
@@ -37,8 +37,11 @@ def picture_arrays(
     files, ends = io.BytesIO(), []
     for pixels in pictures:
         image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        options: dict[str, Any] = JPEG if lossy and image.mode != "RGBA" else {"format": "PNG"}
-        image.save(file := io.BytesIO(), **options)
+        file = io.BytesIO()
+        if lossy and image.mode != "RGBA":
+            image.save(file, "JPEG", quality=JPEG_QUALITY, subsampling=0)
+        else:
+            image.save(file, "PNG")
         files.write(file.getvalue())
         ends.append(files.tell())
     layout = json.dumps({"version": VERSION, "shape": shape, "axis": axis}).encode()
