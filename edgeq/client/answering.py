@@ -98,7 +98,7 @@ class Answerer:
         if reuse and plan is Plan.BOTH:
             reuse.forget()
         began_cpu_s = time.thread_time() if reuse else 0.0
-        if reuse and (earlier := reuse.earlier_answer(rung.key, entry, inputs)) is not None:
+        if reuse and (earlier := reuse.earlier_answer(rung.loaded, entry, inputs)) is not None:
             self.reporter.count_answer(rung.key, None, 0.0, time.thread_time() - began_cpu_s)
             return earlier, True
         reuse_cpu_s = time.thread_time() - began_cpu_s if reuse else 0.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from dataclasses import dataclass
 
 from edgeq.client.change import Fingerprint, fingerprint
@@ -38,18 +39,18 @@ class Reuse:
         self._between_checks, self._since_check = FEWEST_BETWEEN_CHECKS, 0
         self._changes_in_a_row = self._resting_calls = 0
         self._last: _Answer | None = None
-        self._rung: object = None  # that gave it
+        self._model: weakref.ref[object] | None = None  # that gave it
         self._running: tuple[EntryPoint, list[Fingerprint]] | None = None
         self._checked_distance: float | None = None
 
     def forget(self) -> None:
         self._last = None
 
-    def earlier_answer(self, rung: object, entry: EntryPoint, inputs: Arrays) -> Arrays | None:
-        """`rung` is any value that tells one rung from another."""
+    def earlier_answer(self, model: object, entry: EntryPoint, inputs: Arrays) -> Arrays | None:
+        """`model` is the loaded rung. Another one's answer is never reused."""
         self._running = self._checked_distance = None
-        if rung != self._rung:
-            self._rung, self._last = rung, None
+        if self._model is None or self._model() is not model:
+            self._model, self._last = weakref.ref(model), None
         if self._resting_calls:
             self._resting_calls -= 1
             return None
