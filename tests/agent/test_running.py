@@ -136,3 +136,13 @@ def test_a_switch_waits_for_the_reset(stocked, tmp_path, caplog):
         assert model(ONES)[0, 0] == 2
         model.reset()
         assert model(ONES)[0, 0] == 101
+
+
+def test_the_memory_of_a_rung_that_was_left_goes_back_to_the_system(stocked, tmp_path, monkeypatch):
+    device, returns = Device(tmp_path, copy_of=stocked), []
+    monkeypatch.setattr("edgeq.runtime.isolate.return_free_memory", lambda: returns.append(True))
+    device.json("pin", "m", "int8")
+    with edgeq.Model("m", device.state) as model:
+        assert model.variant == "int8" and not returns
+        device.json("pin", "m", "float")
+        eventually(lambda: model.variant == "float" and returns)

@@ -63,10 +63,12 @@ class StoredChecks:
         self._bypass: str | None = None  # it outranks any limit, since the rung then does not run at all
         self._is_unsaved = False
         self._saving, self._process = threading.Lock(), os.getpid()
-        self._last_source: weakref.ref[LoadedSource] | None = None
+        self._leaving: list[weakref.ref[object]] = []  # trials' sources, and rungs that were switched from
 
     def checker_for(self, rung: Rung, running: Rung | None = None) -> Checker | None:
         """None for the source, and where nothing can be checked."""
+        if running:
+            self._leaving.append(weakref.ref(running))
         try:
             checker = self._checker_for(rung)
         except Exception as error:
@@ -113,11 +115,11 @@ class StoredChecks:
                 self._write(self._release)
 
     def release_memory(self) -> None:
-        """Once a trial has let go of the source. The allocator would keep its pages."""
-        if self._last_source and self._last_source() is None:
+        """Once a trial or a switch has let go of a model. The allocator would keep its pages."""
+        for gone in [each for each in self._leaving if each() is None]:
             from edgeq.runtime.isolate import return_free_memory
 
-            self._last_source = None
+            self._leaving.remove(gone)
             return_free_memory()
 
     def _write(self, release: Release) -> None:
@@ -204,7 +206,7 @@ class StoredChecks:
 
     def _watched(self, rung: Rung) -> LoadedSource:
         source = LoadedSource(rung)
-        self._last_source = weakref.ref(source)
+        self._leaving.append(weakref.ref(source))
         return source
 
     def _memory_limit(self, release: Release, running: Card) -> str | None:
