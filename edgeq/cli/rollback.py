@@ -6,6 +6,7 @@ import argparse
 
 from edgeq.api.models import rollback
 from edgeq.cli.options import keywords
+from edgeq.cli.output import say
 from edgeq.cli.status import print_result
 from edgeq.cli.store_access import add_stored_model, become_service_user
 
@@ -15,4 +16,7 @@ configure = add_stored_model
 
 def run(arguments: argparse.Namespace) -> None:
     become_service_user(arguments)
-    print_result(rollback(**keywords(arguments)), arguments.json)
+    status = rollback(**keywords(arguments))
+    if not arguments.json:
+        say("Rolled back to the model that was live before.")
+    print_result(status, arguments.json)

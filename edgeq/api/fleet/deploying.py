@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +12,12 @@ from edgeq.api.fleet.connection import Connection, OnNote, OnStep, Result, conne
 from edgeq.api.fleet.profiles import profile_to_send
 from edgeq.api.fleet.steering import take_up
 from edgeq.api.foreground import wait_for
-from edgeq.errors import InputError
+from edgeq.errors import EdgeqError, InputError
 from edgeq.files import PathName, require_file, sha256_of
 from edgeq.fleet.operator.changes import Change, RolloutPlan
 from edgeq.fleet.operator.deploy_options import DeployOptions
 from edgeq.fleet.operator.devices import select, standing_tags
+from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.publishing import FleetOperator
 from edgeq.fleet.operator.rollout_plan import plan_rollout, with_expected_waves
 from edgeq.fleet.operator.uploads import blob_of
@@ -23,10 +25,11 @@ from edgeq.fleet.orders import MAX_LABEL, MAX_SMALLER_MODELS, Blob, DesiredRelea
 from edgeq.fleet.sent_options import options_from_json, options_to_json
 from edgeq.formats.detect import ONNX, TFLITE, format_of
 from edgeq.notes import Note
+from edgeq.policy.profile_file import bundled_profiles
 from edgeq.quantizer.jobs import CheckJob, PackJob
 from edgeq.store.arrival import Given, by_rung_name
 from edgeq.store.location import parse_local_name
-from edgeq.units import format_bytes, format_duration
+from edgeq.units import format_bytes, format_duration, one_of
 
 MAX_FILE_BYTES = 2_000_000_000
 SUFFIXES = {TFLITE: ".tflite", ONNX: ".onnx"}
@@ -34,7 +37,9 @@ ARRAY_SUFFIXES = (".npz", ".npy")  # these travel as they are
 SLOW_LINK_KBITS = 64  # a second
 WIRE_SHARE = 1.43  # of a release's bytes, as benchmarks/fleet_link.py measures it on such a link
 INTERRUPTED = "the rollout is interrupted. Run 'edgeq fleet resume' or 'edgeq fleet halt'."
+WAIT_OR_RESUME = "Wait for it if it is running, or run 'edgeq fleet resume'"
 NO_DATA = "Warning: with no --data, each device judges quality on made-up inputs, which proves little."
+NO_LIMIT = "Warning: --max-failures is 100%, so no failure halts this rollout."
 
 
 def deploy(
@@ -75,21 +80,29 @@ def deploy(
     options = DeployOptions.checked(locals())
     name = parse_local_name(name)
     profile, profile_document = profile_to_send(options.profile) if options.profile else (None, None)
+    if profile and not profile_document:  # unlike `send`, a rollout does not wait to hear of a refusal
+        one_of(*bundled_profiles())(profile)
     given = Given(model, Path(data) if data else None, also=by_rung_name(also), options=options)
     _check_files(given)
-    if data:  # preparing them may take minutes, so whatever would stop the rollout is found out first
-        with connect(connection) as operator:
-            rival = _unfinished(
-                operator, select(operator.session.devices, devices, tags), name, sha256_of(model)
-            )
-            if rival and not dry_run:
-                operator.home.require_idle(rival)
-    with argument_files() as scratch:
+    if options.max_failures == 1:
+        on_note(NO_LIMIT)
+    with argument_files() as scratch, ExitStack() as preparation:
+        home = Home(connection.home)
+        may_send = not dry_run and home.key_file.exists()  # `connect` refuses a folder with no key
+        mark = preparation.enter_context(home.preparing()) if may_send else None
+        if data:  # preparing them may take minutes, so whatever would stop the rollout is found out first
+            with connect(connection) as operator:
+                chosen = select(operator.session.devices, devices, tags)
+                if (rival := _unfinished(operator, chosen, name, sha256_of(model))) and not dry_run:
+                    operator.home.require_idle(rival)
         job = PackJob(given.request(), scratch.folder / "samples.npz")
         given = _as_sent(given, job, check, on_note, progress)
         with connect(connection, progress=progress) as operator:
             chosen = select(operator.session.devices, devices, tags)
             with operator.home.planning():
+                if mark and not mark.exists():
+                    raise EdgeqError("'edgeq fleet halt' stopped this deploy before anything was sent.")
+                preparation.close()
                 take = blob_of if dry_run else operator.uploads.keep_copy
                 plan = RolloutPlan(
                     release=(release := _release(name, given, job, options, take)),
@@ -127,10 +140,8 @@ def _unfinished(
         is_same = release is None or (earlier.content, earlier.gates) == (release.content, release.gates)
         if is_same and (earlier.name, earlier.model.sha256) == (name, sha256):
             return change
-        fix = (
-            f"Run 'edgeq fleet {'approve' if change.status == 'paused' else 'resume'}' or 'edgeq fleet halt'."
-        )
-        raise InputError(f"'{change.summary}' is unfinished on {device}. {fix}")
+        go_on = "Run 'edgeq fleet approve'" if change.status == "paused" else WAIT_OR_RESUME
+        raise InputError(f"'{change.summary}' is unfinished on {device}. {go_on} or 'edgeq fleet halt'.")
     return None
 
 

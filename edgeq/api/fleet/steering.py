@@ -8,7 +8,7 @@ from typing import Any
 from edgeq.api.fleet.connection import Connection, OnNote, OnStep, Result, connect, ignore
 from edgeq.api.fleet.profiles import profile_to_send
 from edgeq.errors import InputError
-from edgeq.fleet.operator.changes import Change, CommandPlan, RolloutPlan
+from edgeq.fleet.operator.changes import Change, CommandPlan, Plan, RolloutPlan
 from edgeq.fleet.operator.commanding import Commanding, plan_command
 from edgeq.fleet.operator.devices import select, standing_tags
 from edgeq.fleet.operator.publishing import FleetOperator
@@ -90,8 +90,15 @@ def approve(identity: str | None = None, *, connection: Connection, progress: On
 
 
 def halt(identity: str | None = None, *, connection: Connection, progress: OnStep = ignore) -> Result:
-    """Take back a rollout that runs in another process, was interrupted, or is paused."""
+    """Take back a rollout that runs in another process, was interrupted, or is paused.
+
+    With none, stop any deploy that is still preparing. That result has no `rollout`.
+    """
     with connect(connection, progress=progress) as operator:
+        if not identity and not operator.journal.unfinished_rollouts():
+            with operator.home.planning():
+                if operator.home.halt_preparations():
+                    return Result(Change("deploy", operator.signer.public_key, Plan(), "halted"), {})
         complaint = "No rollout is unfinished. Undo a finished one with 'edgeq fleet send rollback'."
         with operator.journal.transaction():
             change = _choose(operator.journal.unfinished_rollouts(), identity, complaint)

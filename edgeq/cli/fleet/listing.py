@@ -45,7 +45,8 @@ def table_lines(devices: Iterable[Device]) -> list[str]:
 
 def headcount(fleet: str, devices: list[Device]) -> str:
     differing = sum(bool(device.differences) for device in devices)
-    more = f" {differing} differ from what is desired." if differing else ""
+    verb = "differs" if differing == 1 else "differ"
+    more = f" {differing} {verb} from what is desired." if differing else ""
     return f"{fleet}: {sum(device.online for device in devices)} of {len(devices)} devices online.{more}"
 
 

@@ -82,7 +82,7 @@ class DeployOptions(SampleOptions):
         1800.0,
         above_zero(parse_seconds),
         "TIMEOUT",
-        "for each wave; a device that is not done by then has failed (default: 30 min)",
+        "for each wave; a device that is not done by then counts as failed (default: 30 min)",
     )
     profile: str | None = option(None, str, "NAME|FILE", "set it once every wave has passed")
     pause: bool = switch("stop after each wave, until 'edgeq fleet approve'")

@@ -86,6 +86,28 @@ class Home:
         """Around claiming devices for a change, and around adding or clearing files."""
         return _locked(self.path / "planning.lock", fcntl.LOCK_EX)
 
+    @contextmanager
+    def preparing(self) -> Iterator[Path]:
+        """Marks a deploy that is not in the journal yet. `halt_preparations` deletes the mark."""
+        mark = self.path / f"{os.urandom(6).hex()}.preparing"
+        with _locked(mark, fcntl.LOCK_EX):
+            try:
+                yield mark
+            finally:
+                mark.unlink(missing_ok=True)
+
+    def halt_preparations(self) -> int:
+        """How many there were. A killed deploy leaves a mark that nobody holds."""
+        halted = 0
+        for mark in self.path.glob("*.preparing"):
+            try:
+                with _locked(mark, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    pass
+            except Busy:
+                halted += 1
+            mark.unlink(missing_ok=True)
+        return halted
+
     def require_idle(self, change: Change[Plan]) -> None:
         with self.running(change):
             pass

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from edgeq.api.fleet import deploying
 from edgeq.files import sha256_of
 from edgeq.fleet.device import download
 from edgeq.fleet.operator.uploads import Uploads
@@ -80,6 +81,42 @@ def test_a_rollout_that_tolerates_every_failure_goes_on_after_one_of_one(site, t
     assert (ran.json["status"], ran.json["counts"]) == ("done", {"rejected": 2})
     assert "It has no model 'meter'" in site.fleet("list").out
     assert 'edgeq_missing_models{device="pi-1",fleet="default"} 1.0' in site.fleet("prometheus").out
+
+
+def test_a_deploy_says_what_follows_from_the_failures_that_it_tolerated(site, old, new, tmp_path):
+    device, lenient = site.device("pi-1"), ("--no-check", "--max-failures", "1")
+    assert "No device runs it" not in site.fleet("deploy", "meter", old, *lenient).out
+    refused = site.fleet("deploy", "meter", write_model(tmp_path / "bad.tflite", quality=0.5), *lenient)
+    assert "is 100%, so no failure halts" in refused.err
+    assert "No device runs it, yet it stays desired" in refused.out
+    device.hold.touch()
+    late = site.fleet("deploy", "meter", new, *lenient, "--timeout", "2")
+    assert "ran out of time go on" in late.out
+    device.hold.unlink()
+    wait_for(lambda: live([device]) == {sha256_of(new)})
+
+
+def test_a_halt_stops_a_deploy_that_is_still_preparing(site, new, monkeypatch):
+    device, halts = site.device("pi-1"), []
+
+    def halt_meanwhile(given, *_):
+        halts.append(finish(site.operator_process("halt", "--json")))
+        return given
+
+    monkeypatch.setattr(deploying, "_as_sent", halt_meanwhile)
+    ran = site.fleet("deploy", "meter", new)
+    assert [(code, change["status"]) for code, change in halts] == [(0, "halted")]
+    assert ran.code == 1 and "before anything was sent" in ran.err
+    assert not site.fleet("history", "--json").json["changes"] and not device.log("stage")
+    (site.home.path / "killed.preparing").touch()
+    assert "No rollout is unfinished" in site.fleet("halt").err
+
+
+def test_a_misspelt_profile_is_refused_before_anything_is_sent(site, new):
+    site.device("pi-1")
+    ran = site.fleet("deploy", "meter", new, "--no-check", "--profile", "adaptve")
+    assert ran.code == 2 and "Did you mean 'adaptive'?" in ran.err
+    assert not site.fleet("history", "--json").json["changes"]
 
 
 def test_a_dry_run_warns_of_a_release_that_a_slow_link_cannot_carry_in_time(site, new):
