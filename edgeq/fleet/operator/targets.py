@@ -70,6 +70,8 @@ class Share:
         self.releases: dict[str | None, list[Target]] = {}  # by model; the last is desired
         self.settings: dict[tuple[str, str | None], Target] = {}
         self.withdrawals: list[Target] = []
+        # Releases whose rollback closed the way to older ones, which would open again without them.
+        self._rolled_back: dict[str | None, Target] = {}
         for target in targets:
             self._add(target)
         self.desired = self._desired()
@@ -86,7 +88,10 @@ class Share:
         elif target.withdrawn:
             left = [each for each in earlier if each.id != target.withdrawn]
             # A rollback leaves no way further back, so one that is sent twice does no more than one.
-            self.releases[target.model] = left[-1:] if target.is_rollback and left != earlier else left
+            if target.is_rollback and 1 < len(left) < len(earlier):
+                self._rolled_back[target.model] = next(each for each in earlier if each not in left)
+                left = left[-1:]
+            self.releases[target.model] = left
             self.withdrawals = [*self.withdrawals, target][-MAX_WITHDRAWN:]
         else:
             self.releases[target.model] = [*earlier, target]
@@ -99,7 +104,8 @@ class Share:
 
     def in_use(self) -> set[Target]:
         latest = (target for targets in self.releases.values() for target in targets[-KEPT_RELEASES:])
-        return {*latest, *self._fallbacks(), *self.settings.values(), *self.withdrawals}
+        releases = (*latest, *self._fallbacks(), *self._rolled_back.values())
+        return {*releases, *self.settings.values(), *self.withdrawals}
 
     def _fallbacks(self) -> Iterator[Target]:
         """What a device's store keeps beside each desired release: the last one that differs from it."""

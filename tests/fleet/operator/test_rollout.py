@@ -292,3 +292,16 @@ def test_a_device_that_is_cut_off_builds_but_switches_only_once_it_is_back(site,
     site.broker.start()
     site.device("pi-1")
     assert finish(operator)[1]["counts"] == {"live": 1} and len(device.log("stage")) == 1
+
+
+def test_a_rollback_stays_the_last_while_another_device_keeps_an_older_release(site, old, new, tmp_path):
+    site.device("pi-1")
+    device = site.device("pi-2")
+    deploy(site, old, "--waves", "100")
+    for model in (new, write_model(tmp_path / "third.tflite", seed=3)):
+        deploy(site, model, "--device", "pi-2")
+    rollback = ("send", "rollback", "meter", "--device", "pi-2")
+    assert site.fleet(*rollback).code == 0
+    assert "has not applied" not in site.fleet("list").out
+    assert "No earlier release is kept" in site.fleet(*rollback).out
+    assert live([device]) == {sha256_of(new)}
