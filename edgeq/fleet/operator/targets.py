@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from edgeq.fleet.orders import (
     MAX_SETTINGS,
@@ -70,10 +71,12 @@ class Share:
         self.releases: dict[str | None, list[Target]] = {}  # by model; the last is desired
         self.settings: dict[tuple[str, str | None], Target] = {}
         self.withdrawals: list[Target] = []
-        # Releases whose rollback closed the way to older ones, which would open again without them.
-        self._rolled_back: dict[str | None, Target] = {}
+        # The two releases of a rollback that closed the way to older ones. Without them it would open again.
+        self._rolled_back: dict[str | None, list[Target]] = {}
         for target in targets:
             self._add(target)
+        # By name, since the order of first mention changes as old targets are pruned.
+        self.releases = {model: self.releases[model] for model in sorted(self.releases, key=str)}
         self.desired = self._desired()
 
     def _add(self, target: Target) -> None:
@@ -89,7 +92,7 @@ class Share:
             left = [each for each in earlier if each.id != target.withdrawn]
             # A rollback leaves no way further back, so one that is sent twice does no more than one.
             if target.is_rollback and 1 < len(left) < len(earlier):
-                self._rolled_back[target.model] = next(each for each in earlier if each not in left)
+                self._rolled_back[target.model] = [each for each in earlier if each not in left[:-1]]
                 left = left[-1:]
             self.releases[target.model] = left
             self.withdrawals = [*self.withdrawals, target][-MAX_WITHDRAWN:]
@@ -104,7 +107,7 @@ class Share:
 
     def in_use(self) -> set[Target]:
         latest = (target for targets in self.releases.values() for target in targets[-KEPT_RELEASES:])
-        releases = (*latest, *self._fallbacks(), *self._rolled_back.values())
+        releases = (*latest, *self._fallbacks(), *chain(*self._rolled_back.values()))
         return {*releases, *self.settings.values(), *self.withdrawals}
 
     def _fallbacks(self) -> Iterator[Target]:

@@ -1,7 +1,9 @@
 """A device's desired state, from the table and its tags alone."""
 
+import random
 from dataclasses import replace
 
+from edgeq.fleet.operator.home import Home
 from edgeq.fleet.operator.targets import Member, Table, Target, audience
 from edgeq.fleet.orders import MAX_SETTINGS, Blob, DesiredRelease, Setting
 
@@ -49,3 +51,34 @@ def test_past_the_limit_a_lifted_pin_gives_way_before_one_that_holds():
     pins[5] = replace(pins[5], value=None)
     table = Table([Target(audience(()), each.model, setting=each) for each in pins], MEMBERS)
     assert list(table.share("n").desired.settings) == pins[:5] + pins[6:]
+
+
+def random_change(chance, table, number):
+    model, names = chance.choice("mk"), chance.sample(sorted(MEMBERS), chance.randint(1, 3))
+    tags = chance.choice((None, None, (), ("north",)))
+    to, kind = (
+        audience(tags) or frozenset(names),
+        chance.choice(("deploy", "deploy", "halt", "rollback", "removal", "pin")),
+    )
+    if kind == "rollback":
+        return table.rollback(model, [name for name in names if table.share(name).has_way_back(model)], tags)
+    if kind in ("removal", "pin"):
+        return [Target(to, model, setting=Setting(f"c{number}", kind, model, None))]
+    blob = Blob(chance.choice("012") * 64, 1, ".tflite")
+    deployed = Target(to, model, DesiredRelease(f"r{number}", model, blob))
+    return [deployed, Target(to, model, withdrawn=deployed.id)] if kind == "halt" else [deployed]
+
+
+def test_pruning_changes_no_desired_state(tmp_path):
+    """Nothing is published after it, so a device would never hear of a change."""
+    for seed in range(40):
+        chance = random.Random(seed)
+        with Home(tmp_path).journal(f"fleet-{seed}") as journal, journal.transaction():
+            journal.enrol(MEMBERS)
+            for number in range(25):
+                table = journal.table()
+                journal.revise(table, [*table.targets, *random_change(chance, table, number)])
+                before = journal.table()
+                journal.prune()
+                for name in MEMBERS:
+                    assert journal.table().share(name).desired == before.share(name).desired, (seed, number)
