@@ -94,13 +94,14 @@ class InputRing:
         if not self._waiting:
             return
         # Whatever happens below, as on a full disk, no more is offered before the consent's own pace.
-        consent, self._every_s = self._consent, self._consent.every_s if self._consent else math.inf
+        consent, every_s = self._consent, self._consent.every_s if self._consent else math.inf
         with self._offering:
             taken, self._waiting = self._waiting, deque()
         try:
             if consent:
-                self._keep_all(self.folder, taken, consent)
+                every_s = self._keep_all(self.folder, taken, consent)
         finally:
+            self._every_s = every_s  # only now, or a first set would miss the calls made during the writing
             self._waiting_bytes = sum(
                 array.nbytes for steps in list(self._waiting) for call in steps for array in call
             )
@@ -116,7 +117,8 @@ class InputRing:
         if consent is None:
             self.wants_at = math.inf
 
-    def _keep_all(self, folder: Path, taken: deque[list[Call]], consent: Consent) -> None:
+    def _keep_all(self, folder: Path, taken: deque[list[Call]], consent: Consent) -> float:
+        """The seconds between the offers that follow."""
         self._notice_other_writers(folder, consent)
         had_room = True
         while taken:
@@ -124,13 +126,14 @@ class InputRing:
             if all(_is_finite(array) for call in steps for array in call):
                 had_room = self._keep(folder, steps, consent)
         if not consent.is_first_set:
-            return
+            return consent.every_s
         running_s = time.perf_counter() - (self._first_offer_s or 0.0)
         thinning_s = max(FASTEST_THINNING_S, THINNING * running_s / consent.count)
         is_recent = time.time() - (folder / CONSENT).stat().st_mtime < THINNING_LASTS_S
         self._is_thinning = not had_room and is_recent and thinning_s < consent.every_s
-        if had_room or self._is_thinning:
-            self._every_s = 0.0 if had_room else thinning_s
+        if had_room:
+            return 0.0
+        return thinning_s if self._is_thinning else consent.every_s
 
     def _keep(self, folder: Path, steps: list[Call], consent: Consent) -> bool:
         """Whether the set had room for it."""

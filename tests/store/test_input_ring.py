@@ -8,7 +8,7 @@ import pytest
 from edgeq.runtime.appearance import appearance_of
 from edgeq.runtime.variety import kinds
 from edgeq.store.captured import Consent, input_file, places_per_scene, set_consent
-from edgeq.store.input_file import stored_calls
+from edgeq.store.input_file import stored_calls, write_calls
 from edgeq.store.input_ring import InputRing
 from edgeq.store.store import CAPTURED, Store
 from tests.tiny_models import images
@@ -79,3 +79,19 @@ def test_a_short_night_is_a_kind_of_scene_of_its_own():
     looks = np.stack([appearance_of([frame[None]]) for frame in (*images(100), *still(8, 0.05))])
     groups = [sorted(group) for group in kinds(looks, 8)]
     assert list(range(100, 108)) in groups and sorted(np.concatenate(groups)) == list(range(108))
+
+
+def test_a_first_set_wants_the_calls_that_come_while_it_writes(folder, monkeypatch):
+    consent = Consent(COUNT, every_s=60, shared=False).for_found_model(10**9, is_first_set=True)
+    set_consent(Store(folder.parents[2]), "m", consent)
+    ring, frames, pauses = InputRing(folder), images(2), []
+
+    def write_during_a_call(*arguments):
+        ring.offer([frames[1:]], now := time.perf_counter())
+        pauses.append(ring.wants_at - now)
+        write_calls(*arguments)
+
+    monkeypatch.setattr("edgeq.store.input_ring.write_calls", write_during_a_call)
+    ring.offer([frames[:1]], 0)
+    ring.save()
+    assert pauses == [0]
